@@ -1,1 +1,1 @@
-"""Built-in models and their data. Only `catalog` and `synthetic_jpeg` load without torch."""
+"""The built-in models and their data. Importing this package imports no torch."""

@@ -1,7 +1,10 @@
 """The built-in models by name. It imports no torch, so the command line can read it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from scalebench.workloads.classifier_defaults import DEFAULTS, Defaults
 
 
 @dataclass(frozen=True)
@@ -28,28 +31,57 @@ class Builtin:
         return f"scalebench.workloads.{self.factory.partition(':')[0]}"
 
 
+IMAGE = "3x{image_size}x{image_size}"
+CLASS_FOLDERS = "a folder of images for each class"
+
+
 def classifier(name: str) -> Builtin:
     """The entry of a torchvision classifier. Only torchvision knows whether the name exists."""
+    defaults = DEFAULTS.get(name, Defaults())
+    smaller = defaults.cpu_image_size != defaults.image_size
     return Builtin(
         name=name,
         summary="torchvision classifier",
         factory="classifiers:build",
-        input="3x{image_size}x{image_size}",
-        data="a folder of images for each class",
-        batch_size=64,
-        cpu_batch_size=4,
-        options={"image_size": "224", "classes": "1000"},
-        cpu_options={"image_size": "64"},
+        input=IMAGE,
+        data=CLASS_FOLDERS,
+        batch_size=defaults.batch_size,
+        cpu_batch_size=defaults.cpu_batch_size,
+        options={"image_size": str(defaults.image_size), "classes": "1000"},
+        cpu_options={"image_size": str(defaults.cpu_image_size)} if smaller else {},
         jpeg_layout="classes",
     )
 
 
-BUILTINS: dict[str, Builtin] = {entry.name: entry for entry in [classifier("resnet50")]}
+_ENTRIES = [
+    Builtin(
+        name="tiny",
+        summary="a very small classifier for trials",
+        factory="tiny:build",
+        input=IMAGE,
+        data=CLASS_FOLDERS,
+        batch_size=64,
+        cpu_batch_size=8,
+        options={"image_size": "32", "classes": "10"},
+        jpeg_layout="classes",
+    ),
+    classifier("resnet50"),
+]
+BUILTINS: dict[str, Builtin] = {entry.name: entry for entry in _ENTRIES}
+
+
+def spelling_key(name: str) -> str:
+    """What all spellings of a name share. Between digits a separator counts: 1.6GF is not 16GF."""
+    joined = re.sub(r"[-_./\s]+", "_", name.lower())
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", joined)
+
+
+_SPELLINGS = {spelling_key(name): name for name in (*DEFAULTS, *BUILTINS)}
 
 
 def normalise(name: str) -> str:
     """The catalog's spelling of a name as people type it: `ResNet-50`, `bert-base`."""
-    return name.strip().lower().replace("-", "_")
+    return _SPELLINGS.get(spelling_key(name)) or name.strip().lower().replace("-", "_")
 
 
 def lookup(name: str) -> Builtin:

@@ -1,0 +1,1 @@
+"""Readers of real data. They read in place and write nothing."""

@@ -1,0 +1,127 @@
+"""Finding a dataset's files among the strays, and reading text however it was saved."""
+
+import codecs
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scalebench.errors import UsageError
+
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
+# Left behind by macOS archives, Synology drives and ext4.
+STRAY_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
+
+
+class PathList:
+    """Paths in one array. A list of strings would be copied, page by page, into each worker."""
+
+    def __init__(self, paths: Iterable[str | Path]) -> None:
+        self.encoded = np.array([os.fsencode(path) for path in paths], dtype=bytes)
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(self.encoded[index])
+
+
+def require(path: Path, layout: str, *, folder: bool = True) -> None:
+    if not os.path.exists(path):
+        raise UsageError(f"{path} does not exist or cannot be reached.", f"Give --data {layout}.")
+    if folder and not path.is_dir():
+        raise UsageError(f"{path} is a file, not a folder.", f"Give --data {layout}.")
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, without hidden entries, in the same order on every rank."""
+    try:
+        with os.scandir(folder) as scan:
+            found = [e for e in scan if not e.name.startswith(".") and e.name not in STRAY_FOLDERS]
+    except OSError as error:
+        raise UsageError(
+            f"Cannot list {folder}: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+    return sorted(found, key=lambda entry: entry.name)
+
+
+def subfolder(folder: Path, *names: str) -> Path | None:
+    """The first of the lower-case `names` that is a folder here, in any case."""
+    present = {entry.name.lower(): entry.path for entry in entries(folder) if entry.is_dir()}
+    return next((Path(present[name]) for name in names if name in present), None)
+
+
+def training_split(folder: Path) -> Path:
+    return subfolder(folder, "train", "training", "train2017", "train2014") or folder
+
+
+def walk(
+    folder: str | Path, suffixes: Collection[str], _above: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """The files at any depth with one of the suffixes, in any case. Links are followed."""
+    real = os.path.realpath(folder)
+    if real in _above:
+        return
+    endings = tuple(suffixes)
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from walk(entry.path, endings, (*_above, real))
+        elif entry.name.lower().endswith(endings):
+            yield entry.path
+
+
+def by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
+    """The files under a folder, keyed by their path within it, less the suffix."""
+    start = len(os.path.join(folder, ""))
+    return {os.path.splitext(path[start:])[0]: path for path in walk(folder, suffixes)}
+
+
+def read_text(path: str | Path) -> str:
+    """UTF-8, UTF-16 or, failing those, Windows-1252; with Unix line ends and no BOM."""
+    try:
+        raw = Path(path).read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
+    """The lines that hold something, stripped, with their numbers."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        # Joined files carry a BOM in the middle, and DOS tools end a file with Ctrl-Z.
+        line = line.strip("\ufeff\x1a").strip()
+        if line and not line.startswith("#"):
+            yield number, line
+
+
+def read_json(path: str | Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).",
+            "Repair the file, or copy it again if it was cut short.",
+        ) from error
