@@ -1,1 +1,1 @@
-"""The built-in models and their data. Importing this package imports no torch."""
+"""Built-in models and their data. Only `catalog` and `synthetic_jpeg` load without torch."""

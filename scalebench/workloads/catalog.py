@@ -33,6 +33,7 @@ class Builtin:
 
 IMAGE = "3x{image_size}x{image_size}"
 CLASS_FOLDERS = "a folder of images for each class"
+BOXES = "COCO JSON, or YOLO images/ and labels/"
 
 
 def classifier(name: str) -> Builtin:
@@ -53,6 +54,21 @@ def classifier(name: str) -> Builtin:
     )
 
 
+def _yolov5(name: str, summary: str, batch_size: int) -> Builtin:
+    return Builtin(
+        name=name,
+        summary=summary,
+        factory="yolov5:build",
+        input=IMAGE,
+        data=BOXES,
+        batch_size=batch_size,
+        cpu_batch_size=4,
+        options={"image_size": "640", "classes": "80"},
+        cpu_options={"image_size": "160"},
+        jpeg_layout="boxes",
+    )
+
+
 _ENTRIES = [
     Builtin(
         name="tiny",
@@ -66,6 +82,66 @@ _ENTRIES = [
         jpeg_layout="classes",
     ),
     classifier("resnet50"),
+    Builtin(
+        name="bert_base",
+        summary="question answering",
+        factory="bert:build",
+        input="{seq_len} tokens",
+        data="SQuAD JSON with a vocab.txt",
+        batch_size=32,
+        cpu_batch_size=2,
+        options={"seq_len": "384", "layers": "12", "vocab_size": "30522", "vocab": ""},
+        cpu_options={"seq_len": "32"},
+    ),
+    Builtin(
+        name="gpt2",
+        summary="language model",
+        factory="gpt2:build",
+        input="{seq_len} tokens",
+        data=".bin or .npy files of token ids",
+        batch_size=8,
+        cpu_batch_size=1,
+        options={"seq_len": "1024", "layers": "12", "vocab_size": "50257", "token_dtype": "uint16"},
+        cpu_options={"seq_len": "32"},
+    ),
+    _yolov5("yolov5n", "object detection, nano", batch_size=64),
+    _yolov5("yolov5s", "object detection, small", batch_size=32),
+    Builtin(
+        name="ppyolo_r18vd",
+        summary="object detection",
+        factory="ppyolo:build",
+        input=IMAGE,
+        data=BOXES,
+        batch_size=64,
+        cpu_batch_size=4,
+        options={"image_size": "512", "classes": "80"},
+        cpu_options={"image_size": "128"},
+        jpeg_layout="boxes",
+    ),
+    Builtin(
+        name="dbnet",
+        summary="text detection",
+        factory="dbnet:build",
+        input=IMAGE,
+        data="images with ICDAR text files",
+        batch_size=16,
+        cpu_batch_size=2,
+        options={"image_size": "640"},
+        cpu_options={"image_size": "128"},
+        jpeg_layout="text",
+    ),
+    Builtin(
+        name="deeplabv3_resnet50",
+        summary="segmentation",
+        factory="deeplab:build",
+        input=IMAGE,
+        data="images/ and masks/",
+        batch_size=16,
+        cpu_batch_size=2,
+        options={"image_size": "480", "classes": "21"},
+        cpu_options={"image_size": "64"},
+        jpeg_layout="masks",
+    ),
 ]
 BUILTINS: dict[str, Builtin] = {entry.name: entry for entry in _ENTRIES}
 

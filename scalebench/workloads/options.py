@@ -18,3 +18,15 @@ def integer(
     if value < minimum or value % multiple_of or (maximum is not None and value > maximum):
         raise problem
     return value
+
+
+def choice(ctx: Context, key: str, allowed: tuple[str, ...]) -> str:
+    value = ctx.options[key].strip().lower()
+    if value not in allowed:
+        raise UsageError(f"--set {key}={value} is not known.", f"Give {' or '.join(allowed)}.")
+    return value
+
+
+def image_size_for_stride_32(ctx: Context) -> int:
+    """From 64 px the coarsest map has several cells, which batch norm needs at a batch of one."""
+    return integer(ctx, "image_size", minimum=64, multiple_of=32)

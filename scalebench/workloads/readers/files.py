@@ -5,11 +5,14 @@ import json
 import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 
 from scalebench.errors import UsageError
+
+T = TypeVar("T")
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -117,11 +120,29 @@ def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def read_json(path: str | Path) -> Any:
+def read_json(path: Path, schema: type[T], kind: str) -> T:
+    """Decodes only the fields of `schema`: most of a COCO file is outlines that nothing reads."""
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        try:
+            return msgspec.json.decode(text, type=schema, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # Python's parser accepts the NaN that Python writes, and tells the line of a fault.
+            return msgspec.convert(json.loads(text), schema, strict=False)
     except json.JSONDecodeError as error:
         raise UsageError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).",
             "Repair the file, or copy it again if it was cut short.",
         ) from error
+    except msgspec.ValidationError as error:
+        raise UsageError(
+            f"{path} is not {kind}: {error}.", "Correct that entry, or give --data another file."
+        ) from error
+
+
+def prefer_training(paths: Iterable[str], root: Path) -> list[str]:
+    """Those with "train" in their path below the root, or all of them if none has."""
+    listed, start = list(paths), len(os.path.join(root, ""))
+    return [path for path in listed if "train" in path[start:].lower()] or listed

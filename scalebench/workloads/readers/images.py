@@ -1,13 +1,23 @@
-"""Decoding image files."""
+"""Decoding image files, and the pixel operations that the readers share."""
 
+import math
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
 from scalebench.errors import ScalebenchError
+
+
+class Rectangle(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 @contextmanager
@@ -39,3 +49,35 @@ def load_rgb(path: str, *, upright: bool = False) -> Image.Image:
 
 def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def paste(
+    canvas: Image.Image,
+    image: Image.Image,
+    where: Rectangle,
+    resample: Image.Resampling = Image.Resampling.BILINEAR,
+) -> None:
+    """Stretches an image over a rectangle, resampling only the part that is on the canvas."""
+    left, right = max(where.left, 0), min(where.left + where.width, canvas.width)
+    top, bottom = max(where.top, 0), min(where.top + where.height, canvas.height)
+    if left >= right or top >= bottom:
+        return
+    x0, x1 = ((x - where.left) * image.width / where.width for x in (left, right))
+    y0, y1 = ((y - where.top) * image.height / where.height for y in (top, bottom))
+    canvas.paste(
+        image.resize((right - left, bottom - top), resample, (x0, y0, x1, y1)), (left, top)
+    )
+
+
+def recolour(image: Image.Image, *, hue: float, saturation: float, value: float) -> Image.Image:
+    """A random turn of hue and gain in saturation and value, each up to the given fraction.
+
+    It is one matrix product: Pillow's own HSV conversion costs more than decoding the image.
+    """
+    angle = 2 * math.pi * random.uniform(-hue, hue)
+    grey = np.full((3, 3), 1 / 3)
+    across = np.array([(0, -1, 1), (1, 0, -1), (-1, 1, 0)]) / math.sqrt(3)
+    colour = math.cos(angle) * (np.eye(3) - grey) + math.sin(angle) * across
+    colour *= 1 + random.uniform(-saturation, saturation)
+    matrix = (1 + random.uniform(-value, value)) * (grey + colour)
+    return image.convert("RGB", tuple(np.hstack([matrix, np.zeros((3, 1))]).flat))
