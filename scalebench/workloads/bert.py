@@ -46,12 +46,12 @@ class Bert(nn.Module):
         self.apply(transformer.initialise)
 
     def forward(self, tokens: Tensor, segments: Tensor, mask: Tensor) -> Tensor:
-        """For each position, the logits that the answer starts and ends there."""
+        """Logits by (sample, start or end of the answer, position)."""
         x = self.tokens(tokens) + self.segments(segments) + self.positions.weight[: tokens.shape[1]]
         x = F.dropout(self.norm(x), DROPOUT, self.training)
         for layer in self.layers:
             x = layer(x, mask[:, None, None, :])
-        return self.span(x)
+        return self.span(x).transpose(1, 2).contiguous()
 
 
 def build(name: str, ctx: Context) -> Workload:
@@ -80,7 +80,7 @@ def build(name: str, ctx: Context) -> Workload:
 
 def _loss(model: Any, batch: dict[str, Tensor]) -> Tensor:
     logits = model(batch["tokens"], batch["segments"], batch["mask"])
-    return F.cross_entropy(logits.float().transpose(1, 2).flatten(0, 1), batch["span"].flatten())
+    return F.cross_entropy(logits.float().flatten(0, 1), batch["span"].flatten())
 
 
 def _draw(rng: np.random.Generator, length: int, vocab_size: int) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from scalebench.errors import UsageError
 from scalebench.workloads.synthetic_photos import CLASSES, Photo, photos
 
 DISTINCT = 256
-JPEG_QUALITY = 94
+JPEG_QUALITY = 85
 VERSION = 1
 """Raise it when the files change, so that no run reads an older set."""
 
@@ -78,7 +78,7 @@ def _duplicate(original: Path, copy: str) -> None:
 
 def _encode(image: Image.Image, kind: str = "JPEG") -> bytes:
     buffer = io.BytesIO()
-    # Like most of ImageNet, with colour at full resolution.
+    # Colour at full resolution, as cameras and editors write at high quality.
     image.save(buffer, kind, quality=JPEG_QUALITY, subsampling=0)
     return buffer.getvalue()
 

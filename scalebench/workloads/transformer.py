@@ -43,7 +43,7 @@ class FeedForward(nn.Module):
 
 
 def initialise(module: nn.Module) -> None:
-    if isinstance(module, nn.Linear | nn.Embedding) and not module.weight.is_meta:
+    if isinstance(module, nn.Linear | nn.Embedding):
         nn.init.normal_(module.weight, std=INITIAL_STD)
     if isinstance(module, nn.Linear):
         nn.init.zeros_(module.bias)

@@ -3,6 +3,8 @@
 import importlib
 
 import torch
+from hypothesis import settings
+from PIL import Image
 from torch.utils.data import default_collate
 
 from scalebench import Context
@@ -50,3 +52,21 @@ def train(workload, batch, steps, rate_factor=1.0):
 def without_gradient(model):
     """The parameters whose gradient is missing, which stalls DDP, or not finite."""
     return [n for n, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
+
+
+def save_image(path, mode="RGB", size=(48, 40), colour=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.new(mode, size, 90 if colour is None else colour)
+    if mode == "P":
+        image.putpalette(bytes(range(256)) * 3)
+    image.save(path)
+    return path
+
+
+def save_text(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

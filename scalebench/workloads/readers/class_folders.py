@@ -18,7 +18,9 @@ class ClassFolders(Dataset):
 
     def __init__(self, root: Path, size: int) -> None:
         files.require(root, LAYOUT)
-        root = files.training_split(root)
+        # With no folders inside it, train/ is the class of that name, as in CIFAR-100.
+        if any(entry.is_dir() for entry in files.entries(files.training_split(root))):
+            root = files.training_split(root)
         found = {
             entry.name: list(files.walk(entry.path, files.IMAGE_SUFFIXES))
             for entry in files.entries(root)

@@ -24,7 +24,7 @@ class Annotation(msgspec.Struct):
     image_id: Id
     category_id: Id
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class Category(msgspec.Struct):

@@ -96,7 +96,8 @@ def by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
 def read_text(path: str | Path) -> str:
     """UTF-8, UTF-16 or, failing those, Windows-1252; with Unix line ends and no BOM."""
     try:
-        raw = Path(path).read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            raw = file.read()
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
@@ -104,8 +105,9 @@ def read_text(path: str | Path) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = raw.decode("utf-16", errors="replace")
     else:
+        raw = raw.removeprefix(codecs.BOM_UTF8)
         try:
-            text = raw.decode("utf-8-sig")
+            text = raw.decode("utf-8")
         except UnicodeDecodeError:
             text = raw.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -116,7 +118,7 @@ def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         # Joined files carry a BOM in the middle, and DOS tools end a file with Ctrl-Z.
         line = line.strip("\ufeff\x1a").strip()
-        if line and not line.startswith("#"):
+        if line.strip(",; \t"):
             yield number, line
 
 

@@ -19,6 +19,7 @@ from scalebench.workloads.readers.text_maps import Word
 LAYOUT = "a folder with images, such as img_1.jpg, and a text file for each, such as gt_img_1.txt"
 COORDINATE = re.compile(r"[-+]?\d{1,6}(\.\d*)?([eE][-+]?0?[0-4])?")
 ILLEGIBLE = "###"
+SURVEYED_FILES = 2000
 MIN_POLYGON_NUMBERS = 12
 """Fewer are four corners and a transcription that happens to be a number, such as 1,000."""
 
@@ -40,15 +41,19 @@ class TextImages(Dataset):
                 "Give --data a folder that holds one split only.",
             )
         self.paths = files.PathList(picture[0] for picture, _ in pairs)
-        self.words = [parse(label[0]) for _, label in pairs]
+        self.labels = files.PathList(label[0] for _, label in pairs)
         self.size = size
+        # Boxes are parsed as they are read. This finds a fault before training starts: in any
+        # file of a set the size of ICDAR's, and in an even sample of a much larger one.
+        for index in range(0, len(pairs), math.ceil(len(pairs) / SURVEYED_FILES)):
+            parse(self.labels[index])
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         image = images.load_rgb(self.paths[index], upright=True)
-        image, words = augment(image, self.words[index], self.size)
+        image, words = augment(image, parse(self.labels[index]), self.size)
         return images.to_tensor(image), text_maps.draw(words, self.size)
 
 
@@ -66,8 +71,10 @@ def _by_name(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[str]]:
 def parse(path: str | Path) -> list[Word]:
     words = []
     for number, line in files.numbered_lines(path):
-        fields = [field for field in re.split(r"[,;\s]+", line) if field]
-        outline = _outline(fields)
+        # Between semicolons, a comma is a decimal mark.
+        separated = line.replace(",", ".") if re.match(r"(-?[\d.,]+; *){7}", line) else line
+        fields = [field for field in re.split(r"[,;\s]+", separated) if field]
+        outline = _outline(fields) if fields else None
         if outline is None:
             raise UsageError(
                 f"{path}, line {number}: {line[:80]!r} is not a text box.",
@@ -78,7 +85,9 @@ def parse(path: str | Path) -> list[Word]:
 
 
 def _outline(fields: list[str]) -> np.ndarray | None:
-    numbers = [float(field) for field in takewhile(COORDINATE.fullmatch, fields)]
+    # A spreadsheet may quote every field; otherwise quotes mark the text, even if it is a number.
+    bare = [field.strip('"') for field in fields] if fields[0].startswith('"') else fields
+    numbers = [float(field) for field in takewhile(COORDINATE.fullmatch, bare)]
     if len(numbers) >= 8:
         count = len(numbers) // 2 * 2 if len(numbers) >= MIN_POLYGON_NUMBERS else 8
         return np.array(numbers[:count], np.float32).reshape(-1, 2)

@@ -19,7 +19,7 @@ def load(path: Path) -> tuple[Any, dict[str, int]]:
             "Install it: pip install tokenizers",
         ) from error
     # A token's id is its line, so blank lines count, and only a line feed ends one.
-    lines = files.read_text(path).rstrip("\n").split("\n")
+    lines = files.read_text(path).rstrip(" \t\n").split("\n")
     vocabulary = {line.strip(" \t"): number for number, line in enumerate(lines)}
     if missing := [token for token in SPECIAL_TOKENS if token not in vocabulary]:
         raise UsageError(

@@ -1,5 +1,6 @@
 """Boxes in YOLO's format: a text file for each image, with a line for each object."""
 
+from functools import lru_cache
 from pathlib import Path
 
 from scalebench.errors import UsageError
@@ -53,6 +54,8 @@ def parse(path: str | Path) -> list[Row]:
     return rows
 
 
+# The synthetic JPEG set repeats a few thousand lines, and every rank of every launch reads it.
+@lru_cache(maxsize=4096)
 def _row(line: str) -> Row:
     fields = line.split()
     if len(fields) >= 5:
