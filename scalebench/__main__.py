@@ -1,0 +1,3 @@
+from scalebench.cli.main import main
+
+main()

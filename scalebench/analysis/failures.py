@@ -1,0 +1,168 @@
+"""Whether a launch succeeded and, if not, which rank is to blame."""
+
+import re
+import signal
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from scalebench import words
+from scalebench.frames import is_users
+from scalebench.records import EXIT_CANNOT_RECORD, Asked, Ending, Finished, Raised, RankExit
+from scalebench.results import Failure
+from scalebench.spec import Request
+from scalebench.store.reading import TrialData
+
+RESUME = "Finish the run with --resume."
+_READ_LOG = "Read the rank's log."
+_SIGNALS = {
+    "SIGKILL": "It may have run out of memory: try a smaller batch or fewer --workers.",
+    "SIGILL": "A library may be built for another CPU; running out of memory can look so too.",
+    "SIGSEGV": "Native code crashed; the log has the Python stack at that moment.",
+    "SIGBUS": "/dev/shm may be full: enlarge it (docker: --shm-size), or use fewer --workers.",
+    "SIGABRT": "A native library gave up; the log has its message.",
+}
+_SHARED_MEMORY = _SIGNALS["SIGBUS"]
+_HINTS = {
+    "Expected to have finished reduction": "Some parameters get no gradient: remove them, or add "
+    "--find-unused-parameters.",
+    "shared memory|Bus error|unable to write to file </torch": _SHARED_MEMORY,
+    "DataLoader worker.*(killed|exited)": "A loader worker died, perhaps out of memory: try fewer "
+    "--workers, or --workers 0 to see its error.",
+    "Too many open files": "Raise the limit with `ulimit -n`, or use fewer --workers.",
+    "Duplicate GPU": "Two ranks share a card: correct --device-ids.",
+    "NCCL|Connection (closed|reset)": "Check the machine with `scalebench doctor`.",
+}
+# Where a healthy rank sits while it waits for another.
+_WAITING = re.compile(r"torch/(autograd|distributed|nn/parallel|_tensor|cuda)|/rank/(group|clock)")
+
+
+def verdict(data: TrialData, request: Request) -> Failure | None:
+    """None only if every rank wrote its last record, has all its steps, and exited with 0."""
+    failure = _cause(data, request)
+    if failure is None:
+        return None
+    real = data.window("real")
+    wall_s = real["wall_s"].sum() / len(real)
+    return replace(
+        failure,
+        log=None if failure.rank is None else str(data.ranks[failure.rank].log),
+        steps_saved=real.shape[1],
+        fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
+    )
+
+
+def _cause(data: TrialData, request: Request) -> Failure | None:
+    ending = data.ending
+    if ending is None or ending.reason in ("interrupted", "launcher-died"):
+        message = "The sweep was ended during this launch."
+        return Failure(rank=None, kind="interrupted", message=message, action=RESUME)
+    # A rank that raises stays alive, so one that has died did so on its own account.
+    for rank, (exit_, own) in enumerate(zip(ending.ranks, data.ranks, strict=True)):
+        if exit_.code or (exit_.code == 0 and not own.first(Finished)):
+            return _death(data, request, ending, rank)
+    raised = [(r, rank) for rank, own in enumerate(data.ranks) if (r := own.first(Raised))]
+    if raised:
+        error, rank = min(raised, key=lambda pair: pair[0].at_s)
+        return _exception(data, request, error, rank)
+    if ending.reason != "exited":
+        return _hang(data, ending)
+    for rank, own in enumerate(data.ranks):
+        finished = own.first(Finished)
+        if finished is None or finished.steps != len(own.steps):
+            message = "The rank's record of its steps is incomplete."
+            return Failure(rank=rank, kind="early-exit", message=message, action=RESUME)
+    return None
+
+
+def _smaller_batch(data: TrialData, request: Request) -> str:
+    batch = data.trial.batch_size
+    if batch == 1:
+        return "The batch is already 1: try --precision bf16, --strategy fsdp or a smaller input."
+    if request.global_batch_size:
+        return (
+            f"Try a batch of {batch // 2}: --global-batch-size {request.global_batch_size // 2}, "
+            f"or keep the global batch with --grad-accum {request.grad_accum * 2}."
+        )
+    return f"Try --batch-size {batch // 2}, or find the largest that fits with --batch-size max."
+
+
+def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Failure:
+    code = ending.ranks[rank].code or 0
+    if code == EXIT_CANNOT_RECORD:
+        message = "The rank could not write to the run folder: the disk is full, or a limit is hit."
+        return Failure(rank=rank, kind="exception", message=message, action=f"Make room. {RESUME}")
+    if code >= 0:
+        message = f"The process exited with code {code} before it had finished."
+        action = "Look for a call to exit in the workload, and read the rank's log."
+        return Failure(rank=rank, kind="early-exit", message=message, action=action)
+    name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
+    if name == "SIGKILL" and ending.oom_kills:
+        message = "The kernel killed it, as the host ran out of memory."
+        action = _smaller_batch(data, request)
+        return Failure(rank=rank, kind="out-of-memory", message=message, action=action)
+    message = f"Killed by {name} ({signal.strsignal(-code)})."
+    return Failure(rank=rank, kind="signal", message=message, action=_SIGNALS.get(name, _READ_LOG))
+
+
+def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
+    fallback = "Correct that line." if error.where else "The log has the traceback."
+    action = error.remedy or next(hints, fallback)
+    if error.kind == "out-of-memory":
+        action = _smaller_batch(data, request)
+    return Failure(
+        rank=rank, kind=error.kind, message=error.message, action=action, where=error.where
+    )
+
+
+def _waits(exit_: RankExit) -> bool:
+    return bool(exit_.stack and _WAITING.search(exit_.stack[0]))
+
+
+def _suspects(data: TrialData, ending: Ending) -> list[int]:
+    """Narrows the living ranks by each sign in turn, the surest first."""
+    exits = ending.ranks
+    answers = [rank.first(Asked) for rank in data.ranks]
+    issued = [answer.collectives if answer else None for answer in answers]
+    suspects = [rank for rank, exit_ in enumerate(exits) if exit_.code is None]
+    signs: list[Callable[[int], bool]] = [
+        lambda rank: exits[rank].stopped,
+        lambda rank: exits[rank].idle_s > (ending.limit_s or 0) / 2,
+        lambda rank: not _waits(exits[rank]) and bool(exits[rank].stack),
+        lambda rank: answers[rank] is None,
+        lambda rank: issued[rank] == min(issued[other] or 0 for other in suspects),
+    ]
+    for sign in signs:
+        suspects = list(filter(sign, suspects)) or suspects
+    return suspects
+
+
+def _hang(data: TrialData, ending: Ending) -> Failure:
+    suspects = _suspects(data, ending) or [0]
+    exit_ = ending.ranks[suspects[0]]
+    limit = words.duration(ending.limit_s)
+    started = ending.reason == "stalled"
+    message = f"No step finished for {limit}." if started else f"No first step after {limit}."
+    longer = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
+    action = f"See the stack for where it is stuck. {longer}"
+    rank: int | None = suspects[0]
+    if exit_.stopped:
+        message += " The process was stopped (SIGSTOP, or a debugger)."
+        action = "Find what stopped it, then run again."
+    elif any("/utils/data/dataloader.py" in frame for frame in exit_.stack):
+        message += " It waits for its data loader."
+        action = f"Check the storage; with --workers 0 the stack shows the dataset's line. {longer}"
+    elif len(suspects) > 1 and _waits(exit_):
+        rank = None
+        message += f" Ranks {words.series(suspects)} all wait in a collective."
+        action = f"Check the links with `scalebench doctor`. {longer}"
+    own = (f for f in exit_.stack if is_users(f.removeprefix('File "')))
+    return Failure(
+        rank=rank,
+        kind="hang",
+        message=message,
+        action=action,
+        where=next(own, None),
+        stack=exit_.stack,
+    )

@@ -1,0 +1,112 @@
+"""Ways in which the machine or its settings distort the result."""
+
+from collections.abc import Iterator
+
+from scalebench import environment, words
+from scalebench.analysis import stats
+from scalebench.analysis.findings.evidence import NOTABLE, Evidence
+from scalebench.records import Neighbours
+from scalebench.results import Finding
+
+_BUSY = 0.65
+_OTHER_LOAD_CORES = 0.4
+_OTHER_LOAD_SHARE = 0.1
+_THROTTLED_SHARE = 0.2
+
+
+def oversubscribed(size: Evidence) -> Iterator[Finding]:
+    point, workers = size.point, size.built.loader.workers
+    cards = [rank.card.uuid or rank.card.index for rank in point.ranks if rank.card]
+    if len(set(cards)) < len(cards):
+        yield size.finding(
+            "oversubscribed",
+            f"{point.devices} ranks share {words.count(len(set(cards)), 'card')}.",
+            "Give each rank a card of its own with --device-ids.",
+            confirmed=True,
+        )
+    threads, busy = point.devices * size.plan.threads, point.host.cpu_busy_cores
+    # Ranks that mostly wait can share cores at no cost; a window too short to sample gets no pass.
+    crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
+    if crowded or (threads + point.devices * workers > size.cores and size.cores_saturated):
+        loaders = f" and {words.count(point.devices * workers, 'loader worker')}" if workers else ""
+        yield size.finding(
+            "oversubscribed",
+            f"{words.count(threads, 'compute thread')}{loaders} compete for "
+            f"{words.count(size.cores, 'core')}, so the figures show the sharing of cores.",
+            "Use fewer ranks, --threads or --workers, or a machine with more cores.",
+            confirmed=True,
+        )
+
+
+def noisy_machine(size: Evidence) -> Iterator[Finding]:
+    host = size.point.host
+    enough = max(_OTHER_LOAD_CORES, _OTHER_LOAD_SHARE * size.cores)
+    signs = [
+        f"{who} took {cores:.1f} of {words.count(size.cores, 'core')}"
+        for who, cores in (
+            ("other processes", host.other_load_cores or 0),
+            ("the hypervisor", host.steal_cores or 0),
+        )
+        if cores >= enough
+    ]
+    records = (record for launch in size.launches for record in launch.telemetry)
+    if shared := {record.uuid for record in records if isinstance(record, Neighbours)}:
+        signs.append(f"other processes were on {words.count(len(shared), 'card')}")
+    if signs:
+        yield size.finding(
+            "noisy-machine",
+            f"While this size ran, {words.series(signs)}. FPS and its causes may be off.",
+            "Measure again when the machine is quiet; `scalebench doctor` checks that.",
+            confirmed=True,
+        )
+
+
+def throttling(size: Evidence) -> Iterator[Finding]:
+    full_mhz = stats.largest(rank.gpu.clock_mhz for p in size.points for rank in p.ranks)
+    hit = []
+    for rank in size.point.ranks:
+        clock_mhz = rank.gpu.clock_mhz
+        slower = bool(full_mhz and clock_mhz and clock_mhz < (1 - NOTABLE) * full_mhz)
+        # A busy card sits at its power cap by design; that matters only if its clock falls.
+        reasons = [
+            reason
+            for reason, share in (rank.gpu.throttled or {}).items()
+            if share >= _THROTTLED_SHARE and (reason != "power cap" or slower)
+        ]
+        if reasons:
+            hit.append((clock_mhz or 0, rank.rank, reasons))
+    if hit:
+        _, worst, reasons = min(hit)
+        gpu = size.point.ranks[worst].gpu
+        yield size.finding(
+            "throttling",
+            f"{words.count(len(hit), 'card')} throttled. Rank {worst}'s ran at "
+            f"{words.number(gpu.clock_mhz)} MHz and {words.number(gpu.temperature_c)} C "
+            f"({words.series(reasons)}); the fastest clock was {words.number(full_mhz)} MHz.",
+            "Check the card's cooling and power limit: nvidia-smi -q -d PERFORMANCE,POWER",
+            rank=worst if len(hit) == 1 else None,
+            confirmed=True,
+        )
+
+
+def debug_setting(size: Evidence) -> Iterator[Finding]:
+    # The environment is the same at every size, so it is told once.
+    if size.point is [point for point in size.points if point.fps][-1]:
+        for problem in environment.problems(size.run.header.machine.environ):
+            yield size.finding("debug-setting", problem.message, problem.fix, confirmed=True)
+
+
+def slow_transport(size: Evidence) -> Iterator[Finding]:
+    transports = size.point.transports
+    costly = (size.point.lost or {}).get("communication", 0) >= NOTABLE
+    # Many cards have no peer access, so host memory is worth a finding only when it costs.
+    slow = "sockets" if "NET/Socket" in transports else "SHM" in transports and costly
+    if slow:
+        through = "network sockets" if slow == "sockets" else "host memory"
+        yield size.finding(
+            "slow-transport",
+            f"NCCL sends gradients through {through}, not from card to card.",
+            "Check peer access, /dev/shm and NCCL's settings with `scalebench doctor`.",
+            phase="sync",
+            confirmed=True,
+        )

@@ -1,0 +1,128 @@
+"""Whether the reader costs a notable share of the step, and which remedy fits."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from scalebench import words
+from scalebench.analysis import stats
+from scalebench.analysis.attribution import costs
+from scalebench.analysis.findings.evidence import (
+    HEADROOM,
+    NOTABLE,
+    NOTABLE_UNCONFIRMED,
+    SATURATED,
+    Evidence,
+    notable,
+)
+from scalebench.analysis.findings.over_time import restart_cost
+from scalebench.records import Reading
+from scalebench.results import Finding
+
+_MOST_WORKERS = 64
+# A worker's own threads: the main one, the queue's feeder and the descriptor sharer.
+_POOL_THREADS = 6
+
+
+def _share(size: Evidence) -> float | None:
+    waits = [real["data_s"] + real["transfer_s"] for real in size.reals]
+    timed = size.share_of_step([wait.max(axis=0) for wait in waits])
+    evident = bool(size.share_of_step(waits).min() >= NOTABLE_UNCONFIRMED)
+    real, cached = costs(size.launches, "real"), costs(size.launches, "cached")
+    if real is None or cached is None:
+        # No experiment, so go by the timers: every rank waits as long as the latest.
+        return float(timed.mean()) if timed.min() >= NOTABLE_UNCONFIRMED else None
+    share = float(1 - cached.mean() / real.mean())
+    # With no wait and no cores taken, a faster cached window is drift and not the reader.
+    crowds = size.built.loader.workers > 0 and size.cores_saturated
+    if share < NOTABLE or not (crowds or timed.mean() >= share / 3):
+        return None
+    return share if evident or notable(share, stats.interval(share, [cached / real])) else None
+
+
+def reader_bound(size: Evidence) -> Iterator[Finding]:
+    point, share = size.point, _share(size)
+    # A wait that falls at each epoch's start has a finding and a remedy of its own.
+    if share is None or share - restart_cost(size) < min(NOTABLE_UNCONFIRMED, share / 2):
+        return
+    assert point.fps and point.phases_s
+    wanted_fps = point.fps / (1 - share)
+    message = f"The reader costs {words.percent(share)} of each step"
+    if point.reader_share is None:
+        message += ", by the ranks' own timers."
+    else:
+        message += (
+            f": on cached batches FPS goes from {words.number(point.fps)} to "
+            f"{words.number(wanted_fps)}."
+        )
+    if point.reader_ceiling_fps:
+        message += f" The reader alone gives {words.number(point.reader_ceiling_fps)}."
+    if point is not size.baseline and (size.baseline.reader_share or 0) >= 0.75 * share:
+        message += " The baseline is starved as well, so linearity does not show this loss."
+    waits = np.array([rank.phases_s["data"] for rank in point.ranks])
+    worst = int(waits.argmax())
+    alone = len(waits) > 1 and waits[worst] > 3 * np.delete(waits, worst).max()
+    if alone:
+        message += f" Rank {worst} has most of the wait."
+    copying = point.phases_s["transfer"] > point.phases_s["data"]
+    yield size.finding(
+        "reader-bound",
+        message,
+        _copy_advice(size) if copying else _reader_advice(size, wanted_fps),
+        rank=worst if alone else None,
+        phase="transfer" if copying else "data",
+        cost=share,
+    )
+
+
+def _copy_advice(size: Evidence) -> str:
+    if size.built.loader.kind == "ready" and not size.built.loader.pinned:
+        return "The copy to the device is the slow part: give the DataLoader pin_memory=True."
+    return (
+        "The copy to the device is the slow part: send fewer bytes (uint8, converted on the "
+        "device), and check the link width with `scalebench doctor`."
+    )
+
+
+def _reader_advice(size: Evidence, wanted_fps: float) -> str:
+    point, loader, host = size.point, size.built.loader, size.point.host
+    in_all = loader.workers * point.devices
+    if host.worker_cores == 1 and in_all > 1 and size.cores > 1:
+        return (
+            f"All {in_all} workers are pinned to one core. Unset KMP_AFFINITY or OMP_PROC_BIND, "
+            "or reset os.sched_setaffinity in a worker_init_fn."
+        )
+    threads = host.worker_threads or 0
+    if threads > _POOL_THREADS and threads * in_all > 2 * size.cores and size.cores_saturated:
+        return (
+            f"Each worker runs {threads:.0f} threads, {threads * in_all:.0f} in all on "
+            f"{size.cores:g} cores. Set OMP_NUM_THREADS=1 and call cv2.setNumThreads(0)."
+        )
+    readings = (r for launch in size.launches for r in launch.ranks[0].all(Reading))
+    busy = stats.mean(reading.cpu_busy for reading in readings)
+    if size.cores_saturated if busy is None else busy >= SATURATED:
+        return (
+            f"The reader keeps all {words.count(size.cores, 'core')} busy, so more workers will "
+            "not help. Make samples cheaper (store smaller images, augment on the device) or "
+            "add cores."
+        )
+    search = f"`scalebench reader` with --gpus {point.devices} searches for the best setting."
+    ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
+    if ceiling and first and ceiling / point.devices < 0.75 * first / size.baseline.devices:
+        return (
+            "Each reader slows as readers are added while cores stay idle, so they share a limit, "
+            f"most likely storage. Copy the data to a local disk or pack it into shards. {search}"
+        )
+    each = max(1, loader.workers)
+    needed = each * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps)
+    workers = max(loader.workers + 1, min(math.ceil(needed), _MOST_WORKERS))
+    if loader.kind == "iterable":
+        return (
+            "Every worker reads the whole stream and keeps its share. Pass a DataLoader whose "
+            "dataset opens only its own shards, or use a map-style dataset."
+        )
+    setting = f"--workers {workers}"
+    if loader.kind == "ready" and loader.workers != size.plan.workers:
+        setting = f"num_workers={workers} in the DataLoader"
+    return f"Try {setting} (now {loader.workers}). {search}"

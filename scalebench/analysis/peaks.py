@@ -1,0 +1,31 @@
+"""Dense peak TFLOP/s by card, for MFU. The figures are from secondary sources, not datasheets."""
+
+import re
+
+from scalebench.spec import Precision
+
+_Peaks = tuple[float | None, float | None, float | None]
+
+# A name's pattern: half precision, tf32, fp32. Variants with other peaks match nothing.
+_PEAKS: dict[str, _Peaks] = {
+    r"V100-SXM": (125, 15.7, 15.7),
+    r"\bA100\b": (312, 156, 19.5),
+    r"\bH100 PCIe": (756, 378, 51),
+    r"\bH100 80GB HBM3|\bH100 SXM|\bH200$": (989, 494.5, 67),
+    r"\bB200\b": (2250, 1125, None),
+    r"\bL40S\b": (362, 183, 91.6),
+    r"RTX 4090$": (165.2, 82.6, 82.6),
+    r"\bMI300X\b": (1307.4, 653.7, 163.4),
+}
+
+
+def peak_tflops(card: str | None, precision: Precision) -> float | None:
+    # A MIG slice bears the whole card's name, and has a fraction of its units.
+    if card is None or "MIG" in card:
+        return None
+    for pattern, (half, tf32, fp32) in _PEAKS.items():
+        if re.search(pattern, card):
+            if precision == "bf16" and "V100" in card:
+                return None
+            return {"tf32": tf32, "fp32": fp32}.get(precision, half)
+    return None

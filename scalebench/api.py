@@ -1,0 +1,97 @@
+"""One function per command. Each returns data, and never prints or exits."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from scalebench import checkup
+from scalebench.analysis.reader import summarise_reader
+from scalebench.analysis.summary import summarise
+from scalebench.errors import UsageError
+from scalebench.launch.agent import Agent
+from scalebench.progress import Progress, ignore
+from scalebench.records import Listed
+from scalebench.request import make_request
+from scalebench.results import Checkup, Model, Models, ReaderReport, Report
+from scalebench.spec import Request
+from scalebench.store import layout
+from scalebench.store.reading import read_header, read_run
+from scalebench.sweep.preflight import ask_one_rank
+from scalebench.sweep.readers import measure_readers
+from scalebench.sweep.rounds import Rounds
+from scalebench.sweep.session import open_session
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    target: PathLike | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> Report:
+    """Measures a built-in model or a workload file at each device count.
+
+    Settings are the flags of `scalebench run`, with underscores. A failed size is a failed point
+    in the report; a mistake raises UsageError. To resume, `out` alone is enough.
+    """
+    if resume and target is not None and Path(target, layout.HEADER).is_file():
+        target, out = None, target
+    if target is None:
+        if not (resume and out):
+            remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
+            raise UsageError("Name a model or a workload file.", remedy)
+        given = {name: value for name, value in settings.items() if value is not None}
+        settings = {**asdict(read_header(Path(out)).request), **given}
+        target = settings.pop("target")
+        assert target
+    request = make_request(target, **settings)
+    with open_session("run", request, _folder(out), resume, progress, agent) as session:
+        Rounds(session).run()
+    return summarise(read_run(session.writer.folder))
+
+
+def reader(
+    target: PathLike,
+    *,
+    out: PathLike | None = None,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> ReaderReport:
+    """Runs the data pipeline alone, `gpus` readers at once, and searches for its best setting."""
+    request = make_request(target, **settings)
+    if request.batch_size == "max":
+        raise UsageError("The reader search needs a batch size.", "Give --batch-size a number.")
+    with open_session("reader", request, _folder(out), False, progress, agent) as session:
+        measure_readers(session)
+    return summarise_reader(read_run(session.writer.folder))
+
+
+def load(folder: PathLike) -> Report | ReaderReport:
+    """Opens a saved run, finished or not. It needs no torch."""
+    stored = read_run(Path(folder).expanduser())
+    return summarise_reader(stored) if stored.header.command == "reader" else summarise(stored)
+
+
+def doctor(**settings: Any) -> Checkup:
+    """Checks this machine. It takes `device`, `backend` and `plugin`."""
+    return checkup.check_machine(make_request("tiny", **settings))
+
+
+def models(agent: Agent | None = None) -> Models:
+    """The built-in models, with parameters counted from the models themselves."""
+    if agent is None:
+        with Agent() as own:
+            return models(own)
+    listed = ask_one_rank(agent, "models", Request(target="tiny")).all(Listed)
+    return Models(models=tuple(Model(**asdict(entry)) for entry in listed))
+
+
+def _folder(out: PathLike | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()

@@ -1,0 +1,1 @@
+"""Flags in, exit code out. Commands import what they need on use, so that --help is instant."""

@@ -1,0 +1,111 @@
+"""--config FILE.yaml: any of a command's flags, each overridden by the command line."""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from scalebench.errors import UsageError, did_you_mean
+
+_NOT_GIVEN = ("", "~", "null")
+_EXAMPLE = "Write one flag to a line, such as `gpus: 1,4,8`."
+
+
+def _decode(path: Path) -> str:
+    try:
+        data = path.expanduser().read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from error
+    except UnicodeDecodeError as error:
+        # An old Windows code page. Which one matters only outside comments; see _text.
+        if wide:
+            raise UsageError(f"{path} is not valid UTF-16.", "Save it as UTF-8.") from error
+        return data.decode("utf-8-sig", errors="replace")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Values stay text, so that YAML cannot take `010` for 8 or `no` for false."""
+    import yaml
+
+    try:
+        root = yaml.compose(_decode(path), Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f", line {mark.line + 1}," if mark else ""
+        remedy = "Indent with spaces, and put Windows paths in 'single quotes'."
+        raise UsageError(f"{path}{line} is not valid YAML: {problem}.", remedy) from error
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise UsageError(f"{path} holds no `flag: value` lines.", _EXAMPLE)
+    values: dict[str, Any] = {}
+    for key, node in root.value:
+        where = f"{path}, line {key.start_mark.line + 1}"
+        name = _text(key, where).lstrip("-").replace("_", "-").lower()
+        if name in values:
+            raise UsageError(f"{where}: {name} is given twice.", "Keep one of them.")
+        if isinstance(node, yaml.MappingNode):
+            values[name] = [f"{_text(k, where)}={_text(v, where)}" for k, v in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            values[name] = [_text(item, where) for item in node.value]
+        else:
+            values[name] = _text(node, where)
+    return {name: value for name, value in values.items() if value not in _NOT_GIVEN}
+
+
+def _text(node: Any, where: str) -> str:
+    if not isinstance(node.value, str):
+        raise UsageError(f"{where}: this value is nested too deeply.", _EXAMPLE)
+    if "\ufffd" in node.value:
+        raise UsageError(f"{where}: this text is not UTF-8.", "Save the file as UTF-8.")
+    return node.value
+
+
+def given_values(context: click.Context) -> dict[str, Any]:
+    """The command's parameters: from the command line, else from the file, else None."""
+    from scalebench.request import EXCLUSIVE
+
+    typed = {
+        name
+        for name in context.params
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+    values = {name: value if name in typed else None for name, value in context.params.items()}
+    path = values.pop("config")
+    stored = _from_file(context, path) if path else {}
+    overridden = {name for pair in EXCLUSIVE if typed & set(pair) for name in pair}
+    for name, value in stored.items():
+        if name == "options":
+            values[name] = (*value, *(values[name] or ()))
+        elif name not in typed | overridden:
+            values[name] = value
+    return values
+
+
+def _from_file(context: click.Context, path: Path) -> dict[str, Any]:
+    parameters: dict[str, tuple[click.Parameter, bool]] = {}
+    for parameter in context.command.params:
+        spellings = [*parameter.opts, *(["model"] if parameter.name == "target" else [])]
+        parameters |= {name.lstrip("-"): (parameter, False) for name in spellings}
+        parameters |= {name.lstrip("-"): (parameter, True) for name in parameter.secondary_opts}
+    del parameters["config"]
+    values = {}
+    for key, value in read_config(path).items():
+        if key not in parameters:
+            remedy = (
+                f"{did_you_mean(key, parameters)}Keys are the flags of `{context.command_path}`."
+            )
+            raise UsageError(f"{path} has an unknown key: {key}.", remedy)
+        parameter, negated = parameters[key]
+        if parameter.multiple != isinstance(value, list):
+            value = [value] if parameter.multiple else ",".join(value)
+        try:
+            value = parameter.type_cast_value(context, value)
+        except click.BadParameter as error:
+            raise UsageError(f"In {path}, {key}: {error.message}", "Correct it.") from error
+        values[str(parameter.name)] = not value if negated else value
+    return values

@@ -1,0 +1,95 @@
+"""Runs a measuring command with progress on stderr, and shows what it saved however it ends."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from rich.live import Live
+from rich.text import Text
+
+from scalebench import api, words
+from scalebench.cli.output import Interrupted, show_saved
+from scalebench.errors import ScalebenchError, UsageError
+from scalebench.progress import Event, FirstRound, Notice, Opened, Progress, Tick
+from scalebench.report.screen import Screen
+from scalebench.report.terminal import show_table
+from scalebench.results import ReaderReport, Report
+
+_REDRAW_S = 0.25
+_PLAIN_LINE_S = 10.0
+_QUIET = (": starting", ": warming up")
+
+
+class _Display:
+    """One line that is redrawn on a terminal; elsewhere, a new line when there is news."""
+
+    def __init__(self) -> None:
+        self.screen = Screen(stderr=True)
+        self.folder: Path | None = None
+        self._shown = ("", 0.0)
+        self._live = None
+        if self.screen.console.is_interactive:
+            self._live = Live(
+                console=self.screen.console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Opened(folder):
+                self.folder = folder
+            case Notice(text):
+                self.screen.say(text, style="yellow")
+            case FirstRound(report):
+                self.screen.heading("After one launch per size; more follow, for the intervals:")
+                show_table(self.screen, report)
+                self.screen.line()
+            case Tick():
+                self._tick(event)
+
+    def _tick(self, tick: Tick) -> None:
+        now_s = time.monotonic()
+        activity, shown_s = self._shown
+        wait_s = _REDRAW_S if self._live else _PLAIN_LINE_S
+        news = tick.activity != activity and (self._live or not tick.activity.endswith(_QUIET))
+        if not news and now_s - shown_s < wait_s:
+            return
+        self._shown = tick.activity, now_s
+        text = tick.activity
+        if tick.fps:
+            text += f", {words.number(tick.fps)} FPS"
+        if tick.left_s is not None:
+            minutes, seconds = divmod(round(tick.left_s), 60)
+            text += f", about {minutes}:{seconds:02} left"
+        if self._live:
+            self._live.start()
+            self._live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
+        else:
+            self.screen.line(text)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+
+def measure(
+    command: Callable[[Progress], Report | ReaderReport], as_json: bool, **views: bool
+) -> int:
+    display = _Display()
+    try:
+        try:
+            saved = command(display)
+        finally:
+            display.close()
+    except (Interrupted, ScalebenchError) as error:
+        if display.folder is None or isinstance(error, UsageError):
+            raise
+        said = f"Error: {error}" if isinstance(error, ScalebenchError) else "Interrupted."
+        display.screen.say(f"{said} What was measured is saved.", hang=2, style="red")
+        show_saved(api.load(display.folder), as_json, **views)
+        return error.exit_code
+    display.screen.line()
+    return show_saved(saved, as_json, **views)

@@ -1,0 +1,63 @@
+"""The entry point: every error becomes a message and an exit code here."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from scalebench.cli import doctor, models, reader, report, run
+from scalebench.cli.output import Interrupted, fail
+from scalebench.errors import ScalebenchError
+from scalebench.version import VERSION
+
+
+@click.group(
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        # torchrun's flags are spelt both ways.
+        "token_normalize_func": lambda token: token.replace("_", "-"),
+    },
+    commands=[run.run, report.report, reader.reader, doctor.doctor, models.models],
+    epilog="Example: scalebench run resnet50 --gpus 1,4,8",
+)
+@click.version_option(VERSION, prog_name="scalebench")
+def cli() -> None:
+    """Measure how training scales over devices, and find out why it does not."""
+
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _interrupt(number: int, _: object) -> None:
+    # A second Ctrl-C must not cut the saving short.
+    for each in _SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    raise Interrupted(number)
+
+
+def main() -> NoReturn:
+    for number in _SIGNALS:
+        # Under nohup a hang-up is meant to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    arguments = sys.argv[1:] or ["--help"]
+    as_json = "--json" in arguments
+    try:
+        code = cli.main(arguments, "scalebench", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except ScalebenchError as error:
+        code = fail(error.message, error.remedy, error.exit_code, as_json)
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "scalebench"
+        code = fail(error.format_message(), f"See `{command} --help`.", 2, as_json)
+    except (click.Abort, Interrupted) as error:
+        cause = error if isinstance(error, Interrupted) else error.__cause__
+        code = fail("Interrupted.", "", getattr(cause, "exit_code", 130), as_json)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; Python would complain of it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 1
+    sys.exit(code)

@@ -1,0 +1,99 @@
+"""The flags that several commands share. Their limits are checked where a Request is made."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scalebench.errors import UsageError
+
+Decorator = Callable[[Any], Any]
+option = click.option
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def choice(*values: str) -> click.Choice:
+    return click.Choice(values, case_sensitive=False)
+
+
+device_options = together(
+    option("--device", type=str.lower, metavar="KIND", help="auto, cpu, cuda, xpu, npu, gcu..."),
+    option("--backend", type=str.lower, metavar="NAME", help="Default: the device's own."),
+    option("--plugin", multiple=True, metavar="MODULE", help="Import a vendor's plug-in first."),
+)
+
+workload_options = together(
+    option("-b", "--batch-size", metavar="N|max", help="Per device; the global batch grows."),
+    option("--global-batch-size", type=int, metavar="N", help="The same at every size."),
+    option("--data", metavar="PATH", help="Real data, or synthetic-jpeg. Default: synthetic."),
+    option("-j", "--workers", type=int, metavar="N", help="Loader workers per rank."),
+    option("--prefetch", type=int, metavar="N", help="Batches ahead per worker. Default: 2."),
+    option("--set", "options", multiple=True, metavar="KEY=VALUE", help="A workload's option."),
+    option(
+        "--precision",
+        type=choice("fp32", "tf32", "bf16", "fp16"),
+        help="Default: mixed; on CPU, fp32.",
+    ),
+    option("--threads", type=int, metavar="N", help="Compute threads per rank."),
+    option("--seed", type=int, metavar="N", help="Default: 0."),
+    option("--device-ids", metavar="4,5,6,7", help="Which devices to use."),
+    device_options,
+)
+
+run_folder_options = together(
+    option(
+        "--time-budget",
+        type=float,
+        metavar="SECONDS",
+        help="What defaults shrink to fit. Default: 240.",
+    ),
+    option(
+        "--stall-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="Longest wait for a step. Default: 60, or ten steps.",
+    ),
+    option(
+        "--start-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="Longest wait for the first step. Default: 900.",
+    ),
+    option(
+        "--start-method",
+        type=choice("forkserver", "spawn"),
+        help="Default: forkserver where it is safe.",
+    ),
+    option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Default: a new folder under runs/.",
+    ),
+    option(
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE.yaml",
+        help="Any of these flags; the command line wins.",
+    ),
+)
+
+
+def as_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Parameters as the API takes them."""
+    pairs = values["options"] or ()
+    for pair in pairs:
+        if not pair.partition("=")[0] or "=" not in pair:
+            raise UsageError(
+                f"--set takes KEY=VALUE, not {pair!r}.", "Example: --set image_size=128"
+            )
+    return {**values, "options": dict(pair.split("=", 1) for pair in pairs) or None}

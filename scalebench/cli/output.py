@@ -1,0 +1,55 @@
+"""What commands print: one JSON object or a drawing on stdout, and everything else on stderr."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from scalebench.results import ReaderReport, Report
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else, on stdout."
+)
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        self.exit_code = 128 + signal_number
+
+
+def print_json(value: dict[str, object]) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
+    from scalebench.records import FORMAT
+    from scalebench.report.screen import Screen
+
+    screen = Screen(stderr=True)
+    screen.say(f"Error: {message}", hang=2, style="red")
+    screen.say(remedy, indent=2)
+    if as_json:
+        error = {"message": message, "remedy": remedy}
+        print_json(
+            {"format": FORMAT, "status": "failed", "points": [], "findings": [], "error": error}
+        )
+    return exit_code
+
+
+def show_saved(saved: Report | ReaderReport, as_json: bool, **views: bool) -> int:
+    """Returns the exit code that the run has earned."""
+    from scalebench.report.reader import show_reader
+    from scalebench.report.screen import Screen
+    from scalebench.report.terminal import show_report
+    from scalebench.results import Report
+
+    if as_json:
+        print_json(saved.to_dict())
+    elif isinstance(saved, Report):
+        show_report(Screen(), saved, **views)
+    else:
+        show_reader(Screen(), saved)
+    return 0 if saved.status == "ok" else 1

@@ -1,0 +1,85 @@
+"""Follows what the ranks record, and knows when one has been silent for too long."""
+
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+from scalebench.records import Expect, Finished, Raised, RankRecord, Step
+from scalebench.spec import Request
+from scalebench.store import layout
+from scalebench.store.files import Follower
+
+MIN_STALL_S = 60.0
+STALL_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a launch is going, as rank 0 sees it."""
+
+    window: str
+    fps: float
+    left_s: float | None
+
+
+class Watchdog:
+    def __init__(self, folder: Path, devices: int, request: Request, now_s: float) -> None:
+        self._request = request
+        self._followers = [
+            Follower(layout.rank_records(folder, rank), RankRecord) for rank in range(devices)
+        ]
+        # Per rank, since in the free window the others run on while one hangs.
+        self.progress_s = [now_s] * devices
+        self.finished: set[int] = set()
+        self.raised: set[int] = set()
+        self.under_way = False
+        """Whether the launch has finished its first step."""
+        self._longest_s = 0.0
+        self._recent: deque[Step] = deque(maxlen=32)
+        self._steps_left: int | None = None
+
+    def look(self, now_s: float) -> None:
+        for rank, follower in enumerate(self._followers):
+            for record in follower.new_records():
+                if isinstance(record, Step):
+                    self._note_step(rank, record, now_s)
+                elif isinstance(record, Expect) and rank == 0:
+                    self._steps_left = record.steps
+                elif isinstance(record, Finished):
+                    self.finished.add(rank)
+                    self.progress_s[rank] = now_s
+                elif isinstance(record, Raised):
+                    self.raised.add(rank)
+
+    def _note_step(self, rank: int, step: Step, now_s: float) -> None:
+        if not self.under_way:
+            self.under_way = True
+            self.progress_s = [now_s] * len(self.progress_s)
+        self.progress_s[rank] = now_s
+        self._longest_s = max(self._longest_s, step.wall_s)
+        if rank == 0 and step.window != "between":
+            if self._recent and self._recent[-1].window != step.window:
+                self._recent.clear()
+            self._recent.append(step)
+            if self._steps_left and step.window != "reader":
+                self._steps_left -= 1
+
+    @property
+    def limit_s(self) -> float:
+        if not self.under_way:
+            return self._request.start_timeout
+        # The longest step includes the first, so a model that recompiles is given time to.
+        return self._request.stall_timeout or max(MIN_STALL_S, STALL_STEPS * self._longest_s)
+
+    def overdue(self, now_s: float, alive: set[int]) -> bool:
+        return any(now_s - self.progress_s[rank] > self.limit_s for rank in alive)
+
+    def pace(self) -> Pace | None:
+        wall_s = sum(step.wall_s for step in self._recent)
+        if not wall_s:
+            return None
+        window = self._recent[-1].window
+        fps = sum(step.samples for step in self._recent) * len(self._followers) / wall_s
+        if self._steps_left is None or window == "reader":
+            return Pace(window, fps, None)
+        return Pace(window, fps, self._steps_left * wall_s / len(self._recent))

@@ -1,0 +1,48 @@
+"""The machine as a run records it, and the accelerators that it holds whatever torch says."""
+
+import os
+import platform
+from pathlib import Path
+
+from scalebench import environment
+from scalebench.probes import host, nvidia
+from scalebench.records import Machine
+
+_DEVICE_FILES = {
+    "nvidia[0-9]*": "an NVIDIA GPU",
+    "kfd": "an AMD GPU",
+    "davinci[0-9]*": "an Ascend NPU",
+    "gcu[0-9]*": "an Enflame GCU",
+}
+
+
+def describe() -> Machine:
+    return Machine(
+        host=platform.node(),
+        system=platform.platform(),
+        python=platform.python_version(),
+        cpu=host.cpu_name(),
+        cores=host.usable_cores(),
+        memory_bytes=host.usable_memory_bytes(),
+        driver=nvidia.driver_version(),
+        environ=environment.recorded(os.environ),
+    )
+
+
+def accelerator_present(root: Path = Path("/")) -> str | None:
+    """An accelerator that is installed and not hidden on purpose, in words."""
+    if any(os.environ.get(name) in ("", "-1") for name in environment.VISIBILITY):
+        return None
+    for board in nvidia.boards():
+        return f"a GPU ({board.name or 'NVIDIA'})"
+    for pattern, name in _DEVICE_FILES.items():
+        if any((root / "dev").glob(pattern)):
+            return name
+    for device in root.glob("sys/bus/pci/devices/*"):
+        try:
+            vendor, kind = (device / "vendor").read_text(), (device / "class").read_text()
+        except OSError:
+            continue
+        if vendor.strip() == "0x10de" and kind.startswith("0x03"):
+            return "an NVIDIA GPU (on the PCI bus, with no working driver)"
+    return None

@@ -1,0 +1,159 @@
+"""NVIDIA cards through NVML. Every field is read on its own, as support differs by card."""
+
+import functools
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from scalebench.records import GpuSample
+
+THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "software thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+_PATHS = {
+    0: "one board",
+    10: "one switch",
+    20: "several switches",
+    30: "the host bridge",
+    40: "one NUMA node",
+    50: "the link between sockets",
+}
+_MAX_NVLINKS = 36
+# pynvml's constant for this is a tuple by accident, and ctypes refuses it.
+_P2P_READ = 0
+
+
+@functools.cache
+def start_error() -> str | None:
+    """Why NVML cannot be used, or None if it can."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return str(error)
+    return None
+
+
+def _ask(function: str, *args: Any) -> Any:
+    if start_error() or not hasattr(pynvml, function):
+        return None
+    try:
+        return getattr(pynvml, function)(*args)
+    except pynvml.NVMLError:
+        return None
+
+
+def _get(field: str, *args: Any) -> Any:
+    return _ask(f"nvmlDeviceGet{field}", *args)
+
+
+def _either(first: Any, second: Any) -> Any:
+    return second if first is None else first
+
+
+@functools.cache
+def _handle(uuid: str) -> Any:
+    """By UUID, since NVML's order need not be CUDA's. torch leaves the prefix out."""
+    bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
+    return _either(_get("HandleByUUID", f"GPU-{bare}"), _get("HandleByUUID", f"MIG-{bare}"))
+
+
+def driver_version() -> str | None:
+    return _ask("nvmlSystemGetDriverVersion")
+
+
+def driver_cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs."""
+    version = _ask("nvmlSystemGetCudaDriverVersion")
+    return None if version is None else (version // 1000, version % 1000 // 10)
+
+
+def _processes(handle: Any) -> int | None:
+    running = _get("ComputeRunningProcesses", handle)
+    return None if running is None else len(running)
+
+
+def processes(uuid: str) -> int | None:
+    handle = _handle(uuid)
+    return None if handle is None else _processes(handle)
+
+
+def sample(uuid: str) -> GpuSample | None:
+    handle = _handle(uuid)
+    if handle is None:
+        return None
+    rates = _get("UtilizationRates", handle)
+    memory = _get("MemoryInfo", handle)
+    power_mw = _get("PowerUsage", handle)
+    energy_mj = _get("TotalEnergyConsumption", handle)
+    sensor = pynvml.NVML_TEMPERATURE_GPU
+    bits = _either(
+        _get("CurrentClocksEventReasons", handle), _get("CurrentClocksThrottleReasons", handle)
+    )
+    reasons = tuple(name for bit, name in THROTTLE_REASONS.items() if (bits or 0) & bit)
+    return GpuSample(
+        at_s=time.monotonic(),
+        uuid=uuid,
+        util_pct=None if rates is None else rates.gpu,
+        memory_bytes=None if memory is None else memory.used,
+        power_w=None if power_mw is None else power_mw / 1000,
+        energy_j=None if energy_mj is None else energy_mj / 1000,
+        temperature_c=_either(
+            _get("TemperatureV", handle, sensor), _get("Temperature", handle, sensor)
+        ),
+        clock_mhz=_get("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
+        throttle=None if bits is None else reasons,
+    )
+
+
+@dataclass(frozen=True)
+class Board:
+    index: int
+    name: str | None
+    processes: int | None
+    link_width: int | None
+    max_link_width: int | None
+    nvlinks: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: int
+    second: int
+    path: str | None
+    peer_access: bool | None
+
+
+def _handles() -> dict[int, Any]:
+    handles = {index: _get("HandleByIndex", index) for index in range(_get("Count") or 0)}
+    return {index: handle for index, handle in handles.items() if handle is not None}
+
+
+def boards() -> list[Board]:
+    return [
+        Board(
+            index,
+            _get("Name", handle),
+            _processes(handle),
+            _get("CurrPcieLinkWidth", handle),
+            _get("MaxPcieLinkWidth", handle),
+            sum(bool(_get("NvLinkState", handle, link)) for link in range(_MAX_NVLINKS)),
+        )
+        for index, handle in _handles().items()
+    ]
+
+
+def pairs() -> list[Pair]:
+    handles = _handles()
+    found = []
+    for first, second in ((a, b) for a in handles for b in handles if a < b):
+        both = handles[first], handles[second]
+        status = _get("P2PStatus", *both, _P2P_READ)
+        path = _PATHS.get(_get("TopologyCommonAncestor", *both))
+        found.append(Pair(first, second, path, None if status is None else status == 0))
+    return found

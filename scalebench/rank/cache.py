@@ -1,0 +1,47 @@
+"""Keeps the real window's own batches on the device, or a fair sample of them, for replay."""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+import torch
+
+from scalebench.rank.feed import Batch
+from scalebench.rank.nests import map_tensors
+
+MAX_BYTES = 2 << 30
+SHARE_OF_FREE = 0.25
+
+
+def capacity(step_bytes: int, free_bytes: int | None) -> int:
+    room = MAX_BYTES if free_bytes is None else min(MAX_BYTES, int(free_bytes * SHARE_OF_FREE))
+    return max(1, room // max(step_bytes, 1))
+
+
+def _private(tensor: torch.Tensor) -> torch.Tensor:
+    # A worker's tensor holds a descriptor and a piece of /dev/shm, and both are scarce.
+    return tensor.clone() if tensor.is_cpu and tensor.is_shared() else tensor
+
+
+class Cache:
+    """A reservoir sample. Ranks share the seed, so they keep the same steps."""
+
+    def __init__(self, steps: int, seed: int, from_workers: bool) -> None:
+        self._capacity = steps
+        self._random = random.Random(seed)
+        self._from_workers = from_workers
+        self._kept: list[tuple[int, list[Batch]]] = []
+        self._seen = 0
+
+    def offer(self, batches: list[Batch]) -> None:
+        self._seen += 1
+        full = len(self._kept) >= self._capacity
+        slot = int(self._random.random() * self._seen) if full else len(self._kept)
+        if slot < self._capacity:
+            if self._from_workers:
+                batches = [b._replace(content=map_tensors(_private, b.content)) for b in batches]
+            self._kept[slot : slot + 1] = [(self._seen, batches)]
+
+    def replay(self) -> Iterator[Batch]:
+        steps = sorted(self._kept, key=lambda kept: kept[0])
+        return itertools.cycle([batch for _, batches in steps for batch in batches])

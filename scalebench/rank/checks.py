@@ -1,0 +1,99 @@
+"""Short tasks that measure nothing: they look at a workload, or see that something works."""
+
+import itertools
+
+import msgspec
+import torch
+import torch.distributed as dist
+
+from scalebench.errors import ScalebenchError
+from scalebench.rank.feed import Feed, make_loader
+from scalebench.rank.job import Job
+from scalebench.rank.trainer import Trainer
+from scalebench.rank.wrap import sync_batch_norms, uses_channels_last, wrap
+from scalebench.records import Built, Finished, Listed
+from scalebench.workload import Workload
+
+# The optimizer's state appears in the first step, and DDP's final buckets in the second.
+_STEPS_TO_FIT = 3
+
+
+def describe_workload(
+    workload: Workload,
+    model: torch.nn.Module,
+    feed: Feed,
+    job: Job,
+    optimizer: torch.optim.Optimizer | None = None,
+) -> Built:
+    parameters = list(model.parameters())
+    return Built(
+        parameters=sum(p.numel() for p in parameters),
+        gradient_bytes=sum(p.numel() * p.element_size() for p in parameters if p.requires_grad),
+        buffer_bytes=sum(b.numel() * b.element_size() for b in model.buffers()),
+        loader=feed.describe(),
+        unit=workload.unit if workload.count else None,
+        optimizer=type(optimizer).__name__ if optimizer else None,
+        fused=bool(optimizer and optimizer.defaults.get("fused")),
+        channels_last=uses_channels_last(workload, job),
+        sync_bn=bool(sync_batch_norms(model)),
+    )
+
+
+def describe(job: Job) -> Finished:
+    workload = job.build_workload()
+    built = describe_workload(
+        workload, workload.model, Feed(make_loader(workload, job), workload), job
+    )
+    if built.loader.kind == "iterable":
+        # A stream has no length; it only matters whether it ends within one global batch.
+        needed = max(n * b for n, b in job.plan.batch_sizes.items()) * job.request.grad_accum
+        found = sum(1 for _ in itertools.islice(workload.data, needed))
+        loader = msgspec.structs.replace(built.loader, samples=found if found < needed else None)
+        built = msgspec.structs.replace(built, loader=loader)
+    job.out.write(built)
+    return Finished(steps=0)
+
+
+def fit(job: Job) -> Finished:
+    """Whether training runs at this batch size."""
+    workload = job.build_workload()
+    clock = job.device.clock(job.out.write)
+    feed = Feed(make_loader(workload, job), workload, job.device.pins_memory)
+    replica = wrap(workload.model, workload, job, job.trial.devices > 1)
+    trainer = Trainer(workload, replica, job, clock)
+    clock.restart()
+    for _ in range(_STEPS_TO_FIT):
+        trainer.step("warmup", feed)
+    clock.restart()
+    feed.close()
+    return Finished(steps=clock.recorded, peak_memory_bytes=job.device.peak_memory_bytes())
+
+
+def smoke(job: Job) -> Finished:
+    ranks = job.trial.devices
+    values = torch.full((1 << 18,), job.rank + 1.0, device=job.device.where)
+    dist.all_reduce(values)
+    if not bool((values == ranks * (ranks + 1) / 2).all()):
+        raise ScalebenchError(
+            "An all-reduce gave a wrong sum.",
+            "Peer access may be broken: turn off ACS and the IOMMU, and try NCCL_P2P_DISABLE=1.",
+        )
+    return Finished(steps=0, transports=job.group.transports())
+
+
+def list_models(job: Job) -> Finished:
+    # On use, as it imports every model.
+    from scalebench.workloads import listing
+
+    for entry, parameters in listing.list_models():
+        job.out.write(
+            Listed(
+                name=entry.name,
+                parameters=parameters,
+                summary=entry.summary,
+                input=entry.input.format_map(entry.options),
+                batch_size=entry.batch_size,
+                data=entry.data,
+            )
+        )
+    return Finished(steps=0)

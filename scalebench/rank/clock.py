@@ -1,0 +1,173 @@
+"""Splits each step into phases. A mark charges the time since the last mark to one phase.
+
+Neighbouring phases share a boundary, and so do neighbouring steps: nothing is counted twice or
+lost, and the phases sum to the step.
+"""
+
+import gc
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from scalebench.records import PHASES, Step, Window
+
+DATA, TRANSFER, FORWARD, BACKWARD, SYNC, OPTIMIZER, OTHER = range(len(PHASES))
+Sink = Callable[[Step], None]
+
+
+class Facts(NamedTuple):
+    """What the host knows of a step."""
+
+    window: Window
+    epoch: int
+    samples: int
+    units: int
+    host_wait_s: float
+
+
+class Clock(ABC):
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self.recorded = 0
+        self.last: Step | None = None
+        self._end_s = 0.0
+        self._gc_s = self._gc_began_s = 0.0
+        gc.callbacks.append(self._on_gc)
+
+    def _on_gc(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._gc_began_s = time.monotonic()
+        else:
+            self._gc_s += time.monotonic() - self._gc_began_s
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Records every finished step, and begins the next one now. It may wait for the device."""
+
+    @abstractmethod
+    def mark(self, phase: int) -> None: ...
+
+    @abstractmethod
+    def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
+        """Ends the step at the last mark."""
+
+    @property
+    def unrecorded(self) -> int:
+        """Steps that the host has ended and the device has not."""
+        return 0
+
+    def _record(self, facts: Facts, phases: list[float], gc_s: float, loss: float | None) -> None:
+        window, epoch, samples, units, host_wait_s = facts
+        nonfinite = loss is not None and not math.isfinite(loss)
+        self._end_s += sum(phases)
+        head = window, epoch, samples, units, self._end_s
+        self.last = Step(*head, *phases, host_wait_s, gc_s, None if nonfinite else loss, nonfinite)  # type: ignore[call-arg,arg-type]
+        self.recorded += 1
+        self._sink(self.last)
+
+
+class HostClock(Clock):
+    """For the CPU; and, waiting at every mark, for a device whose events cannot time."""
+
+    def __init__(self, sink: Sink, synchronize: Callable[[], None] | None = None) -> None:
+        super().__init__(sink)
+        self.synchronize = synchronize
+        self.restart()
+
+    def restart(self) -> None:
+        if self.synchronize:
+            self.synchronize()
+        self._phases = [0.0] * len(PHASES)
+        self._gc_s = 0.0
+        self._end_s = self._marked_s = time.monotonic()
+
+    def mark(self, phase: int) -> None:
+        if self.synchronize:
+            self.synchronize()
+        now_s = time.monotonic()
+        self._phases[phase] += now_s - self._marked_s
+        self._marked_s = now_s
+
+    def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
+        phases, self._phases = self._phases, [0.0] * len(PHASES)
+        gc_s, self._gc_s = self._gc_s, 0.0
+        self._record(facts, phases, gc_s, None if loss is None else loss.item())
+
+
+class _Queued(NamedTuple):
+    facts: Facts
+    marks: list[tuple[int, Any]]
+    gc_s: float
+    loss: torch.Tensor | None
+
+
+class EventClock(Clock):
+    """Marks are events on the compute stream, read once the device has passed them.
+
+    The host never waits. Two events with nothing queued between them complete together, so a wait
+    for data counts only as far as it leaves the device with nothing to do.
+    """
+
+    def __init__(self, sink: Sink, module: Any) -> None:
+        super().__init__(sink)
+        self._module = module
+        self._spare: list[Any] = []
+        self._queued: deque[_Queued] = deque()
+        self.restart()
+
+    def restart(self) -> None:
+        self._module.synchronize()
+        self._harvest()
+        self._stream = self._module.current_stream()
+        self._marks: list[tuple[int, Any]] = []
+        self._gc_s = 0.0
+        self._end_s = time.monotonic()
+        self._boundary = self._event()
+
+    def _event(self) -> Any:
+        event = self._spare.pop() if self._spare else self._module.Event(enable_timing=True)
+        event.record(self._stream)
+        return event
+
+    def mark(self, phase: int) -> None:
+        self._marks.append((phase, self._event()))
+
+    def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
+        if loss is not None:
+            # Into pinned memory without waiting; the mark below says when it has arrived.
+            loss = loss.detach().to("cpu", non_blocking=True)
+            self.mark(OTHER)
+        self._queued.append(_Queued(facts, self._marks, self._gc_s, loss))
+        self._marks, self._gc_s = [], 0.0
+        self._harvest()
+
+    @property
+    def unrecorded(self) -> int:
+        return len(self._queued)
+
+    def _harvest(self) -> None:
+        while self._queued and self._queued[0].marks[-1][1].query():
+            facts, marks, gc_s, loss = self._queued.popleft()
+            phases = [0.0] * len(PHASES)
+            for phase, event in marks:
+                phases[phase] += self._boundary.elapsed_time(event) / 1000
+                self._spare.append(self._boundary)
+                self._boundary = event
+            self._record(facts, phases, gc_s, None if loss is None else loss.item())
+
+
+def events_can_time(module: Any) -> bool:
+    """A plug-in may have events that record and yet give no time, so try them."""
+    try:
+        first, second = module.Event(enable_timing=True), module.Event(enable_timing=True)
+        first.record(module.current_stream())
+        second.record(module.current_stream())
+        module.synchronize()
+        return bool(second.query()) and first.elapsed_time(second) >= 0
+    except (AttributeError, RuntimeError, TypeError):
+        return False

@@ -1,0 +1,49 @@
+"""Boils an exception down to its kind, one line of cause, and the user's own line."""
+
+import linecache
+import re
+import traceback
+
+import torch
+
+from scalebench.errors import ScalebenchError
+from scalebench.frames import is_users
+from scalebench.records import FailureKind, Raised
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|cannot allocate memory|_ALLOC_FAILED|bad_alloc", re.I
+)
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_ERROR_LINE = re.compile(r"^[\w.]+(: .*|Error)$", re.M)
+
+
+def describe_fault(error: BaseException, at_s: float) -> Raised:
+    text = str(error)
+    frames = [(f.filename, f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)]
+    message, remedy = f"{type(error).__name__}: {_first_line(text)}", ""
+    kind: FailureKind = "exception"
+    if "Original Traceback" in text:
+        # A DataLoader raises a worker's error again, with the worker's traceback as its text.
+        frames += [(path, int(line)) for path, line in _FRAME.findall(text)]
+        causes = [match.group() for match in _ERROR_LINE.finditer(text)] or [message]
+        message = "In a loader worker, " + causes[-1].removeprefix("scalebench.errors.")
+    elif isinstance(error, ScalebenchError):
+        message, remedy = error.message, error.remedy
+    elif isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno or 0))
+        message = f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, SystemExit):
+        kind, message = "early-exit", f"Called exit({error.code!r}) before its last step."
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(message):
+        kind = "out-of-memory"
+    own = [(path, line) for path, line in frames if is_users(path)]
+    where = None
+    if own:
+        path, line = own[-1]
+        where = f"{path}, line {line}: {linecache.getline(path, line).strip()}"
+    return Raised(kind=kind, message=message, remedy=remedy, where=where, at_s=at_s)
+
+
+def _first_line(text: str) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= 400 else line[:400] + "..."

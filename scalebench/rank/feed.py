@@ -1,0 +1,190 @@
+"""Turns a workload's data into an endless stream of counted batches."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
+
+from scalebench.errors import UsageError
+from scalebench.rank.job import Job
+from scalebench.rank.nests import map_tensors, tensors
+from scalebench.records import Loader
+from scalebench.workload import Workload
+
+POOL_BATCHES = 4
+
+
+class Batch(NamedTuple):
+    content: Any
+    samples: int
+    units: int
+    epoch: int = 0
+    placed: bool = False
+    """Whether it is on the device already."""
+
+
+class _Counted:
+    """Counts samples where they are still a list: a batch's first dimension need not be them."""
+
+    def __init__(self, collate: Callable[[Any], Any], count: Callable[[Any], int] | None) -> None:
+        self._collate = collate
+        self._count = count
+
+    def __call__(self, samples: Any) -> tuple[Any, int, int]:
+        content = self._collate(samples)
+        size = len(samples) if isinstance(samples, list) else _first_dimension(content)
+        return content, size, int(self._count(content)) if self._count else 0
+
+
+def _first_dimension(content: Any) -> int:
+    for tensor in tensors(content):
+        if tensor.dim():
+            return len(tensor)
+    raise UsageError(
+        "A batch holds no tensor, so its samples cannot be counted.",
+        "Pass the dataset as `data`, and scalebench will batch and count it.",
+    )
+
+
+class _Shard(IterableDataset[Any]):
+    """Every n-th item of a stream, for one worker of one rank."""
+
+    def __init__(self, stream: Iterable[Any], rank: int, ranks: int) -> None:
+        self.stream, self._rank, self._ranks = stream, rank, ranks
+
+    def __iter__(self) -> Iterator[Any]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        first = worker * self._ranks + self._rank
+        return itertools.islice(self.stream, first, None, workers * self._ranks)
+
+
+def make_loader(workload: Workload, job: Job) -> DataLoader[Any]:
+    data = workload.data
+    if isinstance(data, DataLoader):
+        return data
+    sampler: Any = None
+    if _is_map_style(data):
+        sampler = DistributedSampler(
+            data, job.trial.devices, job.rank, seed=job.launch_seed, drop_last=True
+        )
+    elif isinstance(data, Iterable):
+        data = _Shard(data, job.rank, job.trial.devices)
+    else:
+        message = f"The workload's data is {type(data).__name__}."
+        raise UsageError(message, "Pass a map-style or iterable dataset, or a DataLoader.")
+    workers = 0 if workload.pool else job.plan.workers
+    return DataLoader(
+        data,
+        job.trial.batch_size,
+        sampler=sampler,
+        drop_last=True,
+        collate_fn=workload.collate,
+        num_workers=workers,
+        prefetch_factor=job.request.prefetch if workers else None,
+        persistent_workers=workers > 0,
+        pin_memory=job.device.pins_memory and not workload.pool,
+    )
+
+
+def _is_map_style(data: Any) -> bool:
+    sized = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    return sized and not isinstance(data, IterableDataset | str)
+
+
+class Feed:
+    """A loader's batches, one epoch after another."""
+
+    def __init__(self, loader: DataLoader[Any], workload: Workload, pin: bool = False) -> None:
+        self._workload = workload
+        self._loader = loader
+        # A subclass with its own iteration expects its own batches, so those are counted later.
+        plain = type(loader).__iter__ is DataLoader.__iter__
+        self._counted = plain and loader.batch_sampler is not None
+        if self._counted:
+            self._loader = copy.copy(loader)
+            self._loader.collate_fn = _Counted(loader.collate_fn, workload.count)
+        self.epoch = 0
+        self._running: Any = None
+        self._pool: list[Batch] = []
+        self._batches: Iterator[Batch] = iter(())
+        if workload.pool:
+            self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
+            if pin:
+                self._pool = [
+                    batch._replace(content=map_tensors(torch.Tensor.pin_memory, batch.content))
+                    for batch in self._pool
+                ]
+
+    def describe(self) -> Loader:
+        loader, data = self._loader, self._workload.data
+        ready = isinstance(data, DataLoader)
+        dataset: Any = loader.dataset if ready else data
+        kind: Any = "ready" if ready else "map" if _is_map_style(data) else "iterable"
+        return Loader(
+            kind="pool" if self._workload.pool else kind,
+            samples=len(dataset) if _is_map_style(dataset) else None,
+            batches=self.batches_per_epoch(),
+            workers=loader.num_workers,
+            prefetch=loader.prefetch_factor or 0,
+            persistent=loader.persistent_workers,
+            pinned=loader.pin_memory,
+        )
+
+    def batches_per_epoch(self) -> int | None:
+        if isinstance(self._loader.dataset, IterableDataset):
+            return None
+        try:
+            return len(self._loader)
+        except TypeError:
+            return None
+
+    def _read(self) -> Iterator[Batch]:
+        self._running = iter(self._loader)
+        count = self._workload.count
+        for item in self._running:
+            if self._counted:
+                yield Batch(item[0], item[1], item[2], self.epoch)
+            else:
+                yield Batch(item, _first_dimension(item), count(item) if count else 0, self.epoch)
+
+    def next_epoch(self) -> Iterator[Batch]:
+        """Lazy, so that the restart is timed as the wait for the epoch's first batch."""
+        loader = self._loader
+        inner = getattr(loader.batch_sampler, "sampler", None)
+        dataset = getattr(loader.dataset, "stream", loader.dataset)
+        parts = {id(part): part for part in (loader.sampler, loader.batch_sampler, inner, dataset)}
+        for part in parts.values():
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(self.epoch)  # type: ignore[union-attr]
+        self.epoch += 1
+        if self._pool:
+            pool = [batch._replace(epoch=self.epoch) for batch in self._pool]
+            yield from itertools.islice(
+                itertools.cycle(pool), self.batches_per_epoch() or len(pool)
+            )
+        else:
+            yield from self._read()
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self
+
+    def __next__(self) -> Batch:
+        batch = next(self._batches, None)
+        if batch is None:
+            self._batches = self.next_epoch()
+            batch = next(self._batches, None)
+        if batch is None:
+            raise UsageError(
+                f"The data gave no whole batch in epoch {self.epoch}.",
+                "Use more data or a smaller batch; a stream must be able to start again.",
+            )
+        return batch
+
+    def close(self) -> None:
+        """Ends the workers now, or their prefetching would take cores from the next window."""
+        if shut_down := getattr(self._running, "_shutdown_workers", None):
+            shut_down()

@@ -1,0 +1,94 @@
+"""The process group, and the few ways in which ranks agree outside the measured steps."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from scalebench.launch.messages import QUESTION, RENDEZVOUS
+from scalebench.records import Asked
+from scalebench.spec import Launch
+from scalebench.store import layout
+from scalebench.store.files import Appender
+
+# The watchdog decides what is a hang. A backend's own timeout would blame a rank that waited.
+_NEVER = timedelta(days=7)
+_TRANSPORT = re.compile(r"Channel .* via (P2P|SHM|NET/\w+)")
+
+
+class Group:
+    def __init__(self, launch: Launch, rank: int, device: torch.device, out: Appender) -> None:
+        self.size = launch.trial.devices
+        backend, scratch = launch.plan.backend, Path(launch.scratch)
+        self._nccl_log = layout.nccl_log(Path(launch.folder), rank)
+        if backend == "nccl" and self.size > 1 and "NCCL_DEBUG" not in os.environ:
+            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._nccl_log))
+        # A file, so that nothing listens for the rendezvous.
+        self._store = dist.FileStore(str(scratch / RENDEZVOUS), self.size)
+        self._store.set_timeout(_NEVER)
+        dist.init_process_group(
+            backend, store=self._store, rank=rank, world_size=self.size, timeout=_NEVER
+        )
+        self._device = torch.device("cpu") if backend == "gloo" else device
+        self._token = torch.zeros(1, device=self._device)
+        self._waits = 0
+        threading.Thread(target=self._answer, args=(scratch / QUESTION, out), daemon=True).start()
+
+    def _answer(self, question: Path, out: Appender) -> None:
+        # Opening a FIFO sleeps until the watchdog opens its end, so this costs a step nothing.
+        os.close(os.open(question, os.O_RDONLY))
+        out.write(Asked(self.collectives()))
+
+    def collectives(self) -> int | None:
+        """How many this rank has issued, in any group; None if the backend does not count."""
+        try:
+            groups = list(dist.distributed_c10d._world.pg_map)
+            return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
+        except (AttributeError, RuntimeError):
+            return None
+
+    def gather(self, *values: float) -> list[list[float]]:
+        """For each value, what every rank holds."""
+        if self.size == 1:
+            return [[value] for value in values]
+        own = torch.tensor(values, dtype=torch.float32, device=self._device)
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        dist.all_gather(parts, own)
+        return torch.stack(parts).T.tolist()
+
+    def most(self, value: float) -> float:
+        return max(self.gather(value)[0])
+
+    def least(self, value: float) -> float:
+        return min(self.gather(value)[0])
+
+    def hold_in_step(self) -> None:
+        """Like a gradient's all-reduce, it holds an accelerator's stream and not the host."""
+        dist.all_reduce(self._token)
+
+    def until_all_are_here(self) -> Iterator[None]:
+        """Yields until every rank has called this, so that early ones can stay busy."""
+        self._waits += 1
+        key = f"scalebench/arrived/{self._waits}"
+        arrived = self._store.add(key, 1)
+        while arrived < self.size:
+            yield
+            arrived = self._store.add(key, 0)
+
+    def transports(self) -> tuple[str, ...]:
+        """What NCCL's channels really use. It connects lazily, so ask after a collective."""
+        try:
+            log = self._nccl_log.read_text(errors="replace")
+        except OSError:
+            return ()
+        return tuple(sorted(set(_TRANSPORT.findall(log))))
+
+    def leave(self) -> None:
+        # No rank may close its sockets while another still reads from them.
+        self.gather(0)
+        dist.destroy_process_group()

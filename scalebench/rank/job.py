@@ -1,0 +1,102 @@
+"""What every task starts from: a device, a process group and somewhere to record."""
+
+import importlib
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scalebench.errors import UsageError
+from scalebench.rank.device import open_device
+from scalebench.rank.group import Group
+from scalebench.rank.loading import find_factory
+from scalebench.records import Note, Started
+from scalebench.spec import Launch
+from scalebench.store.files import Appender
+from scalebench.workload import Context, Workload
+
+
+class Job:
+    def __init__(self, launch: Launch, rank: int, out: Appender) -> None:
+        self.deadline_s = time.monotonic() + launch.allowance_s
+        self.request, self.plan, self.trial = launch.request, launch.plan, launch.trial
+        self.rank = rank
+        self.out = out
+        # Last on the path: the working folder offers its modules, but hides none.
+        sys.path.append(os.getcwd())
+        for name in self.request.plugin:
+            _import_plugin(name)
+        torch.set_num_threads(self.plan.threads)
+        self.device = open_device(self.plan, self.request, rank)
+        self.group = Group(launch, rank, self.device.where, out)
+        out.write(Started(self.device.card()))
+
+    @property
+    def left_s(self) -> float:
+        return self.deadline_s - time.monotonic()
+
+    @property
+    def launch_seed(self) -> int:
+        """Equal on all ranks. It differs by launch, so that none reads what the last one cached."""
+        return _mix(self.request.seed, self.trial.devices, self.trial.repeat)
+
+    def note(self, text: str) -> None:
+        if self.rank == 0:
+            self.out.write(Note(text))
+
+    def build_workload(self) -> Workload:
+        factory = find_factory(self.request)
+        _seed(self.request.seed)
+        workload = factory(
+            Context(
+                device=self.device.where,
+                rank=self.rank,
+                world_size=self.trial.devices,
+                batch_size=self.trial.batch_size,
+                workers=self.plan.workers,
+                seed=self.request.seed,
+                data=Path(self.plan.data) if self.plan.data else None,
+                options=self.plan.options,
+            )
+        )
+        _check(workload, self.request.target)
+        # A DataLoader derives its workers' seeds from the rank's, so they all differ too.
+        _seed(_mix(self.launch_seed, self.rank))
+        return workload
+
+
+def _import_plugin(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except ImportError as error:
+        message = f"The plug-in {name} cannot be imported: {error}."
+        raise UsageError(message, "Install it beside torch, or correct --plugin.") from error
+
+
+def _check(workload: object, target: str) -> None:
+    remedy = "Return scalebench.Workload(model=..., data=..., loss=...)."
+    if not isinstance(workload, Workload):
+        raise UsageError(f"{target} returned {type(workload).__name__}, not a Workload.", remedy)
+    if not isinstance(workload.model, torch.nn.Module):
+        raise UsageError("The workload's model is not a torch.nn.Module.", remedy)
+    if not any(parameter.requires_grad for parameter in workload.model.parameters()):
+        raise UsageError("The workload's model has nothing to train.", "Give it parameters.")
+    for name, takes in (("loss", "model, batch"), ("optimizer", "parameters")):
+        value = getattr(workload, name)
+        if not callable(value) and (value is not None or name == "loss"):
+            message = f"The workload's {name} is not a function."
+            raise UsageError(message, f"Write {name}=lambda {takes}: ...")
+
+
+def _mix(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

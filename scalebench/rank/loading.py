@@ -1,0 +1,38 @@
+"""Finds the function that builds a workload, in the catalog or in the user's file."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from scalebench.errors import UsageError, did_you_mean
+from scalebench.spec import Request
+from scalebench.workload import Context, Workload
+from scalebench.workloads import catalog
+
+
+def find_factory(request: Request) -> Callable[[Context], Workload]:
+    if request.file:
+        return _from_file(Path(request.file[0]), request.file[1])
+    entry = catalog.lookup(request.target)
+    build = getattr(importlib.import_module(entry.module), entry.factory.partition(":")[2])
+    return functools.partial(build, entry.name)
+
+
+def _from_file(path: Path, function: str) -> Callable[[Context], Workload]:
+    sys.path.insert(0, str(path.parent))
+    # Under its own name where that is free, so that neighbours and pickle can import it.
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_workload"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if not callable(getattr(module, function, None)):
+        raise UsageError(
+            f"{path} has no function named {function}.",
+            f"{did_you_mean(function, vars(module))}Define `def {function}(ctx)` that returns a "
+            f"scalebench.Workload, or name another as {path.name}:function.",
+        )
+    return getattr(module, function)

@@ -1,0 +1,58 @@
+"""A rank from start to end: join the group, do the task, and record how it went."""
+
+import gc
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from scalebench.rank import checks, discover, reader, windows
+from scalebench.rank.faults import describe_fault
+from scalebench.rank.job import Job
+from scalebench.records import EXIT_CANNOT_RECORD, Finished
+from scalebench.spec import Launch, Task
+from scalebench.store import layout
+from scalebench.store.files import Appender, WriteError
+
+TASKS: dict[Task, Callable[[Job], Finished]] = {
+    "probe": discover.probe,
+    "describe": checks.describe,
+    "fit": checks.fit,
+    "smoke": checks.smoke,
+    "models": checks.list_models,
+    "train": windows.train,
+    "reference": windows.train,
+    "reader": reader.search,
+}
+
+# Once here, so that the full collection that the imports have earned is not paid in every rank.
+gc.collect()
+
+
+def main(launch: Launch, rank: int) -> int:
+    try:
+        out = Appender(layout.rank_records(Path(launch.folder), rank))
+        try:
+            job = Job(launch, rank, out)
+            finished = TASKS[launch.trial.task](job)
+            job.group.leave()
+            out.write(finished)
+            return 0
+        except WriteError:
+            raise
+        except BaseException as error:  # noqa: BLE001 - the process's boundary; it is recorded
+            out.write(describe_fault(error, time.monotonic()))
+            _print_traceback()
+    except WriteError:
+        return EXIT_CANNOT_RECORD
+    # Exiting would make healthy peers fail too, and hide the cause. scalebench ends the launch.
+    while True:
+        signal.pause()
+
+
+def _print_traceback() -> None:
+    try:
+        traceback.print_exc()
+    except OSError:
+        return  # The log's disk is full; the record has the cause.

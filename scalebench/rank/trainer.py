@@ -1,0 +1,119 @@
+"""One training step, with a mark on the clock after each of its phases."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+import torch
+from torch.autograd import Variable
+
+from scalebench.rank.clock import (
+    BACKWARD,
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+    OTHER,
+    SYNC,
+    TRANSFER,
+    Clock,
+    Facts,
+)
+from scalebench.rank.feed import Batch
+from scalebench.rank.job import Job
+from scalebench.rank.nests import map_tensors
+from scalebench.rank.wrap import Replica
+from scalebench.records import Window
+from scalebench.workload import Workload
+from scalebench.workloads.optimizers import sgd
+
+Ranks = Literal["synchronised", "lockstep", "free"]
+_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_NOTHING = nullcontext()
+
+
+def _same(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
+
+
+class Trainer:
+    def __init__(self, workload: Workload, replica: Replica, job: Job, clock: Clock) -> None:
+        self.replica = replica
+        self.clock = clock
+        self._loss = workload.loss
+        self._device = job.device
+        self._group = job.group
+        self._accumulate = job.request.grad_accum
+        parameters = list(replica.plain.parameters())
+        self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
+        self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
+        dtype = _AUTOCAST.get(job.plan.precision)
+        self.autocast: AbstractContextManager[Any] = (
+            torch.autocast(job.device.where.type, dtype) if dtype else _NOTHING
+        )
+        self._scaler = job.device.grad_scaler() if dtype is torch.float16 else None
+
+    def step(
+        self, window: Window, source: Iterator[Batch], ranks: Ranks = "synchronised"
+    ) -> list[Batch]:
+        """One optimizer update. Returns its batches as they lie on the device."""
+        clock, mark = self.clock, self.clock.mark
+        batches = []
+        samples = units = 0
+        host_wait_s = 0.0
+        total = None
+        for remaining in range(self._accumulate - 1, -1, -1):
+            mark(OTHER)
+            asked_s = time.monotonic()
+            content, size, count, epoch, placed = next(source)
+            host_wait_s += time.monotonic() - asked_s
+            mark(DATA)
+            if not placed:
+                content = self._device.put(content)
+            mark(TRANSFER)
+            share = self.replica.shares_gradients and ranks == "synchronised" and not remaining
+            loss = self._forward_and_backward(content, share)
+            total = loss if total is None else total + loss
+            samples += size
+            units += count
+            batches.append(Batch(content, size, count, epoch, True))
+        if ranks == "lockstep":
+            self._group.hold_in_step()
+            mark(SYNC)
+        self._update()
+        mark(OPTIMIZER)
+        clock.end_step(Facts(window, epoch, samples, units, host_wait_s), total)
+        return batches
+
+    def _forward_and_backward(self, content: Any, share: bool) -> torch.Tensor:
+        mark = self.clock.mark
+        with _NOTHING if share else self.replica.no_sync():
+            with self.autocast:
+                # New containers, as a loss may pop from a batch that will be used again.
+                loss = self._loss(self.replica.model, map_tensors(_same, content))
+            if self._accumulate > 1:
+                loss = loss / self._accumulate
+            mark(FORWARD)
+            if share:
+                loss.register_hook(self._on_backward_start)
+            (self._scaler.scale(loss) if self._scaler else loss).backward()
+            mark(SYNC if share else BACKWARD)
+        return loss.detach() if self._accumulate > 1 else loss
+
+    def _on_backward_start(self, _: torch.Tensor) -> None:
+        # Queued before the wrapper's own callback, so it runs after the last gradient is ready
+        # and before the wait for the reductions. A comm hook would change how DDP averages.
+        Variable._execution_engine.queue_callback(self._on_gradients_ready)
+
+    def _on_gradients_ready(self) -> None:
+        self.clock.mark(BACKWARD)
+
+    def _update(self) -> None:
+        if self._scaler:
+            self._scaler.step(self.optimizer)
+            self._scaler.update()
+        else:
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self._schedule:
+            self._schedule.step()

@@ -1,0 +1,130 @@
+"""Puts a model on its device and inside its parallel wrapper."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.nn.parallel import DistributedDataParallel
+
+from scalebench.rank.job import Job
+from scalebench.workload import Workload
+
+
+class Replica:
+    """The plain model, as a user with one card runs it."""
+
+    shares_gradients = False
+
+    def __init__(self, model: nn.Module, job: Job) -> None:
+        self.plain = model
+        self.model: Any = torch.compile(model) if job.request.compile else model
+
+    def no_sync(self) -> AbstractContextManager[Any]:
+        """Keeps gradients local. It must enclose forward too, which broadcasts buffers."""
+        return nullcontext()
+
+
+class _Ddp(Replica):
+    shares_gradients = True
+
+    def __init__(self, model: nn.Module, job: Job) -> None:
+        # Compiled first: the other order silently compiles nothing for an nn.Sequential.
+        super().__init__(model, job)
+        request = job.request
+        buffers = "forward_sync_buffers"
+        if buffers not in inspect.signature(DistributedDataParallel).parameters:
+            buffers = "broadcast_buffers"
+        settings: dict[str, Any] = {
+            buffers: request.broadcast_buffers,
+            "bucket_cap_mb": request.bucket_mb,
+            "find_unused_parameters": request.find_unused_parameters,
+        }
+        # No device_ids: batches are on the device already, and DDP need not walk them again.
+        self.model = DistributedDataParallel(self.model, gradient_as_bucket_view=True, **settings)
+        # Each of DDP's own timing samples makes the host wait for the device.
+        self.model._set_ddp_runtime_logging_sample_rate(2**31 - 1)
+        if request.grad_compression:
+            compress = getattr(default_hooks, f"{request.grad_compression}_compress_hook")
+
+            # Under another name, as DDP refuses the bf16 hook by name wherever NCCL is absent.
+            def hook(state: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+                return compress(state, bucket)
+
+            self.model.register_comm_hook(None, hook)
+
+    def no_sync(self) -> AbstractContextManager[Any]:
+        return self.model.no_sync()
+
+
+class _Fsdp(Replica):
+    shares_gradients = True
+
+    def __init__(self, model: nn.Module, job: Job) -> None:
+        from torch.distributed.device_mesh import DeviceMesh
+        from torch.distributed.fsdp import fully_shard
+
+        assert dist.group.WORLD
+        mesh = DeviceMesh.from_group(dist.group.WORLD, job.device.where.type)
+        for block in _blocks(model):
+            fully_shard(block, mesh=mesh)
+        fully_shard(model, mesh=mesh)
+        super().__init__(model, job)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        sharded: Any = self.plain
+        sharded.set_requires_gradient_sync(False)
+        yield
+        sharded.set_requires_gradient_sync(True)
+
+
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The repeated blocks, each of which FSDP gathers and frees as a unit."""
+    repeated = isinstance(module, nn.ModuleList | nn.Sequential)
+    for child in module.children():
+        callable_alone = not isinstance(child, nn.ModuleList | nn.ModuleDict)
+        if repeated and callable_alone and any(child.children()) and any(_weights(child)):
+            yield child
+        else:
+            yield from _blocks(child)
+
+
+def _weights(module: nn.Module) -> Iterator[bool]:
+    return (parameter.requires_grad for parameter in module.parameters())
+
+
+def uses_channels_last(workload: Workload, job: Job) -> bool:
+    # FSDP shards only contiguous parameters.
+    if job.request.strategy == "fsdp":
+        return False
+    return (
+        workload.channels_last if job.request.channels_last is None else job.request.channels_last
+    )
+
+
+def wrap(model: nn.Module, workload: Workload, job: Job, parallel: bool) -> Replica:
+    if parallel and job.request.sync_bn:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    model = model.to(job.device.where).train()
+    if uses_channels_last(workload, job):
+        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if not parallel:
+        return Replica(model, job)
+    return _Fsdp(model, job) if job.request.strategy == "fsdp" else _Ddp(model, job)
+
+
+def sync_batch_norms(model: nn.Module) -> list[nn.SyncBatchNorm]:
+    return [module for module in model.modules() if isinstance(module, nn.SyncBatchNorm)]
+
+
+def localise_batch_norms(model: nn.Module) -> None:
+    """no_sync() leaves SyncBatchNorm's collectives; in a group of one it has none."""
+    if norms := sync_batch_norms(model):
+        alone, _ = dist.new_subgroups(1)
+        for norm in norms:
+            norm.process_group = alone

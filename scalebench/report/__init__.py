@@ -1,0 +1,1 @@
+"""Draws results. Nothing here measures or concludes."""

@@ -1,0 +1,79 @@
+"""The parts that every kind of saved run shows: what ran, what failed, and where it is."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from scalebench import words
+from scalebench.report.screen import Screen
+from scalebench.results import Failure, Saved
+
+_STACK_FRAMES = 8
+
+
+def show_title(screen: Screen, saved: Saved) -> None:
+    title, plan, hardware = Path(saved.request.target).name, saved.plan, saved.hardware
+    if plan and hardware:
+        used = set(plan.device_ids[: plan.sizes[-1]])
+        names = Counter(card.name or plan.device for card in hardware.cards if card.index in used)
+        title += f" on {words.series(names) if names else 'CPU ranks'} ({plan.backend})"
+    screen.say(title, style="bold")
+    if plan:
+        screen.say(", ".join(_settings(saved)))
+
+
+def _settings(saved: Saved) -> list[str]:
+    request, plan, built = saved.request, saved.plan, saved.workload
+    assert plan
+    pooled = built and built.loader.kind == "pool"
+    parts = ["synthetic data" if pooled else f"data from {request.data or 'the workload'}"]
+    parts += [f"{key}={value}" for key, value in plan.options.items() if value]
+    parts += [plan.precision, request.strategy, f"{words.count(plan.threads, 'thread')} per rank"]
+    accelerator = plan.device != "cpu"
+    if built:
+        loader = built.loader
+        kept = "persistent " if loader.persistent else ""
+        parts += [] if pooled else [words.count(loader.workers, f"{kept}loader worker")]
+        parts += [f"{'fused ' * built.fused}{built.optimizer}"] if built.optimizer else []
+    switches = {
+        "channels-last": built and built.channels_last,
+        "cuDNN autotuning": plan.device == "cuda" and not request.deterministic,
+        "pinned, overlapped copies": accelerator and built and (pooled or built.loader.pinned),
+        "bucket views": request.strategy == "ddp" and plan.sizes[-1] > 1 and saved.command == "run",
+        "compiled": request.compile,
+        f"{request.grad_accum} batches per update": request.grad_accum > 1,
+        "SyncBatchNorm": built and built.sync_bn,
+        f"{request.bucket_mb or 0:g} MiB buckets": request.bucket_mb,
+        f"{request.grad_compression} gradients": request.grad_compression,
+        "no buffer broadcast": not request.broadcast_buffers,
+        "find unused parameters": request.find_unused_parameters,
+        "deterministic": request.deterministic,
+    }
+    return parts + [name for name, on in switches.items() if on]
+
+
+def show_failure(screen: Screen, subject: str, failure: Failure) -> None:
+    rank = "" if failure.rank is None else f" on rank {failure.rank}"
+    screen.line()
+    screen.say(f"{subject} failed{rank}: {failure.kind}", style="bold red")
+    screen.say(failure.message, 2)
+    if failure.where:
+        screen.say(f"At: {failure.where}", 2, 4)
+    for frame in failure.stack[:_STACK_FRAMES]:
+        screen.line(f"    {frame}", "dim")
+    if failure.fps_so_far:
+        steps = words.count(failure.steps_saved, "measured step")
+        screen.say(f"Saved: {steps}, at {words.number(failure.fps_so_far)} samples/s.", 2)
+    screen.say(f"Try: {failure.action}", 2, 5)
+    if failure.log:
+        screen.line(f"  Log: {failure.log}")
+
+
+def show_ending(screen: Screen, saved: Saved) -> None:
+    screen.line()
+    for note in saved.notes:
+        screen.say(f"Note: {note}", hang=6)
+    screen.line(f"Saved in {saved.folder}")
+    if saved.status == "partial" and saved.command == "run":
+        screen.line("The run is partial. To finish it:")
+        screen.line(f"  scalebench run --resume --out {shlex.quote(saved.folder)}")

@@ -1,0 +1,30 @@
+"""Every step of every rank as CSV. No cell holds a user's text."""
+
+import csv
+from typing import TextIO
+
+from scalebench.records import PHASES, WINDOWS
+from scalebench.store.reading import RunData
+
+_COUNTS = ("epoch", "samples", "units")
+_SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "host_wait_s", "gc_s")
+
+
+def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
+    """By default only the steps behind the FPS, so that summing a column cannot mislead."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["devices", "repeat", "rank", "window", "step", *_COUNTS, *_SECONDS, "loss"])
+    for trial in sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat)):
+        for rank, data in enumerate(run.trials[trial].ranks):
+            numbers = dict.fromkeys(WINDOWS, 0)
+            for step in data.steps if every_window else data.window("real"):
+                window = WINDOWS[step["window"]]
+                numbers[window] += 1
+                label = window if trial.task == "train" else f"{trial.task}-{window}"
+                known = step["loss"] == step["loss"] or step["nonfinite"]
+                writer.writerow(
+                    [trial.devices, trial.repeat, rank, label, numbers[window]]
+                    + [int(step[name]) for name in _COUNTS]
+                    + [f"{step[name]:.9f}" for name in _SECONDS]
+                    + [f"{step['loss']:.6g}" if known else ""]
+                )

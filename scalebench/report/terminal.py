@@ -1,0 +1,194 @@
+"""A sweep's report in the terminal. It fits 80 columns."""
+
+import math
+
+from rich.text import Text
+
+from scalebench import words
+from scalebench.report import charts, details
+from scalebench.report.common import show_ending, show_failure, show_title
+from scalebench.report.screen import Cell, Screen
+from scalebench.results import Finding, Interval, Point, Report
+
+_CAUSES = {"small_batch": "small batch", "straggler": "waiting for the slowest rank"}
+_REMOVED = {
+    "reader": "reader fixed",
+    "communication": "+ no communication",
+    "straggler": "+ no straggler",
+    "contention": "+ no contention",
+    "small_batch": "+ full batch",
+    "unseparated": "+ unseparated",
+}
+
+
+def show_report(screen: Screen, report: Report, chart: bool = False, ranks: bool = False) -> None:
+    show_title(screen, report)
+    measured = [point for point in report.points if point.fps]
+    show_table(screen, report)
+    if measured:
+        _show_arithmetic(screen, report, measured)
+        _show_steps(screen, report, measured)
+        details.show_efficiency(screen, report, measured)
+        details.show_epochs(screen, measured)
+    if chart and measured:
+        details.show_over_time(screen, measured)
+    if ranks:
+        details.show_ranks(screen, measured)
+    _show_losses(screen, report, [point for point in measured[1:] if point.lost])
+    if measured:
+        _show_findings(screen, report)
+    for point in report.points:
+        if point.failure and (point.failure.kind != "interrupted" or point.failure.steps_saved):
+            show_failure(screen, words.count(point.devices, "device"), point.failure)
+    show_ending(screen, report)
+
+
+def _bounds(interval: Interval | None) -> str:
+    if interval is None:
+        return ""
+    low, high = math.floor(interval[0] * 100), math.ceil(interval[1] * 100)
+    return f" ({low} to {high})" if low < 0 else f" ({low}-{high})"
+
+
+def show_table(screen: Screen, report: Report) -> None:
+    if not report.points:
+        return
+    sign = "\u00b1" if screen.unicode else "+-"
+    rows: list[list[Cell]] = []
+    for point in report.points:
+        batches = [
+            str(size or words.UNKNOWN) for size in (point.batch_per_device, point.global_batch)
+        ]
+        start: list[Cell] = [str(point.devices), *batches]
+        if point.fps:
+            high = point.fps_interval and point.fps_interval[1] / point.fps - 1
+            rows.append(
+                [
+                    *start,
+                    words.number(point.fps) + (f" {sign}{words.percent(high)}" if high else ""),
+                    words.number(point.fps_per_device),
+                    words.percent(point.fps_spread),
+                    words.UNKNOWN if point.speedup is None else f"{point.speedup:.2f}x",
+                    words.percent(point.linearity, 1) + _bounds(point.linearity_interval),
+                ]
+            )
+        if point.failure:
+            rank = "" if point.failure.rank is None else f" on rank {point.failure.rank}"
+            state = "a launch failed" if point.fps else "failed"
+            rows.append([*start, Text(f"{state}: {point.failure.kind}{rank}", "red")])
+    headers = ["Devices", "Batch/\ndevice", "Global\nbatch", "FPS, all\ndevices", "FPS per\ndevice"]
+    screen.line()
+    screen.table([*headers, "Step\nspread", "Speed-\nup", "Linearity"], rows)
+
+
+def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> None:
+    first, last = report.points[0], measured[-1]
+    launches = min(point.launches for point in measured)
+    fewest, most = min(p.steps for p in measured), max(p.steps for p in measured)
+    steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
+    mode = "is fixed" if report.scaling == "strong" else "grows with the devices"
+    screen.line()
+    screen.say(
+        f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of {steps} "
+        f"per size{', with 95% intervals' if launches > 1 else ''}. The global batch {mode}."
+    )
+    if last.linearity is not None and last is not first:
+        ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
+        screen.say(
+            f"Linearity at {last.devices} = {words.number(last.fps)} / "
+            f"({words.number(first.fps)} x {ratio}) = {words.percent(last.linearity, 1)}"
+        )
+
+
+def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
+    # About ten minutes' worth at the smallest size, as a round number.
+    samples = 10 ** max(1, round(math.log10(600 * (measured[0].fps or 1))))
+    amount = next(
+        f"{samples // scale}{suffix}"
+        for scale, suffix in ((10**9, "G"), (10**6, "M"), (1000, "k"), (1, ""))
+        if samples >= scale
+    )
+    rows: list[list[Cell]] = []
+    for point in measured:
+        assert point.phases_s and point.step_s and point.fps
+        rows.append(
+            [
+                str(point.devices),
+                words.duration(point.step_s),
+                charts.phase_bar(point.phases_s, max(10, screen.width - 58)),
+                words.percent(point.phases_s["data"] / point.step_s),
+                words.percent(None if point.gpu_util_pct is None else point.gpu_util_pct / 100),
+                words.size(point.peak_memory_bytes),
+                words.duration(samples / point.fps),
+            ]
+        )
+    headers = [
+        "Devices",
+        "Step",
+        "Where the step goes",
+        "Data\nwait",
+        "GPU\nutil",
+        "Memory/\ndevice",
+    ]
+    screen.line()
+    screen.table([*headers, f"{amount} samples\ntake"], rows, left=[2])
+    screen.say(charts.PHASE_KEY, style="dim")
+
+
+def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
+    for point in points:
+        assert point.lost and point.lost_intervals and point.linearity is not None
+        names = dict(_CAUSES)
+        for found in report.findings:
+            if (found.id, found.devices) == ("straggler", point.devices) and found.rank is not None:
+                names["straggler"] = f"waiting for rank {found.rank}:"
+        ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
+        causes = [f"{names.get(c, c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
+        lost = 1 - point.linearity
+        summary = f"Of {words.points(lost)} points lost" if lost >= 0.005 else "No points lost"
+        screen.line()
+        screen.say(
+            f"{point.devices} devices: {words.percent(point.linearity)}"
+            f"{_bounds(point.linearity_interval)}. {summary}"
+            f"{': ' + ', '.join(causes) if causes else ''}.",
+            style="bold",
+        )
+        _show_ladder(screen, point)
+
+
+def _show_ladder(screen: Screen, point: Point) -> None:
+    assert point.fps and point.fps_without and point.lost and point.lost_intervals
+    top_fps = max(point.fps, *point.fps_without.values())
+    width = screen.width - 52
+
+    def row(label: str, fps: float, lost: str) -> list[str]:
+        return [
+            f"  {label}",
+            lost,
+            words.number(fps),
+            charts.bar(fps / top_fps, width, screen.unicode),
+        ]
+
+    rows = [row("as measured", point.fps, "")]
+    for cause, fps in point.fps_without.items():
+        lost = words.points(point.lost[cause]) + _bounds(point.lost_intervals[cause])
+        rows.append(row(_REMOVED[cause], fps, lost))
+    screen.table(["", "Points", "FPS", ""], rows, left=[0, 3])
+    if point.reader_ceiling_fps:
+        screen.say(f"The reader alone gives {words.number(point.reader_ceiling_fps)} FPS.", 2)
+
+
+def _show_findings(screen: Screen, report: Report) -> None:
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in report.findings:
+        # Each setting is a finding of its own; the rest repeat from size to size.
+        key = finding.id, finding.message if finding.id == "debug-setting" else ""
+        groups.setdefault(key, []).append(finding)
+    screen.heading("Findings, most costly first" if groups else "No findings.")
+    for number, (first, *others) in enumerate(groups.values(), 1):
+        title = f"{number}. {first.id} at {words.count(first.devices, 'device')}"
+        if sizes := sorted({other.devices for other in others} - {first.devices}):
+            title += f" (also at {words.series(sizes)})"
+        screen.say(title + ("" if first.confirmed else "; unconfirmed, from one launch"), hang=3)
+        screen.say(first.message, 3)
+        screen.say(first.action, 3, style="green")

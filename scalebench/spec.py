@@ -1,0 +1,129 @@
+"""What was asked for, and what that became on this machine."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Task = Literal["probe", "describe", "fit", "train", "reference", "reader", "smoke", "models"]
+
+MAX_DEVICES = 4096
+MAX_CPU_RANKS = 64
+MAX_BATCH = 1 << 20
+DEFAULT_REPEATS = 3
+SYNTHETIC_JPEG = "synthetic-jpeg"
+
+Batch = Annotated[int, Meta(ge=1, le=MAX_BATCH)]
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
+
+
+class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One field per flag, with its limits. None leaves the choice to scalebench."""
+
+    target: str
+    gpus: tuple[Annotated[int, Meta(ge=1, le=MAX_DEVICES)], ...] | None = None
+    device_ids: tuple[Annotated[int, Meta(ge=0, le=MAX_DEVICES)], ...] | None = None
+    nproc_per_node: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] | None = None
+    device: str = "auto"
+    backend: str | None = None
+    plugin: tuple[str, ...] = ()
+    start_method: Literal["forkserver", "spawn"] | None = None
+
+    batch_size: Batch | Literal["max"] | None = None
+    global_batch_size: Batch | None = None
+    data: str | None = None
+    workers: Annotated[int, Meta(ge=0, le=256)] | None = None
+    prefetch: Annotated[int, Meta(ge=1, le=64)] = 2
+    threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    options: dict[str, str] = {}
+
+    precision: Precision | None = None
+    channels_last: bool | None = None
+    compile: bool = False
+    grad_accum: Annotated[int, Meta(ge=1, le=4096)] = 1
+    sync_bn: bool = False
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    bucket_mb: Annotated[float, Meta(gt=0, le=16384)] | None = None
+    grad_compression: Literal["fp16", "bf16"] | None = None
+    broadcast_buffers: bool = True
+    find_unused_parameters: bool = False
+    deterministic: bool = False
+
+    steps: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
+    warmup: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    epochs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    repeats: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    explain: bool = True
+    time_budget: Seconds = 240
+    stall_timeout: Seconds | None = None
+    start_timeout: Seconds = 900
+
+    @property
+    def file(self) -> tuple[str, str] | None:
+        """The path and function of a workload file; None for a built-in model."""
+        if self.target.endswith(".py"):
+            return self.target, "workload"
+        path, _, function = self.target.rpartition(":")
+        return (path, function) if path.endswith(".py") else None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """The choices that a request left open. They hold at every size, so that only N changes."""
+
+    sizes: tuple[int, ...] = (1,)
+    device: str = "cpu"
+    backend: str = "gloo"
+    device_ids: tuple[int, ...] = ()
+    batch_sizes: dict[int, int] = {}
+    """Samples per device in one forward pass, by device count."""
+    workers: int = 0
+    threads: int = 1
+    precision: Precision = "fp32"
+    data: str | None = None
+    options: dict[str, str] = {}
+    notes: tuple[str, ...] = ()
+
+
+class Trial(Struct, frozen=True):
+    """One launch of fresh processes."""
+
+    task: Task
+    devices: int
+    batch_size: int
+    repeat: int = 0
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """All that the ranks of one trial are told."""
+
+    trial: Trial
+    request: Request
+    plan: Plan
+    folder: str
+    allowance_s: float
+    """The share of the time budget that default step counts shrink to fit."""
+    cwd: str
+    environ: dict[str, str]
+    scratch: str
+    """A private folder for the rendezvous file and the FIFOs."""
+
+
+def round_of_trials(request: Request, plan: Plan, repeat: int) -> list[Trial]:
+    """One launch per size, smallest first, and the references that a fixed global batch needs.
+
+    A reference runs one device at a larger size's per-device batch. It tells the cost of the
+    smaller batch from the cost of having neighbours.
+    """
+    trials = []
+    for devices in plan.sizes:
+        batch_size = plan.batch_sizes[devices]
+        trials.append(Trial("train", devices, batch_size, repeat))
+        if request.explain and request.global_batch_size and devices > 1 and len(plan.sizes) > 1:
+            trials.append(Trial("reference", 1, batch_size, repeat))
+    return trials
+
+
+def flag(field: str) -> str:
+    """The command-line flag of a request field."""
+    return "--set" if field == "options" else "--" + field.replace("_", "-")

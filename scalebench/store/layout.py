@@ -1,0 +1,31 @@
+"""The names of the files in a run folder."""
+
+from pathlib import Path
+
+from scalebench.records import Attempt
+
+HEADER = "run.json"
+SETUP = "setup.json"
+CUT = "cut.json"
+TRIALS = "trials"
+ATTEMPT = "launch.json"
+TELEMETRY = "node-0.jsonl"
+ENDING = "exit-node-0.json"
+
+
+def trial_name(attempt: Attempt) -> str:
+    trial = attempt.trial
+    batch = f"-b{trial.batch_size}" if trial.task == "reference" else ""
+    return f"n{trial.devices}{batch}-r{trial.repeat}-a{attempt.attempt}"
+
+
+def rank_records(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.jsonl"
+
+
+def rank_log(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.log"
+
+
+def nccl_log(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.nccl.log"

@@ -1,0 +1,150 @@
+"""Reads a run folder back, with steps as arrays so that a thousand ranks fit in memory."""
+
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from scalebench.errors import UsageError
+from scalebench.records import (
+    FORMAT,
+    PHASES,
+    WINDOWS,
+    Attempt,
+    Cut,
+    Ending,
+    Header,
+    NodeRecord,
+    RankRecord,
+    Record,
+    Setup,
+    Step,
+    Window,
+)
+from scalebench.spec import DEFAULT_REPEATS, Trial
+from scalebench.store import layout
+from scalebench.store.files import read_lines, read_whole
+
+R = TypeVar("R", bound=Record)
+
+_FIELDS = [name for name in Step.__struct_fields__ if name != "window"]
+STEP_DTYPE = np.dtype([(name, "f8") for name in (*_FIELDS, "wall_s")] + [("window", "u1")])
+
+
+@dataclass(frozen=True)
+class RankData:
+    steps: np.ndarray
+    """The fields of `Step`, and `wall_s`. An unknown loss is NaN."""
+    records: list[Record]
+    """Every record that is not a step."""
+    log: Path
+
+    def window(self, name: Window) -> np.ndarray:
+        return self.steps[self.steps["window"] == WINDOWS.index(name)]
+
+    def all(self, kind: type[R]) -> list[R]:
+        return [record for record in self.records if isinstance(record, kind)]
+
+    def first(self, kind: type[R]) -> R | None:
+        return next(iter(self.all(kind)), None)
+
+
+@dataclass(frozen=True)
+class TrialData:
+    trial: Trial
+    attempt: int
+    ranks: list[RankData]
+    telemetry: list[Record]
+    ending: Ending | None
+    torn: list[Path]
+
+    def window(self, name: Window) -> np.ndarray:
+        """The steps that every rank finished, indexed by rank and then by step."""
+        steps = [rank.window(name) for rank in self.ranks]
+        common = min(map(len, steps))
+        return np.stack([rank[:common] for rank in steps])
+
+
+@dataclass(frozen=True)
+class RunData:
+    folder: Path
+    header: Header
+    setup: Setup | None
+    """None if the run was ended before it had looked at the devices."""
+    cut: Cut | None
+    trials: dict[Trial, TrialData]
+    """The latest attempt at each."""
+
+    @property
+    def repeats(self) -> int:
+        return self.cut.repeats if self.cut else self.header.request.repeats or DEFAULT_REPEATS
+
+
+def read_trial(folder: Path) -> TrialData | None:
+    """None for a folder whose launch was killed before it began."""
+    attempt = read_whole(folder / layout.ATTEMPT, Attempt)
+    ending = read_whole(folder / layout.ENDING, Ending)
+    if attempt is None:
+        if ending is not None:
+            raise UsageError(f"{folder / layout.ATTEMPT} is missing.", "Restore it from a copy.")
+        return None
+    if attempt.trial.devices < 1 or (ending and len(ending.ranks) != attempt.trial.devices):
+        raise UsageError(f"{folder} is damaged: its rank counts disagree.", "Restore it.")
+    torn = []
+
+    def read(path: Path, kind: object) -> list[Record]:
+        records, was_torn = read_lines(path, kind)
+        if was_torn:
+            torn.append(path)
+        return records
+
+    ranks = []
+    for rank in range(attempt.trial.devices):
+        records = read(layout.rank_records(folder, rank), RankRecord)
+        steps = step_array([record for record in records if type(record) is Step])
+        others = [record for record in records if type(record) is not Step]
+        ranks.append(RankData(steps, others, layout.rank_log(folder, rank)))
+    telemetry = read(folder / layout.TELEMETRY, NodeRecord)
+    return TrialData(attempt.trial, attempt.attempt, ranks, telemetry, ending, torn)
+
+
+def step_array(steps: list[Step]) -> np.ndarray:
+    array = np.empty(len(steps), STEP_DTYPE)
+    for name in _FIELDS:
+        array[name] = list(map(attrgetter(name), steps))
+    array["window"] = [WINDOWS.index(step.window) for step in steps]
+    array["wall_s"] = sum(array[f"{phase}_s"] for phase in PHASES)
+    return array
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_header(folder: Path) -> Header:
+    path = folder / layout.HEADER
+    # The version comes first, as a newer header need not fit this release's types.
+    versioned = read_whole(path, _Versioned) if folder.is_dir() else None
+    if versioned and versioned.format > FORMAT:
+        raise UsageError(
+            f"{folder} is in run format {versioned.format}, newer than this scalebench's {FORMAT}.",
+            "Upgrade scalebench to open it.",
+        )
+    header = read_whole(path, Header) if versioned else None
+    if header is None:
+        cause = f"has no {layout.HEADER}" if folder.exists() else "does not exist"
+        raise UsageError(f"{folder} is not a run: it {cause}.", "Name the folder of a saved run.")
+    return header
+
+
+def read_run(folder: Path) -> RunData:
+    header = read_header(folder)
+    attempts = filter(None, map(read_trial, sorted(folder.glob(f"{layout.TRIALS}/n*-a*/"))))
+    trials = {data.trial: data for data in sorted(attempts, key=attrgetter("attempt"))}
+    setup = read_whole(folder / layout.SETUP, Setup)
+    if trials and setup is None:
+        raise UsageError(f"{folder / layout.SETUP} is missing.", "Restore it from a copy.")
+    return RunData(folder, header, setup, read_whole(folder / layout.CUT, Cut), trials)

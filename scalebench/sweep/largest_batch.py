@@ -1,0 +1,74 @@
+"""--batch-size max: finds the largest batch that fits by trying, in fresh processes each time."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from scalebench import words
+from scalebench.analysis.failures import verdict
+from scalebench.errors import UsageError
+from scalebench.launch.agent import Agent
+from scalebench.launch.supervisor import supervise
+from scalebench.probes import host
+from scalebench.progress import Progress, Tick
+from scalebench.records import Built, Finished
+from scalebench.spec import MAX_BATCH, Plan, Request, Trial
+
+# Batch norm cannot train on one sample, so the search tries 1 only when 2 is too much.
+_FIRST = 2
+_HOST_SHARE = 0.8
+_STEPS_IN_BUDGET = 60
+
+
+def largest(fits: Callable[[int], bool], most: int) -> int:
+    """Doubles, then bisects; 0 if nothing fits. Above 64 it stops within a thirty-second."""
+    good, bad = 0, most + 1
+    size = min(_FIRST, most)
+    while bad - good > max(1, good // 32 if good > 64 else 1):
+        if fits(size):
+            good = size
+        else:
+            bad = size
+        size = min(2 * good, most) if bad > most else (good + bad) // 2
+    return good
+
+
+def with_largest_batch(
+    agent: Agent, request: Request, plan: Plan, built: Built, progress: Progress
+) -> Plan:
+    # The largest size needs most: DDP's buckets and the backend's buffers come on top.
+    devices = plan.sizes[-1]
+    samples = built.loader.samples if built.loader.kind == "map" else None
+    most = min(MAX_BATCH, (samples or MAX_BATCH * devices) // (devices * request.grad_accum))
+    limit = "the dataset holds no larger global batch" if samples else "that is the limit"
+    room_bytes = _HOST_SHARE * host.free_memory_bytes() / devices
+    refusal: tuple[int, str] | None = None
+
+    def fits(batch: int) -> bool:
+        nonlocal limit, refusal
+        if refusal and batch > refusal[0]:
+            limit = refusal[1]
+            return False
+        progress(Tick(f"trying a batch of {batch}"))
+        data = supervise(agent, Trial("fit", devices, batch), request, plan)
+        if failure := verdict(data, request):
+            if failure.kind != "out-of-memory" and (batch == _FIRST or failure.kind == "hang"):
+                message = f"A trial at a batch of {batch} failed. {failure.message}"
+                raise UsageError(message, "Run with a given --batch-size for the details.")
+            limit = f"a batch of {batch} failed ({failure.message})"
+            return False
+        # A host does not refuse memory: it swaps, or kills whatever it likes. So stop short.
+        if plan.device == "cpu":
+            peak_bytes = data.ranks[0].all(Finished)[0].peak_memory_bytes or 0
+            if 2 * peak_bytes > room_bytes:
+                refusal = batch, "twice as much might exhaust the host's memory"
+            elif 2 * data.ranks[0].steps["wall_s"][-1] > request.time_budget / _STEPS_IN_BUDGET:
+                refusal = batch, "larger steps would not fit the time budget"
+        return True
+
+    batch = largest(fits, most)
+    if not batch:
+        message = f"Not even a batch of 1 fits on {words.count(devices, 'device')}."
+        raise UsageError(message, "Try --precision bf16, --strategy fsdp or a smaller input.")
+    note = f"--batch-size max chose {batch}: {limit}."
+    return replace(plan, batch_sizes=dict.fromkeys(plan.sizes, batch), notes=(*plan.notes, note))

@@ -1,0 +1,108 @@
+"""Runs the sizes in rounds, smallest first, within the time budget."""
+
+from time import monotonic
+
+from scalebench import words
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.summary import summarise
+from scalebench.launch.watchdog import Pace
+from scalebench.progress import FirstRound, Notice, Tick
+from scalebench.spec import Trial, round_of_trials
+from scalebench.store.reading import read_run
+from scalebench.sweep.session import Session
+
+_REFERENCE_WEIGHT = 0.4
+# Kept back from the budget for ending the last launch and writing the report.
+_RESERVE_SHARE = 0.03
+_WINDOWS = {
+    "warmup": "warming up",
+    "real": "measuring",
+    "reader": "reader alone",
+    "cached": "cached data",
+    "lockstep": "no gradient sync",
+    "free": "ranks apart",
+}
+
+
+class Rounds:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._request, self._plan = session.request, session.setup.plan
+        self._stored = read_run(session.writer.folder)
+        self._repeats = self._stored.repeats
+        self._took_s = {
+            trial: data.ending.wall_s
+            for trial, data in self._stored.trials.items()
+            if data.ending and not verdict(data, self._request)
+        }
+        budget_s = self._request.time_budget * (1 - _RESERVE_SHARE) - sum(self._took_s.values())
+        self._deadline_s = session.began_s + budget_s
+        self._failed_batches: set[tuple[int, int]] = set()
+
+    def run(self) -> None:
+        for repeat in range(self._repeats):
+            if not self._to_do(repeat):
+                continue
+            if repeat and not self._affordable(repeat):
+                self._session.writer.write_cut(repeat)
+                return
+            if repeat == 1:
+                self._session.progress(FirstRound(summarise(read_run(self._stored.folder))))
+            while to_do := self._to_do(repeat):
+                self._launch(to_do[0])
+
+    def _to_do(self, repeat: int) -> list[Trial]:
+        """A size that has failed is not tried again: the next hang would cost as much."""
+        return [
+            trial
+            for trial in round_of_trials(self._request, self._plan, repeat)
+            if trial not in self._took_s
+            and (trial.devices, trial.batch_size) not in self._failed_batches
+        ]
+
+    def _affordable(self, repeat: int) -> bool:
+        begun = any(trial.repeat >= repeat for trial in self._took_s)
+        if self._request.repeats or self._stored.cut or begun:
+            return True
+        return sum(map(self._expected_s, self._to_do(repeat))) <= self._deadline_s - monotonic()
+
+    def _weight(self, trial: Trial) -> float:
+        """How long a launch takes, relative to others: CPU ranks take turns on the cores."""
+        if trial.task == "reference":
+            return _REFERENCE_WEIGHT
+        if self._plan.device != "cpu" or self._request.global_batch_size:
+            return 1.0
+        return max(1.0, trial.devices * self._plan.threads / self._stored.header.machine.cores)
+
+    def _expected_s(self, trial: Trial, per_weight_s: float = 0.0) -> float:
+        earlier = Trial(trial.task, trial.devices, trial.batch_size, 0)
+        return self._took_s.get(earlier, per_weight_s * self._weight(trial))
+
+    def _launch(self, trial: Trial) -> None:
+        later = [t for r in range(self._repeats) for t in self._to_do(r) if t != trial]
+        # Repeats give way first, so by default one round may take all that is left.
+        sharing = [t for t in later if self._request.repeats or t.repeat == trial.repeat]
+        weight, began_s = self._weight(trial), monotonic()
+        allowance_s = (self._deadline_s - began_s) * weight
+        allowance_s /= weight + sum(map(self._weight, sharing))
+        label = words.count(trial.devices, "device")
+        if trial.task == "reference":
+            label += f" at batch {trial.batch_size}"
+        label += f", launch {trial.repeat + 1}"
+
+        def on_pace(pace: Pace | None) -> None:
+            left_s = None
+            if pace and pace.left_s is not None:
+                per_weight_s = (monotonic() - began_s + pace.left_s) / weight
+                left_s = pace.left_s + sum(self._expected_s(t, per_weight_s) for t in later)
+                if not (self._request.repeats or self._request.steps or self._request.epochs):
+                    left_s = max(pace.left_s, min(left_s, self._deadline_s - monotonic()))
+            activity = f"{label}: {_WINDOWS[pace.window] if pace else 'starting'}"
+            self._session.progress(Tick(activity, pace.fps if pace else None, left_s))
+
+        data = self._session.launch(trial, self._plan, allowance_s, on_pace)
+        if failure := verdict(data, self._request):
+            self._failed_batches.add((trial.devices, trial.batch_size))
+            self._session.progress(Notice(f"{label} failed: {failure.message}"))
+        else:
+            self._took_s[trial] = monotonic() - began_s
