@@ -1,12 +1,17 @@
-"""What the benchmarks share: a scratch folder, and a verdict on each target."""
+"""What the benchmarks share: a scratch folder, the bare loop, and a verdict on each target."""
 
+import json
+import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from scalebench.probes import machine
 
@@ -42,3 +47,29 @@ class Targets:
 
     def exit(self) -> None:
         sys.exit(1 if self.missed else 0)
+
+
+def bare_loop(ranks: int, *flags: object) -> tuple[float, dict[str, float]]:
+    """Runs the hand-written loop under torchrun, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    wall_s, printed = timed([*torchrun, *address, str(HERE / "bare_loop.py"), *map(str, flags)])
+    return wall_s, json.loads(printed.splitlines()[-1])
+
+
+def leftovers(marker: str, within_s: float = 2.0) -> list[str]:
+    """Processes that inherited `marker` in their environment and are still alive."""
+    deadline_s = time.monotonic() + within_s
+    while True:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                alive = process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE
+                if alive and marker in process.environ().values():
+                    found.append(" ".join(process.cmdline())[:100])
+        if not found or time.monotonic() > deadline_s:
+            return found
+        time.sleep(0.05)

@@ -104,7 +104,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     allowance_s: float
     """The share of the time budget that default step counts shrink to fit."""
     cwd: str
-    environ: dict[str, str]
+    environ: dict[str, str | None]
+    """Variables to set, or to remove."""
     scratch: str
     """A private folder for the rendezvous file and the FIFOs."""
 

@@ -118,14 +118,16 @@ def epoch_restart(real: np.ndarray, workers: int) -> Stall | None:
     # A slow reader pays for a whole burst in its first step, so compare whole bursts.
     burst = max(1, workers)
     excess = []
-    for epoch in np.split(wait, epoch_starts(real))[1:]:
+    for epoch in np.split(wait, epoch_starts(real)):
         rest = epoch[burst : len(epoch) // burst * burst]
-        if len(rest):
-            excess.append(epoch[:burst].sum() - burst * rest.mean())
-    if not excess:
+        excess.append(epoch[:burst].sum() - burst * rest.mean() if len(rest) else np.nan)
+    first_s, *restarts = excess
+    if np.isnan(restarts).all():
         return None
-    each_s, count = float(np.median(excess)), len(epoch_starts(real))
-    cost = each_s * count / real["wall_s"].mean(axis=0).sum()
+    each_s, count = float(np.nanmedian(restarts)), len(restarts)
+    # The window may have begun with an epoch too; any wait beyond the usual is lazy set-up.
+    lost_s = each_s * count + min(max(np.nan_to_num(first_s), 0), each_s)
+    cost = lost_s / real["wall_s"].mean(axis=0).sum()
     notable = cost >= STALL_SHARE and each_s >= 5 * _NOTICEABLE_S
     return Stall(count, each_s, float(cost)) if notable else None
 

@@ -1,6 +1,7 @@
 """The entry point: every error becomes a message and an exit code here."""
 
 import os
+import re
 import signal
 import sys
 from typing import NoReturn
@@ -28,6 +29,8 @@ def cli() -> None:
 
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NUMBERS = re.compile(r"[\d,\uff0c]+")
+_OPEN_LIST = re.compile(rf"(.* )?--(gpus|device[-_]ids)[ =]{_NUMBERS.pattern}")
 
 
 def _interrupt(number: int, _: object) -> None:
@@ -37,12 +40,23 @@ def _interrupt(number: int, _: object) -> None:
     raise Interrupted(number)
 
 
+def _rejoin_lists(arguments: list[str]) -> list[str]:
+    """The shell splits an unquoted `--gpus 1, 4, 8` into three words."""
+    joined: list[str] = []
+    for word in arguments:
+        if _NUMBERS.fullmatch(word) and _OPEN_LIST.fullmatch(" ".join(joined[-2:])):
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def main() -> NoReturn:
     for number in _SIGNALS:
         # Under nohup a hang-up is meant to be ignored.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
-    arguments = sys.argv[1:] or ["--help"]
+    arguments = _rejoin_lists(sys.argv[1:]) or ["--help"]
     as_json = "--json" in arguments
     try:
         code = cli.main(arguments, "scalebench", standalone_mode=False) or 0

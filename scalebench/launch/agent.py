@@ -18,6 +18,8 @@ from scalebench.launch.messages import AgentSettings, Event
 from scalebench.spec import Launch
 
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+# The forkserver's socket lies beneath it, and a socket's path has room for about 100 bytes.
+_LONGEST_TMP = 40
 _LAUNCHER_PREFIXES = ("PET_", "TORCHELASTIC_")
 _LAUNCHER_NAMES = ("MASTER_ADDR", "MASTER_PORT", "GROUP_RANK", "ROLE_RANK", "ROLE_WORLD_SIZE")
 
@@ -51,9 +53,11 @@ class Agent:
     """One agent serves any number of launches, one after another."""
 
     def __init__(self, preload: tuple[str, ...] = (), start_method: str | None = None) -> None:
+        self._environ = rank_environment(os.environ)
         with ExitStack() as stack:
             try:
-                folder = tempfile.TemporaryDirectory("", "scalebench-", ignore_cleanup_errors=True)
+                parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMP else "/tmp"
+                folder = tempfile.TemporaryDirectory("", "scalebench-", parent, True)
                 self.scratch = Path(stack.enter_context(folder))
                 self._log = self.scratch / "agent.log"
                 log = stack.enter_context(self._log.open("wb"))
@@ -72,7 +76,7 @@ class Agent:
                 bufsize=0,
                 # An empty folder: `-m` would let the user's own files shadow any module.
                 cwd=self.scratch,
-                env={**rank_environment(os.environ), "TMPDIR": str(self.scratch)},
+                env=self._environ,
             )
             stack.enter_context(self._process)
             stack.callback(self._process.kill)
@@ -85,6 +89,12 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def environment_changes(self) -> dict[str, str | None]:
+        """A forked rank has the environment of the agent's start, which may be long ago."""
+        now = rank_environment(os.environ)
+        names = {name for name, _ in now.items() ^ self._environ.items()}
+        return {name: now.get(name) for name in names}
 
     def start(self, launch: Launch) -> None:
         assert self._process.stdin

@@ -7,6 +7,7 @@ torch and so cannot be brought down by it.
 import multiprocessing
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from multiprocessing import connection, forkserver, resource_tracker
 from pathlib import Path
@@ -21,6 +22,8 @@ from scalebench.spec import Launch
 
 def main() -> None:
     settings = msgspec.json.decode(sys.argv[1], type=AgentSettings)
+    # So that multiprocessing's and torch's own temporary files go when the scratch folder does.
+    tempfile.tempdir = settings.scratch
     # The tracker stays outside the lifeline's group, to unlink semaphores after the group dies.
     resource_tracker.ensure_running()
     os.setsid()

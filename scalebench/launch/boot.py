@@ -32,9 +32,11 @@ def boot(launch: Launch, rank: int) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, stack, all_threads=True)
 
-    # A forked rank has the environment of the server's start, which may be long ago.
-    os.environ.clear()
-    os.environ.update(launch.environ)
+    for name, value in launch.environ.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     devices = str(launch.trial.devices)
     os.environ.update(
         RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=devices, LOCAL_WORLD_SIZE=devices

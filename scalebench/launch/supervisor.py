@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from scalebench.launch import lifeline
-from scalebench.launch.agent import Agent, AgentDied, rank_environment
+from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.messages import QUESTION, Pids, stack_file
 from scalebench.launch.telemetry import Telemetry
 from scalebench.launch.watchdog import Pace, Watchdog
@@ -51,7 +51,7 @@ def supervise(
         folder=str(folder.resolve()),
         allowance_s=allowance_s,
         cwd=os.getcwd(),
-        environ=rank_environment(os.environ),
+        environ=agent.environment_changes(),
         scratch=str(scratch),
     )
     with closing(Telemetry(folder, uuids)) as telemetry:

@@ -33,7 +33,7 @@ def describe_fault(error: BaseException, at_s: float) -> Raised:
         frames.append((error.filename, error.lineno or 0))
         message = f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, SystemExit):
-        kind, message = "early-exit", f"Called exit({error.code!r}) before its last step."
+        kind, message = "early-exit", f"The workload called exit({error.code!r})."
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(message):
         kind = "out-of-memory"
     own = [(path, line) for path, line in frames if is_users(path)]

@@ -21,6 +21,11 @@ _NEVER = timedelta(days=7)
 _TRANSPORT = re.compile(r"Channel .* via (P2P|SHM|NET/\w+)")
 
 
+def transports_in(nccl_log: str) -> tuple[str, ...]:
+    """Only channels count: NCCL names a network at start-up whether or not it uses one."""
+    return tuple(sorted(set(_TRANSPORT.findall(nccl_log))))
+
+
 class Group:
     def __init__(self, launch: Launch, rank: int, device: torch.device, out: Appender) -> None:
         self.size = launch.trial.devices
@@ -86,7 +91,7 @@ class Group:
             log = self._nccl_log.read_text(errors="replace")
         except OSError:
             return ()
-        return tuple(sorted(set(_TRANSPORT.findall(log))))
+        return transports_in(log)
 
     def leave(self) -> None:
         # No rank may close its sockets while another still reads from them.

@@ -138,10 +138,10 @@ def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
 def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
     for point in points:
         assert point.lost and point.lost_intervals and point.linearity is not None
+        found = {f.id: f for f in report.findings if f.devices == point.devices}
         names = dict(_CAUSES)
-        for found in report.findings:
-            if (found.id, found.devices) == ("straggler", point.devices) and found.rank is not None:
-                names["straggler"] = f"waiting for rank {found.rank}:"
+        if "straggler" in found and found["straggler"].rank is not None:
+            names["straggler"] = f"waiting for rank {found['straggler'].rank}:"
         ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
         causes = [f"{names.get(c, c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
         lost = 1 - point.linearity
@@ -153,6 +153,10 @@ def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
             f"{': ' + ', '.join(causes) if causes else ''}.",
             style="bold",
         )
+        if "reader-bound" in found and point.fps_without:
+            step = found["reader-bound"].action.partition(". ")[0].rstrip(".")
+            fixed = words.number(point.fps_without["reader"])
+            screen.say(f"With the reader fixed: about {fixed} samples/s. {step}.")
         _show_ladder(screen, point)
 
 

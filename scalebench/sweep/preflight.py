@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from scalebench import words
 from scalebench.analysis.failures import verdict
 from scalebench.errors import ScalebenchError, UsageError
-from scalebench.launch.agent import Agent
+from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.supervisor import supervise
 from scalebench.probes import host
 from scalebench.progress import Progress, Tick
@@ -32,7 +32,10 @@ def _as_mistake(failure: Failure) -> UsageError:
 
 def ask_one_rank(agent: Agent, task: Task, request: Request) -> RankData:
     """Runs a task that needs no plan."""
-    data = supervise(agent, Trial(task, 1, 1), request, Plan())
+    try:
+        data = supervise(agent, Trial(task, 1, 1), request, Plan())
+    except AgentDied as error:
+        raise UsageError(error.message, error.remedy) from error
     failure = verdict(data, request)
     if failure and failure.kind == "exception":
         raise UsageError(failure.message, failure.action)
@@ -95,7 +98,7 @@ def _check_workload(agent: Agent, request: Request, plan: Plan) -> Built | None:
         trial = Trial("describe", devices, plan.batch_sizes[devices])
         data = supervise(agent, trial, request, plan)
         if failure := verdict(data, request):
-            if failure.kind != "exception":
+            if failure.kind not in ("exception", "early-exit"):
                 return None  # A crash or a hang belongs in the report, with its rank and its log.
             mistakes.append(_as_mistake(failure))
             continue

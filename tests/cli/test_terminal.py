@@ -1,0 +1,51 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from scalebench.report.screen import Screen
+from scalebench.report.terminal import show_report
+from tests.doubles.runs import ladder, launch, report_of
+
+
+def drawn(report, width=80, encoding="utf-8"):
+    file = io.TextIOWrapper(io.BytesIO(), encoding)
+    show_report(Screen(console=Console(file=file, width=width)), report, chart=True, ranks=True)
+    file.seek(0)
+    return file.read()
+
+
+def sweep(scale=1.0, **request):
+    slow = {"free": lambda rank, step: scale * (0.125 if rank == 5 else 0.1)}
+    cards = {"card": "NVIDIA H100 80GB HBM3", "uuids": [f"{n:036}" for n in range(8)]}
+    return report_of(
+        *(
+            launch(n, windows, batch=256, repeat=repeat, **cards)
+            for repeat in range(3)
+            for s in [scale * (1 + repeat / 200)]
+            for n, windows in (
+                (1, ladder(0.1 * s)),
+                (8, ladder(0.2 * s, 0.14 * s, 0.125 * s) | slow),
+            )
+        ),
+        **request,
+    )
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 5000])
+@pytest.mark.parametrize(("width", "encoding"), [(80, "utf-8"), (80, "ascii"), (120, "utf-8")])
+def test_the_report_fits(scale, width, encoding):
+    assert max(map(len, drawn(sweep(scale), width, encoding).splitlines())) <= width
+
+
+def test_the_report_shows_its_arithmetic_and_its_verdict():
+    text = " ".join(drawn(sweep()).split())
+    assert "Linearity at 8 = 10,189 / (2,547 x 8) = 50.0%" in text
+    assert "Of 50 points lost: reader 30, waiting for rank 5: 13, communication 8" in text
+    assert "With the reader fixed: about 14,556 samples/s. Try --workers" in text
+    assert "n/a" in text and "Saved in run" in text
+
+
+def test_a_users_text_stays_text():
+    text = drawn(sweep(target="/x/[bold]:smile:\x1b[2J\u202e.py"))
+    assert text.startswith("[bold]:smile:\\x1b[2J\\u202e.py")

@@ -1,0 +1,91 @@
+import itertools
+import json
+import os
+import signal
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+import scalebench
+from scalebench import api, checkup, environment
+from scalebench.cli.main import main
+from scalebench.sweep import session
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def agent():
+    """Shared, so that torch is imported once. Every launch still has fresh processes."""
+    with scalebench.Agent(("torchvision",)) as shared:
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def clean_surroundings(monkeypatch, tmp_path_factory):
+    for name in environment.recorded(os.environ):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture
+def sweep(agent, tmp_path):
+    """A short sweep on real gloo ranks."""
+    numbers = itertools.count()
+
+    def run(target, **given):
+        short = {"gpus": "1,2", "steps": 3, "warmup": 2, "repeats": 1, "device": "cpu"}
+        if "epochs" in given:
+            short.update(steps=None, warmup=None)
+        out = tmp_path / f"run{next(numbers)}"
+        return scalebench.run(target, **{**short, "out": out, "agent": agent, **given})
+
+    return run
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def said(self):
+        """Both streams, unwrapped."""
+        return " ".join((self.out + self.err).split())
+
+
+class _Lent:
+    def __init__(self, request):
+        self._request = request
+
+    def __enter__(self):
+        return self._request.getfixturevalue("agent")
+
+    def __exit__(self, *_):
+        return None
+
+
+@pytest.fixture
+def cli(request, monkeypatch, capsys, tmp_path):
+    """The command line, in this process and on the shared agent, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    for home in (session, api, checkup):
+        monkeypatch.setattr(home, "Agent", lambda *_: _Lent(request))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["scalebench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return Outcome(exit_.value.code, *capsys.readouterr())
+
+    return call

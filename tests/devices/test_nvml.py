@@ -1,0 +1,89 @@
+"""The real pynvml on a stub library. It loads once per process, so each test starts its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from scalebench.probes import nvidia
+from tests.support import ROOT, Program
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the stub would hide a real GPU")
+
+
+@pytest.fixture(scope="module")
+def stub(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    folder = tmp_path_factory.mktemp("nvml")
+    source = ROOT / "tests" / "doubles" / "nvml.c"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True
+    )
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def test_cards_are_sampled_by_uuid_and_a_missing_reading_is_null(stub, tmp_path):
+    script = (
+        "import pathlib, sys\nfrom scalebench.launch.telemetry import Telemetry\n"
+        "Telemetry(pathlib.Path(sys.argv[1]), ['bbbb', 'aaaa', 'gone']).sample_if_due(set())"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], env=os.environ | stub, check=True)
+    neighbours, hot, healthy, host = map(json.loads, (tmp_path / "node-0.jsonl").open())
+    assert neighbours == {"type": "neighbours", "uuid": "bbbb", "processes": 1}
+    assert healthy | {"at_s": 0} == {
+        "type": "gpusample",
+        "at_s": 0,
+        "uuid": "aaaa",
+        "util_pct": 87,
+        "memory_bytes": 3 << 30,
+        "power_w": 250.5,
+        "energy_j": 5e6,
+        "temperature_c": 60,
+        "clock_mhz": 1400,
+        "throttle": [],
+    }
+    assert hot["util_pct"] is hot["energy_j"] is None
+    assert (hot["temperature_c"], hot["throttle"]) == (91, ["hardware thermal"])
+    assert host["memory_bytes"] > 0
+
+
+def test_with_no_driver_there_are_no_readings():
+    assert nvidia.start_error() and nvidia.sample("aaaa") is None and nvidia.boards() == []
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_not_a_cpu_run(stub, tmp_path):
+    program = Program("run", "tiny", cwd=tmp_path, env=stub)
+    assert program.finish() == 2
+    assert "has a GPU (Stub), but torch cannot use it" in program.said
+    assert ("driver runs up to 11.4" if torch.version.cuda else "CPU only") in program.said
+    assert not list(tmp_path.iterdir())
+
+
+def test_doctor_reads_the_cards_even_when_torch_is_broken(stub, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('libcudnn.so.9 is missing')")
+    env = {"PYTHONPATH": str(tmp_path), "NCCL_P2P_DISABLE": "1", "CUDA_VISIBLE_DEVICE": "0", **stub}
+    program = Program("doctor", "--json", cwd=tmp_path, env=env)
+    assert program.finish() == 1
+    checks = json.loads(program.out)["checks"]
+    said = {(c["name"], c["status"]): c["message"] for c in checks}
+    assert "libcudnn.so.9 is missing" in said["torch", "failed"]
+    assert "GPU 1" in said["other users", "warning"]
+    assert "GPU 1 at x4 of x16" in said["link width", "warning"]
+    assert "0-1" in said["peer access", "warning"] and "sockets" in said["topology", "ok"]
+    assert [c["name"] for c in checks].count("settings") == 2
+    assert all(c["fix"] for c in checks if c["status"] in ("warning", "failed"))
+
+    run = Program("run", "tiny", cwd=tmp_path, env=env)
+    assert run.finish() == 2 and "libcudnn.so.9 is missing" in run.said
+    assert "Traceback" not in run.said and not (tmp_path / "runs").exists()
+
+
+def test_doctor_passes_a_working_machine(cli):
+    done = cli("doctor")
+    assert done.code == 0 and "two cpu ranks on gloo was right" in done.said
+    assert max(map(len, done.out.splitlines())) <= 80

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.support import FAULTY, PLANTED, SHAPES, finding
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"precision": "fp16", "grad_compression": "fp16"},
+        {"precision": "bf16", "grad_compression": "bf16", "bucket_mb": 0.001},
+        {"deterministic": True, "broadcast_buffers": False, "grad_accum": 2},
+        {"strategy": "fsdp", "grad_accum": 2},
+    ],
+    ids=str,
+)
+def test_the_split_stays_whole_under_each_flag(sweep, flags):
+    report = sweep(f"{SHAPES}:batch_norm", batch_size=4, **flags)
+    assert report.status == "ok", report.points[-1].failure
+    point = report.points[1]
+    assert "unseparated" not in point.lost
+    assert sum(point.lost.values()) == pytest.approx(1 - point.linearity)
+
+
+def test_a_compiled_model_runs_compiled(sweep, tmp_path):
+    # A backend that needs no C++ compiler, and that says when it has been given a graph.
+    (tmp_path / "compiled.py").write_text(
+        "import functools, pathlib, torch\nfrom scalebench import Workload\n"
+        "def workload(ctx):\n"
+        "    def backend(graph, inputs):\n"
+        "        pathlib.Path(ctx.options['log'], f'graph{ctx.world_size}').touch()\n"
+        "        return graph\n"
+        "    torch.compile = functools.partial(torch.compile, backend=backend)\n"
+        "    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())\n"
+        "    return Workload(model, torch.ones(999, 2), lambda m, b: m(b).sum())\n"
+    )
+    report = sweep(tmp_path / "compiled.py", compile=True, options={"log": tmp_path})
+    assert report.status == "ok"
+    assert (tmp_path / "graph1").exists() and (tmp_path / "graph2").exists()
+
+
+def test_fsdp_still_finds_a_slow_rank(sweep):
+    options = {"step": 100, "slow": 200, "slow_rank": 1}
+    assert finding(sweep(PLANTED, strategy="fsdp", options=options), "straggler").rank == 1
+
+
+def test_fsdp_with_no_plain_baseline_says_what_it_cannot_separate(sweep):
+    report = sweep("gpt2", gpus="2,3", strategy="fsdp", options={"layers": 1, "vocab_size": 64})
+    point = report.points[1]
+    assert point.lost["unseparated"] + point.lost["reader"] == pytest.approx(1 - point.linearity)
+    assert point.tokens_per_s == pytest.approx(32 * point.fps)
+
+
+def test_unused_parameters_get_the_flag_that_allows_them(sweep):
+    failure = sweep(f"{SHAPES}:unused", gpus=2).points[0].failure
+    assert "--find-unused-parameters" in failure.action
+    assert sweep(f"{SHAPES}:unused", gpus=2, find_unused_parameters=True).status == "ok"
+
+
+def test_the_largest_batch_is_found_by_trying(sweep):
+    report = sweep(FAULTY, gpus=1, batch_size="max", options={"fits": 11})
+    assert (report.status, report.points[0].batch_per_device) == ("ok", 11)
+    assert any("max chose 11" in note for note in report.notes)
+
+
+def test_arithmetic_is_three_forward_passes(sweep):
+    point = sweep(f"{SHAPES}:batch_norm", gpus=1, batch_size=4).points[0]
+    assert point.tflops_per_device == pytest.approx(3 * 2 * 3 * 3 * point.fps / 1e12)
+    assert point.mfu is point.joules_per_sample is None
+
+
+def test_attention_on_the_cpu_is_counted(sweep):
+    options = {"layers": 1, "vocab_size": 64, "seq_len": 128}
+    point = sweep("gpt2", gpus=1, steps=1, explain=False, options=options).points[0]
+    per_token = 2 * 12 * 768**2 + 2 * 768 * 64 + 4 * 128 * 768
+    assert point.tflops_per_device * 1e12 / point.tokens_per_s == pytest.approx(3 * per_token)
+
+
+def test_models_are_listed_with_their_sizes(cli):
+    sizes = {model["name"]: model["parameters"] for model in cli("models", "--json").json["models"]}
+    assert sizes["bert_base"] == 108_893_186 and sizes["mobilenet_v2"] == 3_504_872
+    assert max(map(len, cli("models").out.splitlines())) <= 80
