@@ -41,7 +41,7 @@ def discover(request: Request) -> Hardware:
     if usable:
         if hasattr(module, "set_device"):
             module.set_device(usable[0])
-        _try_kernel(torch.device(kind, usable[0]))
+        _try_kernel(f"{kind}:{usable[0]}")
     return Hardware(kind, backend, cards, _has_bf16(kind), _versions())
 
 
@@ -94,7 +94,7 @@ def _default_backend(kind: str) -> str:
         raise UsageError(message, "Name the vendor's with --backend.") from error
 
 
-def _try_kernel(device: torch.device) -> None:
+def _try_kernel(device: str) -> None:
     """A build without kernels for this card still reports the card as available."""
     try:
         torch.ones(2, device=device).sum().item()

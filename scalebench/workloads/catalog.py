@@ -72,7 +72,7 @@ def _yolov5(name: str, summary: str, batch_size: int) -> Builtin:
 _ENTRIES = [
     Builtin(
         name="tiny",
-        summary="a very small classifier for trials",
+        summary="a small classifier for trials",
         factory="tiny:build",
         input=IMAGE,
         data=CLASS_FOLDERS,
