@@ -49,13 +49,16 @@ class Targets:
         sys.exit(1 if self.missed else 0)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def bare_loop(ranks: int, *flags: object) -> tuple[float, dict[str, float]]:
     """Runs the hand-written loop under torchrun, on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     wall_s, printed = timed([*torchrun, *address, str(HERE / "bare_loop.py"), *map(str, flags)])
     return wall_s, json.loads(printed.splitlines()[-1])
 

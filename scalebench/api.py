@@ -13,7 +13,7 @@ from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
 from scalebench.progress import Progress, ignore
 from scalebench.records import Listed
-from scalebench.request import make_request
+from scalebench.request import Target, amend, make_request
 from scalebench.results import Checkup, Model, Models, ReaderReport, Report
 from scalebench.spec import Request
 from scalebench.store import layout
@@ -27,7 +27,7 @@ PathLike = str | os.PathLike[str]
 
 
 def run(
-    target: PathLike | None = None,
+    target: Target | None = None,
     *,
     out: PathLike | None = None,
     resume: bool = False,
@@ -35,22 +35,20 @@ def run(
     agent: Agent | None = None,
     **settings: Any,
 ) -> Report:
-    """Measures a built-in model or a workload file at each device count.
+    """Measures a built-in model, a workload file or a script (a list of words) at each count.
 
     Settings are the flags of `scalebench run`, with underscores. A failed size is a failed point
     in the report; a mistake raises UsageError. To resume, `out` alone is enough.
     """
-    if resume and target is not None and Path(target, layout.HEADER).is_file():
+    if resume and isinstance(target, str | os.PathLike) and Path(target, layout.HEADER).is_file():
         target, out = None, target
-    if target is None:
-        if not (resume and out):
-            remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
-            raise UsageError("Name a model or a workload file.", remedy)
-        given = {name: value for name, value in settings.items() if value is not None}
-        settings = {**asdict(read_header(Path(out)).request), **given}
-        target = settings.pop("target")
-        assert target
-    request = make_request(target, **settings)
+    if target is not None:
+        request = make_request(target, **settings)
+    elif resume and out:
+        request = amend(read_header(Path(out).expanduser()).request, **settings)
+    else:
+        remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
+        raise UsageError("Name a model, a workload file, or a script after --.", remedy)
     with open_session("run", request, _folder(out), resume, progress, agent) as session:
         Rounds(session).run()
     return summarise(read_run(session.writer.folder))

@@ -1,7 +1,7 @@
 """Which environment variables matter to a measurement, and which of them spoil it."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 VISIBILITY = (
@@ -12,6 +12,12 @@ VISIBILITY = (
     "ASCEND_RT_VISIBLE_DEVICES",
     "TOPS_VISIBLE_DEVICES",
 )
+_SELECTORS = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "xpu": "ZE_AFFINITY_MASK",
+    "npu": "ASCEND_RT_VISIBLE_DEVICES",
+    "gcu": "TOPS_VISIBLE_DEVICES",
+}
 _OFF = ("", "0")
 
 # Name: (what it does, the values at which it does no harm).
@@ -50,6 +56,18 @@ _HARMLESS = (
 class Problem:
     message: str
     fix: str
+
+
+def showing_only(device: str, ids: Sequence[int], environ: Mapping[str, str]) -> dict[str, str]:
+    """The variable that leaves just these of the visible devices, numbered from 0."""
+    name = _SELECTORS.get(device)
+    if device == "cuda" and "HIP_VISIBLE_DEVICES" in environ:
+        name = "HIP_VISIBLE_DEVICES"
+    if name is None:
+        # CPU ranks must not find a card to move to.
+        return {VISIBILITY[0]: ""} if device == "cpu" else {}
+    visible = environ[name].split(",") if environ.get(name) else None
+    return {name: ",".join(visible[index].strip() if visible else str(index) for index in ids)}
 
 
 def _misspelt(name: str) -> bool:

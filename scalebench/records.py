@@ -1,5 +1,6 @@
 """What was observed. These types are the run format; docs/run-format.md describes them."""
 
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -9,8 +10,10 @@ from scalebench.spec import Plan, Request, Trial
 FORMAT = 1
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
+_PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
 WINDOWS = ("warmup", "real", "reader", "cached", "lockstep", "free", "between")
 Window = Literal["warmup", "real", "reader", "cached", "lockstep", "free", "between"]
+Habit = Literal["anomaly-detection", "sync-every-batch", "needless-find-unused"]
 FailureKind = Literal["exception", "out-of-memory", "signal", "early-exit", "hang", "interrupted"]
 
 READER_GAIN = 1.1
@@ -44,10 +47,12 @@ class Step(Record, frozen=True, gc=False):
     gc_s: float
     loss: float | None = None
     nonfinite: bool = False
+    validation_s: float = 0.0
+    """The part of `other_s` that a script spent validating."""
 
     @property
     def wall_s(self) -> float:
-        return sum(getattr(self, f"{phase}_s") for phase in PHASES)
+        return sum(_PHASE_TIMES(self))
 
 
 class Card(Struct, frozen=True):
@@ -72,7 +77,7 @@ class Started(Record, frozen=True):
 
 
 class Loader(Struct, frozen=True, kw_only=True):
-    kind: Literal["map", "iterable", "ready", "pool"]
+    kind: Literal["map", "iterable", "ready", "pool", "none"]
     samples: int | None
     """In the whole dataset, where that is known."""
     batches: int | None
@@ -95,12 +100,20 @@ class Built(Record, frozen=True, kw_only=True):
     fused: bool
     channels_last: bool
     sync_bn: bool
+    passes: int = 1
+    """Batches in one update."""
+    habits: tuple[Habit, ...] = ()
+    """Costly things that a script was seen to do."""
 
 
 class Expect(Record, frozen=True):
     """How many more steps the rank means to take; it feeds the estimate of time left."""
 
     steps: int
+
+
+class Alive(Record, frozen=True):
+    """A script is validating: no step ends meanwhile, and that is no hang."""
 
 
 class Note(Record, frozen=True):
@@ -139,6 +152,8 @@ class Finished(Record, frozen=True, kw_only=True):
     peak_memory_bytes: int | None = None
     flops_per_sample: float | None = None
     transports: tuple[str, ...] = ()
+    late_warmup: int = 0
+    """How many of the last warm-up steps count as measured, as a script ended before any was."""
 
 
 class Raised(Record, frozen=True, kw_only=True):
@@ -157,7 +172,18 @@ class Asked(Record, frozen=True):
 
 
 RankRecord = (
-    Step | Hardware | Started | Built | Expect | Note | Reading | Listed | Finished | Raised | Asked
+    Step
+    | Hardware
+    | Started
+    | Built
+    | Expect
+    | Alive
+    | Note
+    | Reading
+    | Listed
+    | Finished
+    | Raised
+    | Asked
 )
 
 

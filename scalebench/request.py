@@ -3,24 +3,46 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import asdict
 
-from scalebench import words
+from scalebench import command, words
 from scalebench.errors import UsageError, did_you_mean
 from scalebench.spec import SYNTHETIC_JPEG, Request, flag
 from scalebench.workloads import catalog
 
+Target = str | os.PathLike[str] | Sequence[str]
+"""A model's name, a workload file, or the words of a script's command line."""
+
+_WORKLOAD_ONLY = {
+    *("data", "workers", "prefetch", "options", "precision", "channels_last", "compile"),
+    *("sync_bn", "strategy", "bucket_mb", "grad_compression", "broadcast_buffers"),
+    *("find_unused_parameters", "deterministic", "backend", "seed"),
+}
 EXCLUSIVE = (("batch_size", "global_batch_size"), ("steps", "epochs"))
 _SEPARATORS = re.compile(r"[\s,;\uff0c\u3001\uff1b]+")
 
 
-def make_request(target: str | os.PathLike[str], **settings: Any) -> Request:
+def make_request(target: Target, **settings: Any) -> Request:
     """Settings are named as the fields of Request; None stands for one that was not given."""
+    given = _given(settings)
+    if isinstance(target, str | os.PathLike):
+        request = _convert({**given, "target": _target(os.fspath(target))})
+    else:
+        request = _script_request(command.script_words(target), given)
+    _check_builtin(request)
+    _check_combinations(request)
+    if request.gpus:
+        check_divides(request, request.gpus)
+    return request
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in settings.items() if value is not None}
     for name in given.keys() - set(Request.__struct_fields__):
         hint = did_you_mean(name, Request.__struct_fields__)
@@ -38,12 +60,25 @@ def make_request(target: str | os.PathLike[str], **settings: Any) -> Request:
         given["options"] = {key: str(value) for key, value in given["options"].items()}
     if isinstance(given.get("plugin"), str):
         given["plugin"] = [given["plugin"]]
-    request = _convert({**given, "target": _target(os.fspath(target))})
-    _check_builtin(request)
-    _check_combinations(request)
-    if request.gpus:
-        check_divides(request, request.gpus)
-    return request
+    return given
+
+
+def amend(stored: Request, **settings: Any) -> Request:
+    """A stored request with the settings that were given again, to resume its run."""
+    return _convert({**asdict(stored), **_given(settings)})
+
+
+def _script_request(script: list[str], given: dict[str, Any]) -> Request:
+    for name in sorted(given.keys() & _WORKLOAD_ONLY):
+        raise UsageError(
+            f"{flag(name)} does not apply to a script, which makes that choice itself.",
+            "Give the script its own arguments after --.",
+        )
+    if given.get("batch_size") == "max":
+        raise UsageError("--batch-size max does not apply to a script.", "Give it a number.")
+    target = script[1] if script[0] == "-m" else os.path.abspath(script[0])
+    own = {"target": target, "script": script, "cwd": os.getcwd()}
+    return _convert({"explain": False, **given, **own})
 
 
 def whole_numbers(given: str | int | Iterable[int], name: str) -> list[int]:
@@ -134,7 +169,7 @@ def _allowed(kind: inspect.Type) -> str:
 
 
 def _check_builtin(request: Request) -> None:
-    entry = None if request.file else catalog.lookup(request.target)
+    entry = catalog.lookup(request.target) if request.is_builtin else None
     if request.data == SYNTHETIC_JPEG and entry and not entry.jpeg_layout:
         raise UsageError(f"{entry.name} reads no images.", f"Give --data {entry.data}, or none.")
     if entry:

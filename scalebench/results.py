@@ -10,6 +10,7 @@ from scalebench.spec import Plan, Request
 
 Interval = tuple[float, float]
 Status = Literal["ok", "partial", "failed"]
+Scaling = Literal["weak", "strong", "mixed"]
 CAUSES = ("reader", "communication", "straggler", "contention", "small_batch")
 UNSEPARATED = "unseparated"
 
@@ -109,6 +110,8 @@ class Point(Result, frozen=True, kw_only=True):
     linearity: float | None = None
     linearity_interval: Interval | None = None
     phases_s: dict[str, float] | None = None
+    validation_s: float | None = None
+    """A script's validation per step, on the rank with most; None if none was seen."""
     host_wait_s: float | None = None
     lost: dict[str, float] | None = None
     lost_intervals: dict[str, Interval | None] | None = None
@@ -149,7 +152,7 @@ class Saved(Result, frozen=True, kw_only=True):
 
 
 class Report(Saved, frozen=True, kw_only=True):
-    scaling: Literal["weak", "strong"]
+    scaling: Scaling
     baseline: int | None
     points: tuple[Point, ...]
     findings: tuple[Finding, ...]

@@ -21,6 +21,10 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One field per flag, with its limits. None leaves the choice to scalebench."""
 
     target: str
+    script: tuple[str, ...] = ()
+    """A script's own command line, with its placeholders; `target` is then its file or module."""
+    cwd: str | None = None
+    """Where a script runs."""
     gpus: tuple[Annotated[int, Meta(ge=1, le=MAX_DEVICES)], ...] | None = None
     device_ids: tuple[Annotated[int, Meta(ge=0, le=MAX_DEVICES)], ...] | None = None
     nproc_per_node: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] | None = None
@@ -61,11 +65,24 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def file(self) -> tuple[str, str] | None:
-        """The path and function of a workload file; None for a built-in model."""
+        """The path and function of a workload file; None for a built-in model or a script."""
+        if self.script:
+            return None
         if self.target.endswith(".py"):
             return self.target, "workload"
         path, _, function = self.target.rpartition(":")
         return (path, function) if path.endswith(".py") else None
+
+    @property
+    def is_builtin(self) -> bool:
+        return not (self.script or self.file)
+
+    @property
+    def source(self) -> str | None:
+        """The user's file, where there is one."""
+        if self.script:
+            return None if self.script[0] == "-m" else self.target
+        return self.file[0] if self.file else None
 
 
 class Plan(Struct, frozen=True, kw_only=True):

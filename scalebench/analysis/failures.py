@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from scalebench import words
+from scalebench import command, words
 from scalebench.frames import is_users
 from scalebench.records import EXIT_CANNOT_RECORD, Asked, Ending, Finished, Raised, RankExit
 from scalebench.results import Failure
@@ -34,7 +34,9 @@ _HINTS = {
     "NCCL|Connection (closed|reset)": "Check the machine with `scalebench doctor`.",
 }
 # Where a healthy rank sits while it waits for another.
-_WAITING = re.compile(r"torch/(autograd|distributed|nn/parallel|_tensor|cuda)|/rank/(group|clock)")
+_WAITING = re.compile(
+    r"torch/(autograd|distributed|nn/parallel|_tensor|cuda)|/rank/(group|clock|script)"
+)
 
 
 def verdict(data: TrialData, request: Request) -> Failure | None:
@@ -77,6 +79,8 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
 
 def _smaller_batch(data: TrialData, request: Request) -> str:
     batch = data.trial.batch_size
+    if request.script and not command.names_batch(request.script):
+        return "Halve the script's own batch size."
     if batch == 1:
         return "The batch is already 1: try --precision bf16, --strategy fsdp or a smaller input."
     if request.global_batch_size:
@@ -94,7 +98,7 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
         return Failure(rank=rank, kind="exception", message=message, action=f"Make room. {RESUME}")
     if code >= 0:
         message = f"The process exited with code {code} before it had finished."
-        action = "Look for a call to exit in the workload, and read the rank's log."
+        action = "Look for a call to exit in your code, and read the rank's log."
         return Failure(rank=rank, kind="early-exit", message=message, action=action)
     name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
     if name == "SIGKILL" and ending.oom_kills:
@@ -107,6 +111,8 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
 
 def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
     hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
+    # The hints name scalebench's flags, and a script has its own.
+    hints = (hint for hint in hints if not (request.script and " --" in hint))
     fallback = "Correct that line." if error.where else "The log has the traceback."
     action = error.remedy or next(hints, fallback)
     if error.kind == "out-of-memory":

@@ -12,8 +12,8 @@ from scalebench.analysis.findings import find
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.records import Built, Finished, Note
-from scalebench.results import Failure, Point, Report, Status
-from scalebench.spec import DEFAULT_REPEATS, Plan, Task, Trial, round_of_trials
+from scalebench.results import Failure, Point, Report, Scaling, Status
+from scalebench.spec import DEFAULT_REPEATS, Plan, Request, Task, Trial, round_of_trials
 from scalebench.store.reading import RunData, TrialData
 
 NEVER_RAN = Failure(
@@ -60,9 +60,12 @@ def summarise(run: RunData) -> Report:
         for n in plan.sizes
         if launches[n]
     }
+    measured = {n: throughput.measure(launches[n], ladders[n], request) for n in ladders}
+    scaling = _scaling(request, list(measured.values()))
     points = []
     for devices in plan.sizes:
-        batch = plan.batch_sizes.get(devices)
+        # A script's batch is known only once it has been seen.
+        batch = None if request.script else plan.batch_sizes.get(devices)
         point = Point(
             devices=devices,
             status="failed",
@@ -70,8 +73,8 @@ def summarise(run: RunData) -> Report:
             global_batch=batch and batch * devices * request.grad_accum,
         )
         if devices in ladders:
-            point = throughput.measure(launches[devices], ladders[devices], request)
-            point = _with_arithmetic(_with_scaling(point, ladders, plan, run), run, plan)
+            point = _with_scaling(measured[devices], ladders, plan, scaling)
+            point = _with_arithmetic(point, run, plan)
         own = [f for t, f in failures.items() if f and (t.task, t.devices) == ("train", devices)]
         # An interruption takes nothing from the launches of that size that had finished.
         faults = [failure for failure in own if failure.kind != "interrupted"]
@@ -83,7 +86,7 @@ def summarise(run: RunData) -> Report:
     evidence = [Evidence(run, plan, p, points, launches[p.devices]) for p in points if p.fps]
     return Report(
         status=status,
-        scaling="strong" if request.global_batch_size else "weak",
+        scaling=scaling,
         baseline=plan.sizes[0] if plan.sizes else None,
         points=tuple(points),
         findings=find(evidence),
@@ -91,7 +94,16 @@ def summarise(run: RunData) -> Report:
     )
 
 
-def _with_scaling(point: Point, ladders: dict[int, Ladder], plan: Plan, run: RunData) -> Point:
+def _scaling(request: Request, points: list[Point]) -> Scaling:
+    """By the batches seen: a script or a ready loader need not use the one it is given."""
+    if len(points) < 2:
+        return "strong" if request.global_batch_size else "weak"
+    if len({point.global_batch for point in points}) == 1:
+        return "strong"
+    return "weak" if len({(p.global_batch or 0) / p.devices for p in points}) == 1 else "mixed"
+
+
+def _with_scaling(point: Point, ladders: dict[int, Ladder], plan: Plan, scaling: Scaling) -> Point:
     baseline, own = ladders.get(plan.sizes[0]), ladders[point.devices]
     if baseline is None:
         return point
@@ -106,7 +118,7 @@ def _with_scaling(point: Point, ladders: dict[int, Ladder], plan: Plan, run: Run
         else stats.positive_interval(linearity, relative),
         speedup=linearity * point.devices / plan.sizes[0],
     )
-    parts = split(own, baseline, run.header.request.global_batch_size is not None)
+    parts = split(own, baseline, scaling != "weak")
     if parts is None:
         return point
     fps_without = {cause: point.devices / cost for cause, cost in parts.cost_without.items()}
@@ -149,8 +161,18 @@ def _notes(run: RunData, points: list[Point], failures: dict[Trial, Failure | No
     for trial, failure in failures.items():
         if trial.task == "reference" and failure and failure.kind != "interrupted":
             notes.append(f"One device alone failed at batch {trial.batch_size}: {failure.message}")
+    request, plan = run.header.request, run.setup.plan if run.setup else Plan()
+    for point in points:
+        asked = plan.batch_sizes.get(point.devices)
+        if point.fps and (request.batch_size or request.global_batch_size):
+            seen = (point.batch_per_device, (point.global_batch or 0) // point.devices)
+            if asked not in seen:
+                notes.append(f"The batch per device was {seen[0]}, not the {asked} asked for.")
+    loaders = [b.loader for data in run.trials.values() for b in data.ranks[0].all(Built)]
+    if any(loader.workers and not loader.persistent for loader in loaders):
+        notes.append("The loader lacks persistent_workers=True, so its workers restart each epoch.")
     if any(point.lost and "unseparated" in point.lost for point in points):
         notes.append("Causes that no window could take away alone are shown as unseparated.")
-    if run.header.request.epochs and not run.header.request.warmup:
+    if request.epochs and not request.warmup:
         notes.append("Epoch 1 includes lazy set-up; --warmup N leaves its first N steps out.")
     return notes

@@ -1,5 +1,6 @@
 """The entry point: every error becomes a message and an exit code here."""
 
+import itertools
 import os
 import re
 import signal
@@ -56,8 +57,10 @@ def main() -> NoReturn:
         # Under nohup a hang-up is meant to be ignored.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
-    arguments = _rejoin_lists(sys.argv[1:]) or ["--help"]
-    as_json = "--json" in arguments
+    words = sys.argv[1:] or ["--help"]
+    own = list(itertools.takewhile("--".__ne__, words))
+    arguments = _rejoin_lists(own) + words[len(own) :]
+    as_json = "--json" in own
     try:
         code = cli.main(arguments, "scalebench", standalone_mode=False) or 0
         sys.stdout.flush()

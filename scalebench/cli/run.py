@@ -7,13 +7,26 @@ from scalebench.cli.options import as_settings, choice, option, run_folder_optio
 from scalebench.cli.output import json_option
 from scalebench.errors import UsageError
 
+_SCRIPT = "scalebench.script"
+
+
+class _WithScript(click.Command):
+    """Keeps the words after `--` apart: click would take the first of them for TARGET."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta[_SCRIPT] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
 
 @click.command(
+    cls=_WithScript,
     epilog="""\b
 Examples:
   scalebench run resnet50 --gpus 1,4,8
   scalebench run my_model.py --gpus 1,4,8 --global-batch-size 256 --data DIR
-"""
+  scalebench run --gpus 1,4,8 -b 64 -- train.py --batch {batch}
+""",
 )
 @click.argument("target", required=False)
 @option("--gpus", metavar="1,4,8", help="Device counts. Default: 1, 2, 4... up to all.")
@@ -22,7 +35,10 @@ Examples:
 @option("--warmup", type=int, metavar="N", help="Steps left out first. Default: until steady.")
 @option("--epochs", type=int, metavar="N", help="Measure whole passes, in place of --steps.")
 @option("--repeats", type=int, metavar="N", help="Launches per size. Default: 3 if time allows.")
-@option("--explain/--no-explain", help="Split lost linearity by experiment. Default: on.")
+@option(
+    "--explain/--no-explain",
+    help="Split lost linearity by experiment. Default: on; off for scripts.",
+)
 @option("--compile", is_flag=True, help="Use torch.compile.")
 @option("--grad-accum", type=int, metavar="N", help="Batches per optimizer update.")
 @option("--sync-bn", is_flag=True, help="Use SyncBatchNorm.")
@@ -47,6 +63,8 @@ def run(context: click.Context, /, **_: Any) -> int:
     """Measure a model at several device counts and explain its linearity.
 
     TARGET is a built-in model (see `scalebench models`) or a workload file, FILE.py[:function].
+    Or name an unmodified PyTorch script after --; its arguments may hold {gpus}, {device_ids},
+    {batch} and {global_batch}.
     """
     from scalebench import api
     from scalebench.cli.live import measure
@@ -54,6 +72,11 @@ def run(context: click.Context, /, **_: Any) -> int:
     settings = as_settings(given_values(context))
     as_json, ranks, resume = (bool(settings.pop(name)) for name in ("as_json", "ranks", "resume"))
     _take_torchrun_flags(settings)
+    if _SCRIPT in context.meta:
+        if settings["target"]:
+            message = f"Both {settings['target']} and a script after -- are named."
+            raise UsageError(message, "Write `scalebench run FLAGS -- train.py ARGS`.")
+        settings["target"] = context.meta[_SCRIPT]
     return measure(
         lambda progress: api.run(resume=resume, progress=progress, **settings), as_json, ranks=ranks
     )

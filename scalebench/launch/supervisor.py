@@ -50,13 +50,14 @@ def supervise(
         plan=plan,
         folder=str(folder.resolve()),
         allowance_s=allowance_s,
-        cwd=os.getcwd(),
+        cwd=request.cwd or os.getcwd(),
         environ=agent.environment_changes(),
         scratch=str(scratch),
     )
     with closing(Telemetry(folder, uuids)) as telemetry:
         _Supervisor(agent, launch, telemetry, on_pace).run()
-    shutil.rmtree(scratch, ignore_errors=True)
+    for temporary in (scratch, folder / layout.SHADOW):
+        shutil.rmtree(temporary, ignore_errors=True)
     data = read_trial(folder)
     assert data
     return data

@@ -4,12 +4,14 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from scalebench.records import Expect, Finished, Raised, RankRecord, Step
+from scalebench.records import Alive, Expect, Finished, Raised, RankRecord, Step
 from scalebench.spec import Request
 from scalebench.store import layout
 from scalebench.store.files import Follower
 
 MIN_STALL_S = 60.0
+# A script may save a large checkpoint between two steps.
+MIN_SCRIPT_STALL_S = 300.0
 STALL_STEPS = 10
 
 
@@ -48,6 +50,9 @@ class Watchdog:
                 elif isinstance(record, Finished):
                     self.finished.add(rank)
                     self.progress_s[rank] = now_s
+                elif isinstance(record, Alive):
+                    # Often one rank validates while the others wait for it.
+                    self.progress_s = [now_s] * len(self.progress_s)
                 elif isinstance(record, Raised):
                     self.raised.add(rank)
 
@@ -68,8 +73,9 @@ class Watchdog:
     def limit_s(self) -> float:
         if not self.under_way:
             return self._request.start_timeout
+        least_s = MIN_SCRIPT_STALL_S if self._request.script else MIN_STALL_S
         # The longest step includes the first, so a model that recompiles is given time to.
-        return self._request.stall_timeout or max(MIN_STALL_S, STALL_STEPS * self._longest_s)
+        return self._request.stall_timeout or max(least_s, STALL_STEPS * self._longest_s)
 
     def overdue(self, now_s: float, alive: set[int]) -> bool:
         return any(now_s - self.progress_s[rank] > self.limit_s for rank in alive)

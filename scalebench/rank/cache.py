@@ -42,6 +42,10 @@ class Cache:
                 batches = [b._replace(content=map_tensors(_private, b.content)) for b in batches]
             self._kept[slot : slot + 1] = [(self._seen, batches)]
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._kept
+
     def replay(self) -> Iterator[Batch]:
         steps = sorted(self._kept, key=lambda kept: kept[0])
         return itertools.cycle([batch for _, batches in steps for batch in batches])

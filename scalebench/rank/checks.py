@@ -36,6 +36,7 @@ def describe_workload(
         fused=bool(optimizer and optimizer.defaults.get("fused")),
         channels_last=uses_channels_last(workload, job),
         sync_bn=bool(sync_batch_norms(model)),
+        passes=job.request.grad_accum,
     )
 
 

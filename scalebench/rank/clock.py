@@ -17,6 +17,9 @@ import torch
 from scalebench.records import PHASES, Step, Window
 
 DATA, TRANSFER, FORWARD, BACKWARD, SYNC, OPTIMIZER, OTHER = range(len(PHASES))
+VALIDATION = len(PHASES)
+"""A part of OTHER that is also recorded by itself."""
+_SLOTS = VALIDATION + 1
 Sink = Callable[[Step], None]
 
 
@@ -65,8 +68,13 @@ class Clock(ABC):
         window, epoch, samples, units, host_wait_s = facts
         nonfinite = loss is not None and not math.isfinite(loss)
         self._end_s += sum(phases)
-        head = window, epoch, samples, units, self._end_s
-        self.last = Step(*head, *phases, host_wait_s, gc_s, None if nonfinite else loss, nonfinite)  # type: ignore[call-arg,arg-type]
+        data, transfer, forward, backward, sync, optimizer, other, validation = phases
+        # By position, which is twice as fast as by name.
+        self.last = Step(
+            window, epoch, samples, units, self._end_s,
+            data, transfer, forward, backward, sync, optimizer, other + validation,
+            host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation,
+        )  # fmt: skip
         self.recorded += 1
         self._sink(self.last)
 
@@ -82,7 +90,7 @@ class HostClock(Clock):
     def restart(self) -> None:
         if self.synchronize:
             self.synchronize()
-        self._phases = [0.0] * len(PHASES)
+        self._phases = [0.0] * _SLOTS
         self._gc_s = 0.0
         self._end_s = self._marked_s = time.monotonic()
 
@@ -94,7 +102,7 @@ class HostClock(Clock):
         self._marked_s = now_s
 
     def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
-        phases, self._phases = self._phases, [0.0] * len(PHASES)
+        phases, self._phases = self._phases, [0.0] * _SLOTS
         gc_s, self._gc_s = self._gc_s, 0.0
         self._record(facts, phases, gc_s, None if loss is None else loss.item())
 
@@ -153,7 +161,7 @@ class EventClock(Clock):
     def _harvest(self) -> None:
         while self._queued and self._queued[0].marks[-1][1].query():
             facts, marks, gc_s, loss = self._queued.popleft()
-            phases = [0.0] * len(PHASES)
+            phases = [0.0] * _SLOTS
             for phase, event in marks:
                 phases[phase] += self._boundary.elapsed_time(event) / 1000
                 self._spare.append(self._boundary)

@@ -1,11 +1,13 @@
 """The process group, and the few ways in which ranks agree outside the measured steps."""
 
+import json
 import os
 import re
 import threading
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -27,22 +29,22 @@ def transports_in(nccl_log: str) -> tuple[str, ...]:
 
 
 class Group:
-    def __init__(self, launch: Launch, rank: int, device: torch.device, out: Appender) -> None:
-        self.size = launch.trial.devices
-        backend, scratch = launch.plan.backend, Path(launch.scratch)
+    """Ranks that agree through a file. That leaves the process group to a script that makes one."""
+
+    def __init__(self, launch: Launch, rank: int, out: Appender) -> None:
+        self.size, self._rank = launch.trial.devices, rank
+        scratch = Path(launch.scratch)
         self._nccl_log = layout.nccl_log(Path(launch.folder), rank)
-        if backend == "nccl" and self.size > 1 and "NCCL_DEBUG" not in os.environ:
+        if launch.plan.backend == "nccl" and self.size > 1 and "NCCL_DEBUG" not in os.environ:
             os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._nccl_log))
         # A file, so that nothing listens for the rendezvous.
         self._store = dist.FileStore(str(scratch / RENDEZVOUS), self.size)
         self._store.set_timeout(_NEVER)
-        dist.init_process_group(
-            backend, store=self._store, rank=rank, world_size=self.size, timeout=_NEVER
-        )
-        self._device = torch.device("cpu") if backend == "gloo" else device
-        self._token = torch.zeros(1, device=self._device)
-        self._waits = 0
+        self._waits = self._gathers = 0
         threading.Thread(target=self._answer, args=(scratch / QUESTION, out), daemon=True).start()
+
+    def store_for(self, purpose: str) -> dist.Store:
+        return dist.PrefixStore(purpose, self._store)
 
     def _answer(self, question: Path, out: Appender) -> None:
         # Opening a FIFO sleeps until the watchdog opens its end, so this costs a step nothing.
@@ -57,24 +59,19 @@ class Group:
         except (AttributeError, RuntimeError):
             return None
 
-    def gather(self, *values: float) -> list[list[float]]:
+    def gather(self, *values: Any) -> list[list[Any]]:
         """For each value, what every rank holds."""
-        if self.size == 1:
-            return [[value] for value in values]
-        own = torch.tensor(values, dtype=torch.float32, device=self._device)
-        parts = [torch.empty_like(own) for _ in range(self.size)]
-        dist.all_gather(parts, own)
-        return torch.stack(parts).T.tolist()
+        self._gathers += 1
+        keys = [f"scalebench/gather/{self._gathers}/{rank}" for rank in range(self.size)]
+        self._store.set(keys[self._rank], json.dumps(values))
+        by_rank = [json.loads(self._store.get(key)) for key in keys]
+        return [list(held) for held in zip(*by_rank, strict=True)]
 
     def most(self, value: float) -> float:
         return max(self.gather(value)[0])
 
     def least(self, value: float) -> float:
         return min(self.gather(value)[0])
-
-    def hold_in_step(self) -> None:
-        """Like a gradient's all-reduce, it holds an accelerator's stream and not the host."""
-        dist.all_reduce(self._token)
 
     def until_all_are_here(self) -> Iterator[None]:
         """Yields until every rank has called this, so that early ones can stay busy."""
@@ -96,4 +93,30 @@ class Group:
     def leave(self) -> None:
         # No rank may close its sockets while another still reads from them.
         self.gather(0)
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+class JoinedGroup(Group):
+    """Ranks in scalebench's own process group, whose collectives are quicker than the file."""
+
+    def __init__(self, launch: Launch, rank: int, out: Appender, device: torch.device) -> None:
+        super().__init__(launch, rank, out)
+        backend = launch.plan.backend
+        dist.init_process_group(
+            backend, store=self._store, rank=rank, world_size=self.size, timeout=_NEVER
+        )
+        self._device = torch.device("cpu") if backend == "gloo" else device
+        self._token = torch.zeros(1, device=self._device)
+
+    def gather(self, *values: float) -> list[list[float]]:
+        if self.size == 1:
+            return [[value] for value in values]
+        own = torch.tensor(values, dtype=torch.float32, device=self._device)
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        dist.all_gather(parts, own)
+        return torch.stack(parts).T.tolist()
+
+    def hold_in_step(self) -> None:
+        """Like a gradient's all-reduce, it holds an accelerator's stream and not the host."""
+        dist.all_reduce(self._token)

@@ -11,19 +11,28 @@ import numpy as np
 import torch
 
 from scalebench.errors import UsageError
+from scalebench.rank import pacing
 from scalebench.rank.device import open_device
-from scalebench.rank.group import Group
+from scalebench.rank.group import Group, JoinedGroup
 from scalebench.rank.loading import find_factory
 from scalebench.records import Note, Started
 from scalebench.spec import Launch
 from scalebench.store.files import Appender
 from scalebench.workload import Context, Workload
 
+# Kept back for what no step count covers: settling steps, the reader alone and teardown.
+_USABLE_SHARE = 0.85
 
-class Job:
+
+class BareJob:
+    """Leaves the device and the process group to a script, which opens them itself."""
+
+    group: Group
+
     def __init__(self, launch: Launch, rank: int, out: Appender) -> None:
         self.deadline_s = time.monotonic() + launch.allowance_s
         self.request, self.plan, self.trial = launch.request, launch.plan, launch.trial
+        self.launch = launch
         self.rank = rank
         self.out = out
         # Last on the path: the working folder offers its modules, but hides none.
@@ -31,9 +40,10 @@ class Job:
         for name in self.request.plugin:
             _import_plugin(name)
         torch.set_num_threads(self.plan.threads)
-        self.device = open_device(self.plan, self.request, rank)
-        self.group = Group(launch, rank, self.device.where, out)
-        out.write(Started(self.device.card()))
+        self._join()
+
+    def _join(self) -> None:
+        self.group = Group(self.launch, self.rank, self.out)
 
     @property
     def left_s(self) -> float:
@@ -47,6 +57,26 @@ class Job:
     def note(self, text: str) -> None:
         if self.rank == 0:
             self.out.write(Note(text))
+
+    def choose_steps(self, step_s: float, windows: int, workers: int) -> int:
+        """The length of each of the windows to come. All ranks must ask together."""
+        if self.request.steps:
+            return self.request.steps
+        each_s = self.group.least(self.left_s) * _USABLE_SHARE / windows - step_s
+        # With --warmup 0 no step has been timed, and the fewest that make a window must do.
+        steps = pacing.window_steps(step_s or pacing.WINDOW_S, workers, each_s)
+        if steps < pacing.MIN_STEPS:
+            self.note(f"The time budget left fewer than {pacing.MIN_STEPS} steps to a window.")
+        return steps
+
+
+class Job(BareJob):
+    group: JoinedGroup
+
+    def _join(self) -> None:
+        self.device = open_device(self.plan, self.request, self.rank)
+        self.group = JoinedGroup(self.launch, self.rank, self.out, self.device.where)
+        self.out.write(Started(self.device.card()))
 
     def build_workload(self) -> Workload:
         factory = find_factory(self.request)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from scalebench.rank import checks, discover, reader, windows
 from scalebench.rank.faults import describe_fault
-from scalebench.rank.job import Job
+from scalebench.rank.job import BareJob, Job
+from scalebench.rank.script import start
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
 from scalebench.spec import Launch, Task
 from scalebench.store import layout
@@ -34,8 +35,11 @@ def main(launch: Launch, rank: int) -> int:
     try:
         out = Appender(layout.rank_records(Path(launch.folder), rank))
         try:
-            job = Job(launch, rank, out)
-            finished = TASKS[launch.trial.task](job)
+            job: BareJob
+            if launch.request.script and launch.trial.task != "probe":
+                finished = start.train(job := BareJob(launch, rank, out))
+            else:
+                finished = TASKS[launch.trial.task](job := Job(launch, rank, out))
             job.group.leave()
             out.write(finished)
             return 0

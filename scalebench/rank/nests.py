@@ -10,11 +10,15 @@ import torch
 
 def map_tensors(function: Callable[[torch.Tensor], Any], nest: Any) -> Any:
     """A nest of new containers. torch's pytree is several times slower, and this runs each step."""
-    if isinstance(nest, torch.Tensor):
+    # Tensor's metaclass makes isinstance slow, so the usual cases are told by their type.
+    kind = type(nest)
+    if kind is torch.Tensor or (kind is not list and isinstance(nest, torch.Tensor)):
         return function(nest)
     if isinstance(nest, (tuple, list)):
         items = [map_tensors(function, item) for item in nest]
-        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+        if kind is list:
+            return items
+        return kind(*items) if hasattr(nest, "_fields") else kind(items)
     if isinstance(nest, Mapping):
         mapped = copy.copy(nest) if isinstance(nest, MutableMapping) else {}
         for key, value in nest.items():

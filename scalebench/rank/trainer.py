@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import torch
@@ -29,7 +28,6 @@ from scalebench.workloads.optimizers import sgd
 
 Ranks = Literal["synchronised", "lockstep", "free"]
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_NOTHING = nullcontext()
 
 
 def _same(tensor: torch.Tensor) -> torch.Tensor:
@@ -40,17 +38,17 @@ class Trainer:
     def __init__(self, workload: Workload, replica: Replica, job: Job, clock: Clock) -> None:
         self.replica = replica
         self.clock = clock
-        self._loss = workload.loss
         self._device = job.device
+        self._copies = job.device.where.type != "cpu"
         self._group = job.group
         self._accumulate = job.request.grad_accum
         parameters = list(replica.plain.parameters())
         self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
         self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
         dtype = _AUTOCAST.get(job.plan.precision)
-        self.autocast: AbstractContextManager[Any] = (
-            torch.autocast(job.device.where.type, dtype) if dtype else _NOTHING
-        )
+        self.loss = workload.loss
+        if dtype:
+            self.loss = torch.autocast(job.device.where.type, dtype)(workload.loss)
         self._scaler = job.device.grad_scaler() if dtype is torch.float16 else None
 
     def step(
@@ -68,11 +66,16 @@ class Trainer:
             content, size, count, epoch, placed = next(source)
             host_wait_s += time.monotonic() - asked_s
             mark(DATA)
-            if not placed:
+            if self._copies and not placed:
                 content = self._device.put(content)
-            mark(TRANSFER)
-            share = self.replica.shares_gradients and ranks == "synchronised" and not remaining
-            loss = self._forward_and_backward(content, share)
+                mark(TRANSFER)
+            if not self.replica.shares_gradients:
+                loss = self._forward_and_backward(content, False)
+            elif ranks == "synchronised" and not remaining:
+                loss = self._forward_and_backward(content, True)
+            else:
+                with self.replica.no_sync():
+                    loss = self._forward_and_backward(content, False)
             total = loss if total is None else total + loss
             samples += size
             units += count
@@ -87,17 +90,15 @@ class Trainer:
 
     def _forward_and_backward(self, content: Any, share: bool) -> torch.Tensor:
         mark = self.clock.mark
-        with _NOTHING if share else self.replica.no_sync():
-            with self.autocast:
-                # New containers, as a loss may pop from a batch that will be used again.
-                loss = self._loss(self.replica.model, map_tensors(_same, content))
-            if self._accumulate > 1:
-                loss = loss / self._accumulate
-            mark(FORWARD)
-            if share:
-                loss.register_hook(self._on_backward_start)
-            (self._scaler.scale(loss) if self._scaler else loss).backward()
-            mark(SYNC if share else BACKWARD)
+        # New containers, as a loss may pop from a batch that will be used again.
+        loss = self.loss(self.replica.model, map_tensors(_same, content))
+        if self._accumulate > 1:
+            loss = loss / self._accumulate
+        mark(FORWARD)
+        if share:
+            loss.register_hook(self._on_backward_start)
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+        mark(SYNC if share else BACKWARD)
         return loss.detach() if self._accumulate > 1 else loss
 
     def _on_backward_start(self, _: torch.Tensor) -> None:

@@ -17,8 +17,6 @@ from scalebench.rank.trainer import Ranks, Trainer
 from scalebench.rank.wrap import localise_batch_norms, wrap
 from scalebench.records import Expect, Finished, Window
 
-# Kept back for what no step count covers: settling steps, the reader alone and teardown.
-_USABLE_SHARE = 0.85
 _READER_S = 0.5
 
 
@@ -72,7 +70,7 @@ class _Measurement:
             self._controlled_windows(steps)
         flops = None
         if job.trial.devices == job.plan.sizes[0] and not self.is_reference:
-            flops = flops_per_sample(self.workload, self.trainer, self.last[0])
+            flops = flops_per_sample(self.trainer, self.last[0])
         return Finished(
             steps=self.clock.recorded,
             peak_memory_bytes=peak_bytes,
@@ -103,17 +101,6 @@ class _Measurement:
         given = self.request.warmup
         return steps if given is None else max(0, min(steps, given - 1))
 
-    def _choose_steps(self, step_s: float, windows: int, workers: int) -> int:
-        if self.request.steps:
-            return self.request.steps
-        left_s = self.group.least(self.job.left_s) * _USABLE_SHARE
-        each_s = left_s / windows - step_s
-        # With --warmup 0 no step has been timed, and the fewest that make a window must do.
-        steps = pacing.window_steps(step_s or pacing.WINDOW_S, workers, each_s)
-        if steps < pacing.MIN_STEPS:
-            self.job.note(f"The time budget left fewer than {pacing.MIN_STEPS} steps to a window.")
-        return steps
-
     def _new_cache(self, steps: int) -> cache.Cache:
         step_bytes = size_bytes([batch.content for batch in self.last])
         fits = cache.capacity(step_bytes, self.job.device.free_memory_bytes())
@@ -127,7 +114,7 @@ class _Measurement:
             # Set-up has let the prefetch queue fill, which would flatter a slow reader.
             batch_s = self.group.most(self.puller.drain())
             step_s = max(step_s, batch_s * self.request.grad_accum)
-        steps = self._choose_steps(step_s, 1 + len(self.controlled), self.loader.workers)
+        steps = self.job.choose_steps(step_s, 1 + len(self.controlled), self.loader.workers)
         self.cache = self._new_cache(steps)
         self.job.out.write(Expect(settling + steps * (1 + len(self.controlled))))
         self.clock.restart()
@@ -139,7 +126,7 @@ class _Measurement:
         return steps
 
     def _gather_without_training(self, step_s: float) -> int:
-        steps = self._choose_steps(step_s, 1, 0)
+        steps = self.job.choose_steps(step_s, 1, 0)
         self.cache = self._new_cache(steps)
         for _ in range(steps):
             batches = [self.puller.pull("between") for _ in range(self.request.grad_accum)]
@@ -163,7 +150,7 @@ class _Measurement:
             raise UsageError(message, "Use more data, a smaller batch or less --warmup.")
         self.clock.restart()
         step_s = self.group.most((time.monotonic() - began_s) / done)
-        return min(done - warmup, self._choose_steps(step_s, max(1, len(self.controlled)), 0))
+        return min(done - warmup, self.job.choose_steps(step_s, max(1, len(self.controlled)), 0))
 
     def _controlled_windows(self, steps: int) -> None:
         self.job.out.write(Expect(steps * len(self.controlled)))

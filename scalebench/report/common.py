@@ -16,8 +16,11 @@ def show_title(screen: Screen, saved: Saved) -> None:
     if plan and hardware:
         used = set(plan.device_ids[: plan.sizes[-1]])
         names = Counter(card.name or plan.device for card in hardware.cards if card.index in used)
-        title += f" on {words.series(names) if names else 'CPU ranks'} ({plan.backend})"
+        title += f" on {words.series(names) if names else 'CPU ranks'}"
+        title += "" if saved.request.script else f" ({plan.backend})"
     screen.say(title, style="bold")
+    if saved.request.script:
+        screen.say(shlex.join(saved.request.script))
     if plan:
         screen.say(", ".join(_settings(saved)))
 
@@ -28,8 +31,12 @@ def _settings(saved: Saved) -> list[str]:
     pooled = built and built.loader.kind == "pool"
     parts = ["synthetic data" if pooled else f"data from {request.data or 'the workload'}"]
     parts += [f"{key}={value}" for key, value in plan.options.items() if value]
-    parts += [plan.precision, request.strategy, f"{words.count(plan.threads, 'thread')} per rank"]
-    accelerator = plan.device != "cpu"
+    parts += [plan.precision, request.strategy]
+    # A script makes all those choices itself.
+    ours = not request.script
+    parts = [*parts * ours, f"{words.count(plan.threads, 'thread')} per rank"]
+    accelerator = ours and plan.device != "cpu"
+    passes = built.passes if built else request.grad_accum
     if built:
         loader = built.loader
         kept = "persistent " if loader.persistent else ""
@@ -37,11 +44,14 @@ def _settings(saved: Saved) -> list[str]:
         parts += [f"{'fused ' * built.fused}{built.optimizer}"] if built.optimizer else []
     switches = {
         "channels-last": built and built.channels_last,
-        "cuDNN autotuning": plan.device == "cuda" and not request.deterministic,
+        "cuDNN autotuning": accelerator and plan.device == "cuda" and not request.deterministic,
         "pinned, overlapped copies": accelerator and built and (pooled or built.loader.pinned),
-        "bucket views": request.strategy == "ddp" and plan.sizes[-1] > 1 and saved.command == "run",
+        "bucket views": ours
+        and request.strategy == "ddp"
+        and plan.sizes[-1] > 1
+        and saved.command == "run",
         "compiled": request.compile,
-        f"{request.grad_accum} batches per update": request.grad_accum > 1,
+        f"{passes} batches per update": passes > 1,
         "SyncBatchNorm": built and built.sync_bn,
         f"{request.bucket_mb or 0:g} MiB buckets": request.bucket_mb,
         f"{request.grad_compression} gradients": request.grad_compression,

@@ -7,7 +7,7 @@ from scalebench.records import PHASES, WINDOWS
 from scalebench.store.reading import RunData
 
 _COUNTS = ("epoch", "samples", "units")
-_SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "host_wait_s", "gc_s")
+_SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "validation_s", "host_wait_s", "gc_s")
 
 
 def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:

@@ -11,6 +11,11 @@ from scalebench.report.screen import Cell, Screen
 from scalebench.results import Finding, Interval, Point, Report
 
 _CAUSES = {"small_batch": "small batch", "straggler": "waiting for the slowest rank"}
+_MODES = {
+    "weak": "grows with the devices (weak scaling)",
+    "strong": "is fixed (strong scaling)",
+    "mixed": "and the batch per device both change",
+}
 _REMOVED = {
     "reader": "reader fixed",
     "communication": "+ no communication",
@@ -86,7 +91,7 @@ def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> N
     launches = min(point.launches for point in measured)
     fewest, most = min(p.steps for p in measured), max(p.steps for p in measured)
     steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
-    mode = "is fixed" if report.scaling == "strong" else "grows with the devices"
+    mode = _MODES[report.scaling]
     screen.line()
     screen.say(
         f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of {steps} "
@@ -133,6 +138,9 @@ def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
     screen.line()
     screen.table([*headers, f"{amount} samples\ntake"], rows, left=[2])
     screen.say(charts.PHASE_KEY, style="dim")
+    if validating := [point for point in measured if point.validation_s and point.step_s]:
+        shares = (f"{words.percent(p.validation_s / p.step_s)} at {p.devices}" for p in validating)  # type: ignore[operator]
+        screen.say(f"Validation takes {words.series(shares)}; its samples are not counted.")
 
 
 def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:

@@ -3,6 +3,7 @@
 import errno
 import functools
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,6 +87,9 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 
 def _decode_lines(path: Path, data: bytes, kind: Any, first_line: int = 1) -> list[Any]:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return _decoder(kind).decode_lines(data)
+    # Slowly this time, to find the line.
     records = []
     decode = _decoder(kind).decode
     for number, line in enumerate(data.splitlines(), first_line):

@@ -11,6 +11,9 @@ TRIALS = "trials"
 ATTEMPT = "launch.json"
 TELEMETRY = "node-0.jsonl"
 ENDING = "exit-node-0.json"
+# Only while a script is being measured.
+MADE = "made"
+SHADOW = "shadow"
 
 
 def trial_name(attempt: Attempt) -> str:

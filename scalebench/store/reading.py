@@ -1,6 +1,6 @@
 """Reads a run folder back, with steps as arrays so that a thousand ranks fit in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from scalebench.records import (
     Attempt,
     Cut,
     Ending,
+    Finished,
     Header,
     NodeRecord,
     RankRecord,
@@ -31,7 +32,7 @@ from scalebench.store.files import read_lines, read_whole
 R = TypeVar("R", bound=Record)
 
 _FIELDS = [name for name in Step.__struct_fields__ if name != "window"]
-STEP_DTYPE = np.dtype([(name, "f8") for name in (*_FIELDS, "wall_s")] + [("window", "u1")])
+STEP_DTYPE = np.dtype([(name, "f8") for name in (*_FIELDS, "wall_s")] + [("window", "i8")])
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ class RankData:
     log: Path
 
     def window(self, name: Window) -> np.ndarray:
-        return self.steps[self.steps["window"] == WINDOWS.index(name)]
+        chosen = np.flatnonzero(self.steps["window"] == WINDOWS.index(name))
+        # A measured window is one stretch, and a slice copies nothing.
+        if len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1:
+            return self.steps[chosen[0] : chosen[-1] + 1]
+        return self.steps[chosen]
 
     def all(self, kind: type[R]) -> list[R]:
         return [record for record in self.records if isinstance(record, kind)]
@@ -60,12 +65,15 @@ class TrialData:
     telemetry: list[Record]
     ending: Ending | None
     torn: list[Path]
+    _windows: dict[Window, np.ndarray] = field(default_factory=dict)
 
     def window(self, name: Window) -> np.ndarray:
         """The steps that every rank finished, indexed by rank and then by step."""
-        steps = [rank.window(name) for rank in self.ranks]
-        common = min(map(len, steps))
-        return np.stack([rank[:common] for rank in steps])
+        if name not in self._windows:
+            steps = [rank.window(name) for rank in self.ranks]
+            common = min(map(len, steps))
+            self._windows[name] = np.stack([rank[:common] for rank in steps])
+        return self._windows[name]
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,10 @@ def read_trial(folder: Path) -> TrialData | None:
         records = read(layout.rank_records(folder, rank), RankRecord)
         steps = step_array([record for record in records if type(record) is Step])
         others = [record for record in records if type(record) is not Step]
-        ranks.append(RankData(steps, others, layout.rank_log(folder, rank)))
+        data = RankData(steps, others, layout.rank_log(folder, rank))
+        if (finished := data.first(Finished)) and finished.late_warmup:
+            steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
+        ranks.append(data)
     telemetry = read(folder / layout.TELEMETRY, NodeRecord)
     return TrialData(attempt.trial, attempt.attempt, ranks, telemetry, ending, torn)
 

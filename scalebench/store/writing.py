@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import os
 import re
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,12 @@ class RunWriter:
 
     def write_cut(self, repeats: int) -> None:
         write_whole(self.folder / layout.CUT, Cut(repeats))
+
+    def forget_script_files(self) -> None:
+        """Drops a script's stand-ins, and the list of files it made: those are the user's now."""
+        trials = self.folder / layout.TRIALS
+        for folder in (trials / layout.MADE, *trials.glob(f"*/{layout.SHADOW}")):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
         os.close(self._lock)

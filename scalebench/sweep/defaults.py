@@ -20,7 +20,7 @@ def choose(request: Request, hardware: Hardware, machine: Machine, readers_only:
         sizes = sizes[-1:]
     _check(request, hardware, sizes, len(device_ids), readers_only)
 
-    entry = None if request.file else catalog.lookup(request.target)
+    entry = catalog.lookup(request.target) if request.is_builtin else None
     options, smaller = dict(request.options), {}
     batch_size = FILE_BATCH_SIZE
     if entry:

@@ -56,6 +56,9 @@ def on_cpu(plan: Plan) -> Plan:
 def settle(agent: Agent, header: Header, hardware: Hardware, progress: Progress) -> Setup:
     request, readers_only = header.request, header.command == "reader"
     plan = defaults.choose(request, hardware, header.machine, readers_only)
+    if request.script:
+        # A script cannot be looked at without running it.
+        return Setup(plan, hardware)
     if request.batch_size == "max":
         plan = replace(plan, batch_sizes=dict.fromkeys(plan.sizes, 2))
     plan = _with_jpegs(request, plan, progress)

@@ -29,6 +29,7 @@ from scalebench.workloads import catalog
 
 # They limit how long scalebench waits, not what it measures.
 MAY_CHANGE = ("time_budget", "stall_timeout", "start_timeout")
+_NAMES = {"target": "the target", "script": "the command", "cwd": "the working folder"}
 _START_ANEW = "Resume it as it was, or start a new run with another --out."
 
 
@@ -82,7 +83,7 @@ def open_session(
     if resume and out is None:
         out = _latest_like(header)
     with ExitStack() as stack:
-        label = Path(request.file[0]).stem if request.file else request.target
+        label = Path(request.source).stem if request.source else request.target
         writer = stack.enter_context(closing(RunWriter(out, label)))
         resuming = resume and writer.holds_run
         stored = read_run(writer.folder) if resuming else None
@@ -91,9 +92,11 @@ def open_session(
         elif changes := _changes(stored.header, header):
             raise UsageError(f"Cannot resume {out}: {words.series(changes)}.", _START_ANEW)
         progress(Opened(writer.folder))
+        writer.forget_script_files()
+        stack.callback(writer.forget_script_files)
         try:
             progress(Tick("loading torch"))
-            preload = () if request.file else (catalog.lookup(request.target).module,)
+            preload = (catalog.lookup(request.target).module,) if request.is_builtin else ()
             agent = agent or stack.enter_context(Agent(preload, request.start_method))
             hardware = preflight.find_hardware(agent, request)
             setup = stored.setup if stored else None
@@ -113,27 +116,26 @@ def open_session(
 
 
 def _digest(request: Request) -> str | None:
-    if request.file is None:
+    if request.source is None:
         return None
     try:
-        return hashlib.sha256(Path(request.file[0]).read_bytes()).hexdigest()
+        return hashlib.sha256(Path(request.source).read_bytes()).hexdigest()
     except OSError as error:
-        message = f"Cannot read {request.file[0]}: {error.strerror}."
+        message = f"Cannot read {request.source}: {error.strerror}."
         raise UsageError(message, "Check the path and its rights.") from error
 
 
 def _changes(then: Header, now: Header) -> list[str]:
     old = replace(then.request, **{name: getattr(now.request, name) for name in MAY_CHANGE})
     changes = [
-        f"{'the target' if name == 'target' else flag(name)} was {_shown(before)} and is now "
-        f"{_shown(after)}"
+        f"{_NAMES.get(name) or flag(name)} was {_shown(before)} and is now {_shown(after)}"
         for name in Request.__struct_fields__
         if (before := getattr(old, name)) != (after := getattr(now.request, name))
     ]
     if then.command != now.command:
         changes.append(f"it was made by `scalebench {then.command}`")
     if then.workload_sha256 != now.workload_sha256 and old.target == now.request.target:
-        changes.append("the workload file has changed")
+        changes.append(f"the {'script' if now.request.script else 'workload file'} has changed")
     if (then.machine.cpu, then.machine.cores) != (now.machine.cpu, now.machine.cores):
         changes.append("the CPU or the number of usable cores has changed")
     if then.machine.environ != now.machine.environ:

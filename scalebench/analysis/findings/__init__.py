@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scalebench.analysis.findings import machine, over_time, reader, scaling
+from scalebench.analysis.findings import habits, machine, over_time, reader, scaling
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.results import Finding
 
@@ -16,6 +16,7 @@ RULES = (
     over_time.epoch_restart,
     over_time.periodic_stall,
     over_time.non_finite_loss,
+    habits.habits,
     machine.oversubscribed,
     machine.noisy_machine,
     machine.throttling,

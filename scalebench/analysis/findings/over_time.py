@@ -78,6 +78,12 @@ def periodic_stall(size: Evidence) -> Iterator[Finding]:
         action = (
             f"Find what runs {every} (a checkpoint, logging); do it less, or in the background."
         )
+        if (
+            size.point.validation_s
+            and size.point.validation_s >= seen.cost * (size.point.step_s or 0) / 2
+        ):
+            message = f"Validation{where} takes {each} {every}"
+            action = "Validate less often, on fewer samples, or spread over all ranks."
         if seen.is_gc:
             message = f"Garbage collection{where} pauses for {each} about {every}"
             action = (

@@ -107,12 +107,13 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
             "not help. Make samples cheaper (store smaller images, augment on the device) or "
             "add cores."
         )
-    search = f"`scalebench reader` with --gpus {point.devices} searches for the best setting."
+    search = f" `scalebench reader` with --gpus {point.devices} searches for the best setting."
+    search *= not size.request.script
     ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
     if ceiling and first and ceiling / point.devices < 0.75 * first / size.baseline.devices:
         return (
             "Each reader slows as readers are added while cores stay idle, so they share a limit, "
-            f"most likely storage. Copy the data to a local disk or pack it into shards. {search}"
+            f"most likely storage. Copy the data to a local disk or pack it into shards.{search}"
         )
     each = max(1, loader.workers)
     needed = each * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps)
@@ -123,6 +124,6 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
             "dataset opens only its own shards, or use a map-style dataset."
         )
     setting = f"--workers {workers}"
-    if loader.kind == "ready" and loader.workers != size.plan.workers:
+    if loader.kind == "ready":
         setting = f"num_workers={workers} in the DataLoader"
-    return f"Try {setting} (now {loader.workers}). {search}"
+    return f"Try {setting} (now {loader.workers}).{search}"

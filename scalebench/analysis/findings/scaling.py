@@ -40,12 +40,36 @@ def communication_bound(size: Evidence) -> Iterator[Finding]:
     blamed = _blamed(size, "communication") or _timed(size, last)
     if not blamed:
         return
-    request, built = size.request, size.built
-    message = f"Exchanging {words.size(built.gradient_bytes)} of gradients {blamed[1]}."
-    options = []
+    message = f"Exchanging {words.size(size.built.gradient_bytes)} of gradients {blamed[1]}."
     in_forward = _forward_extra_s(size) >= blamed[0] * (size.point.step_s or 0) / 3
     if in_forward:
         message += " Much of that is collectives in the forward pass."
+    options = _script_remedies(size) if size.request.script else _flag_remedies(size, in_forward)
+    action = "; ".join([*options, f"or {_FASTER_LINK}."])
+    yield size.finding(
+        "communication-bound",
+        message,
+        action[0].upper() + action[1:],
+        phase="forward" if in_forward else "sync",
+        cost=blamed[0],
+    )
+
+
+def _script_remedies(size: Evidence) -> list[str]:
+    built = size.built
+    remedies = {
+        "accumulate under no_sync()": "sync-every-batch" in built.habits,
+        "drop SyncBatchNorm": built.sync_bn,
+        "give DDP broadcast_buffers=False": built.buffer_bytes and not built.sync_bn,
+        "compute more per exchange with a larger batch or more accumulation": True,
+    }
+    return [remedy for remedy, applies in remedies.items() if applies]
+
+
+def _flag_remedies(size: Evidence, in_forward: bool) -> list[str]:
+    request, built = size.request, size.built
+    options = []
+    if in_forward:
         if built.sync_bn:
             options.append("drop SyncBatchNorm" + (" (--sync-bn)" if request.sync_bn else ""))
         elif request.strategy == "ddp" and request.broadcast_buffers and built.buffer_bytes:
@@ -64,14 +88,7 @@ def communication_bound(size: Evidence) -> Iterator[Finding]:
         options.append(f"compute more per exchange with {more}")
     if request.strategy == "ddp" and not request.grad_compression:
         options.append("halve the bytes with --grad-compression bf16")
-    action = "; ".join([*options, f"or {_FASTER_LINK}."])
-    yield size.finding(
-        "communication-bound",
-        message,
-        action[0].upper() + action[1:],
-        phase="forward" if in_forward else "sync",
-        cost=blamed[0],
-    )
+    return options
 
 
 def _forward_extra_s(size: Evidence) -> float:
@@ -100,7 +117,7 @@ def straggler(size: Evidence) -> Iterator[Finding]:
     if len(slowest) > 1 or by_rank[rank] - usual_s < 0.7 * waited_s:
         action = (
             "Give ranks equal work in each step: batch samples of like length together, or "
-            "accumulate with --grad-accum so that differences average out."
+            "accumulate gradients so that differences average out."
         )
         if size.cores_saturated:
             action = "The cores are all busy, so ranks take turns on them: give each its own."
@@ -150,7 +167,7 @@ def small_batch(size: Evidence) -> Iterator[Finding]:
     action = f"Let the global batch grow: use --batch-size {whole} in place of --global-batch-size"
     if size.request.grad_accum > 1:
         action += ", or lower --grad-accum"
-    elif not size.request.compile:
+    elif not (size.request.compile or size.request.script):
         action += ", or cut the fixed cost of a step with --compile"
     message = f"A device does less at a batch of {batch} than at {whole}. That {blamed[1]}."
     yield size.finding("small-batch", message, action + ".", cost=blamed[0])

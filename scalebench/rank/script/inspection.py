@@ -1,0 +1,119 @@
+"""What a script turns out to be, once it has taken a step: its device, its model, its habits."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import IterableDataset
+
+from scalebench.errors import UsageError
+from scalebench.rank.device import Accelerator, Device
+from scalebench.rank.job import BareJob
+from scalebench.rank.script.observer import Observer, Update
+from scalebench.rank.wrap import sync_batch_norms
+from scalebench.records import Built, Habit, Loader
+
+
+def _parameters(optimizer: Any) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def device_in_use(job: BareJob, optimizer: Any) -> Device:
+    """Refuses a script that ignores the launch, as its figures would be those of another job."""
+    ranks = job.trial.devices
+    if ranks > 1 and not dist.is_initialized():
+        raise UsageError(
+            f"The script ignores the launch: it trains with no process group, so {ranks} ranks "
+            "would be separate jobs.",
+            "Call torch.distributed.init_process_group(), and wrap the model in DDP or FSDP.",
+        )
+    # Optimizers that offload keep their weights on the host, whatever the model runs on.
+    places = [parameter.device for parameter in _parameters(optimizer)]
+    where = next((place for place in places if place.type != "cpu"), places[0])
+    if where.type != job.plan.device:
+        raise UsageError(
+            f"The script trains on {where.type}, and this run is of {job.plan.device}.",
+            f"Have the script use {job.plan.device}, or pass --device {where.type}.",
+        )
+    if where.type == "cpu":
+        return Device()
+    device = Accelerator(where, torch.get_device_module(where.type))
+    card = device.card()
+    (used,) = job.group.gather(card.uuid or card.index)
+    if len(set(used)) < len(set(job.plan.device_ids[:ranks])):
+        raise UsageError(
+            f"The script ignores the launch: its {ranks} ranks use {len(set(used))} device(s).",
+            "Choose each rank's device by LOCAL_RANK.",
+        )
+    return device
+
+
+def _loader(observer: Observer) -> Loader:
+    loader: Any = observer.ledger.training.loader if observer.ledger.training else None
+    sized = loader is not None and not isinstance(loader.dataset, IterableDataset)
+    return Loader(
+        kind="ready" if loader is not None else "none",
+        samples=len(loader.dataset) if sized and hasattr(loader.dataset, "__len__") else None,
+        batches=None,
+        workers=getattr(loader, "num_workers", 0),
+        prefetch=getattr(loader, "prefetch_factor", 0) or 0,
+        persistent=getattr(loader, "persistent_workers", False),
+        pinned=getattr(loader, "pin_memory", False),
+    )
+
+
+class GradientWatch:
+    """Sees whether every parameter gets a gradient in every step, while it is open."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._wanted = [
+            parameter
+            for wrapper in observer.wrappers
+            if wrapper.find_unused_parameters
+            for parameter in wrapper.parameters()
+            if parameter.requires_grad
+        ]
+        self._got: set[int] = set()
+        self._handles = [p.register_post_accumulate_grad_hook(self._note) for p in self._wanted]
+        self._complete: list[bool] = []
+
+    def _note(self, parameter: torch.Tensor) -> None:
+        self._got.add(id(parameter))
+
+    def step_ended(self) -> None:
+        self._complete.append(len(self._got) == len(self._wanted))
+        self._got.clear()
+
+    def close(self) -> bool:
+        """Whether find_unused_parameters was on and found nothing."""
+        for handle in self._handles:
+            handle.remove()
+        return bool(self._wanted and self._complete) and all(self._complete)
+
+
+def describe(observer: Observer, update: Update, needless_search: bool) -> Built:
+    optimizer = observer.lead()
+    models = [model for ref in observer.models if (model := ref()) is not None]
+    wrappers = [w for w in observer.wrappers if isinstance(w, DistributedDataParallel)]
+    weights = {id(p): p for model in (*models, *wrappers) for p in model.parameters()}
+    parameters = list(weights.values()) or _parameters(optimizer)
+    seen: dict[Habit, bool] = {
+        "anomaly-detection": torch.is_anomaly_enabled(),
+        "sync-every-batch": update.passes > 1
+        and max(update.synced_forwards.values(), default=0) >= update.passes,
+        "needless-find-unused": needless_search,
+    }
+    return Built(
+        parameters=sum(p.numel() for p in parameters),
+        gradient_bytes=sum(p.numel() * p.element_size() for p in parameters if p.requires_grad),
+        buffer_bytes=sum(b.numel() * b.element_size() for w in wrappers for b in w.buffers()),
+        loader=_loader(observer),
+        unit=None,
+        optimizer=type(optimizer).__name__,
+        fused=bool(optimizer.defaults.get("fused")),
+        channels_last=False,
+        sync_bn=any(sync_batch_norms(model) for model in models),
+        passes=max(1, update.passes),
+        habits=tuple(habit for habit, present in seen.items() if present),
+    )

@@ -1,0 +1,196 @@
+"""Turns what the hooks see into steps: which phase the script is in, and when an update ends."""
+
+import gc
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from scalebench.rank.clock import (
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+    OTHER,
+    SYNC,
+    TRANSFER,
+    VALIDATION,
+    Clock,
+    Facts,
+)
+from scalebench.rank.feed import Batch
+from scalebench.rank.nests import map_tensors
+from scalebench.rank.script.batches import Hold, Ledger, Stream
+
+_ALIVE_EVERY_S = 0.5
+# After this many updates with no new batch, the script is taken to train on its last one again.
+_REUSE_AFTER = 3
+
+
+class Update:
+    """What was seen between the ends of two steps."""
+
+    def __init__(self) -> None:
+        self.backwards = 0
+        self.adversarial = False
+        """Whether another optimizer stepped on backward passes of its own, as in a GAN."""
+        self.synced_forwards: dict[int, int] = {}
+        self.host_wait_s = 0.0
+        self.loss: torch.Tensor | None = None
+        self.batches: list[Batch] = []
+        self.samples = self.passes = 0
+
+
+class Observer:
+    def __init__(
+        self, clock: Clock, on_step: Callable[[Update], None], on_alive: Callable[[], None]
+    ) -> None:
+        self.clock = clock
+        self._on_step, self._on_alive = on_step, on_alive
+        self.active = True
+        self.ledger = Ledger()
+        self.update = Update()
+        self.lead: Any = None
+        """The first optimizer to step. Its steps are the script's; others' fall within them."""
+        self.models: list[weakref.ref[nn.Module]] = []
+        self.wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.scales_loss = False
+        self.on_accelerator = False
+        # What the controlled windows change.
+        self.hold: Hold | None = None
+        self.replay: Iterator[Batch] | None = None
+        self.local_gradients = False
+        self.keeps_batches = False
+        self.phase = OTHER
+        self.resting_phase = OTHER
+        self._begun = False
+        self._last = (0, 0)
+        self._idle_updates = 0
+        self._alive_s = 0.0
+        self._thread = threading.get_ident()
+
+    def enter(self, phase: int) -> None:
+        """Charges the time so far to the phase that ends here."""
+        if threading.get_ident() != self._thread:
+            return
+        if not self._begun:
+            # Everything before the first sign of training is set-up.
+            self._begun = True
+            self.clock.restart()
+        self.clock.mark(self.phase)
+        self.phase = phase
+
+    def _validating(self) -> None:
+        self.enter(VALIDATION)
+        if (now_s := time.monotonic()) - self._alive_s > _ALIVE_EVERY_S:
+            self._alive_s = now_s
+            self._on_alive()
+
+    def _in_eval_mode(self) -> bool:
+        models = [model for ref in self.models if (model := ref()) is not None]
+        return bool(models) and not any(model.training for model in models)
+
+    def read(self, stream: Stream, read: Callable[[], Any]) -> Any:
+        """Times a loader's start, or one of its batches."""
+        if self.ledger.is_validation(stream, torch.is_grad_enabled(), self._in_eval_mode()):
+            self._validating()
+            try:
+                return read()
+            except StopIteration:
+                self.enter(OTHER)
+                raise
+        self.enter(DATA)
+        asked_s = time.monotonic()
+        try:
+            return read()
+        finally:
+            self.update.host_wait_s += time.monotonic() - asked_s
+            self.enter(TRANSFER if self.on_accelerator else OTHER)
+
+    def draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
+        if self.hold and self.hold.release_if_empty():
+            self.hold = None
+        validation = self.ledger.is_validation(
+            stream, torch.is_grad_enabled(), self._in_eval_mode()
+        )
+        if self.replay and not validation:
+            content, size, *_ = self.read(stream, self.replay.__next__)
+            content = map_tensors(torch.Tensor.detach, content)
+        else:
+            content = self.read(stream, read)
+            size = stream.size_of(content)
+        self.ledger.drew(stream, size)
+        if self.keeps_batches and not validation:
+            # Containers of its own, as the script may pop from the ones that it is given.
+            self.update.batches.append(Batch(map_tensors(torch.Tensor.detach, content), size, 0))
+        return content
+
+    def forward_begins(self, model: nn.Module) -> None:
+        if torch.is_grad_enabled():
+            if self.phase != SYNC:
+                self.enter(FORWARD)
+        elif not model.training and self.phase != FORWARD:
+            self.ledger.saw_evaluation()
+            self._validating()
+
+    def backward_begins(self, loss: Any) -> None:
+        self.ledger.saw_backward()
+        update = self.update
+        update.backwards += 1
+        if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
+            same_place = update.loss is not None and update.loss.device == loss.device
+            loss = loss.detach().reshape(())
+            update.loss = update.loss + loss if same_place else loss
+        # A model that is not called as a module shows no start of its forward pass.
+        if self.phase in (OTHER, TRANSFER, OPTIMIZER):
+            self.phase = FORWARD
+
+    def optimizer_begins(self) -> None:
+        self.enter(OPTIMIZER)
+        # A closure runs forward and backward inside the optimizer's step.
+        self.resting_phase = OPTIMIZER
+
+    def optimizer_ends(self, optimizer: Any) -> None:
+        self.enter(OTHER)
+        self.resting_phase = OTHER
+        if self.lead is None or self.lead() is None:
+            self.lead = weakref.ref(optimizer)
+        if optimizer is not self.lead():
+            self.update.adversarial |= self.update.backwards > 0
+            return
+        update = self.update
+        update.samples, batches = self.ledger.take()
+        update.passes = min(batches, update.backwards)
+        if self.ledger.training and not update.passes:
+            # A second update from one batch belongs to the next step.
+            self._idle_updates += 1
+            if self._idle_updates < _REUSE_AFTER:
+                return
+            update.samples, update.passes = self._last
+        else:
+            self._idle_updates, self._last = 0, (update.samples, update.passes)
+        self.update = Update()
+        self._on_step(update)
+
+    def end_step(self, facts: Facts, update: Update) -> None:
+        self.clock.end_step(facts, None if self.scales_loss else update.loss)
+
+
+def trained_models(optimizer: Any) -> list[nn.Module]:
+    """The outermost modules that hold the optimizer's parameters.
+
+    Found once by a walk of the heap: a global forward hook would slow every layer of every step.
+    """
+    own = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    modules = [
+        o for o in gc.get_objects() if nn.Module in type(o).__mro__ and "_modules" in vars(o)
+    ]
+    inner = {id(child) for module in modules for child in module._modules.values()}
+    outer = (module for module in modules if id(module) not in inner)
+    # Scripts put the model itself into eval mode, and validate without its wrapper.
+    outer = (m.module if isinstance(m, DistributedDataParallel) else m for m in outer)
+    return [module for module in outer if any(id(p) in own for p in module.parameters())]

@@ -1,0 +1,161 @@
+"""Keeps a script from changing any file that was there before the sweep.
+
+Writes to such a file go to a stand-in, so they still take their time and the script can read them
+back. Nothing has to be restored afterwards, so not even SIGKILL can cost the user a checkpoint.
+Files that the sweep itself has made are the script's to change.
+"""
+
+import builtins
+import errno
+import importlib.util
+import io
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from scalebench.rank.script.patching import patch
+from scalebench.rank.script.stand_ins import Files, touch, was_removed
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+
+
+def protect_files(made: Path, shadow: Path, lock: Path) -> Callable[[], None]:
+    """Returns a function that flushes every file the script still has open."""
+    files = Files(made, shadow, lock)
+    written: weakref.WeakSet[Any] = weakref.WeakSet()
+    _redirect_opening(files, written)
+    _redirect_entries(files)
+    _redirect_savers(files)
+
+    def refuse_the_rest(event: str, args: tuple[Any, ...]) -> None:
+        # Reached through a reference to `open` that was taken before it was replaced.
+        writes = event == "open" and args[1] and args[2] & _WRITES
+        if writes and files.stand_in(args[0]) and not os.path.isdir(args[0]):
+            raise PermissionError(
+                errno.EACCES, "scalebench keeps existing files unchanged", args[0]
+            )
+
+    def flush() -> None:
+        for file in list(written):
+            with suppress(OSError, ValueError):
+                file.flush()
+
+    sys.addaudithook(refuse_the_rest)
+    return flush
+
+
+def _redirect_opening(files: Files, written: "weakref.WeakSet[Any]") -> None:
+    @patch("open", builtins, io)
+    def _(call: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if not set(mode) & set("wax+"):
+            return call(files.for_reading(file), mode, *args, **kwargs)
+        flags = os.O_TRUNC * ("w" in mode) | os.O_EXCL * ("x" in mode)
+        opened = files.write(file, lambda path: call(path, mode, *args, **kwargs), flags)
+        written.add(opened)
+        return opened
+
+    @patch("open", os)
+    def _(call: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        if not flags & (_WRITES | os.O_CREAT):
+            return call(files.for_reading(path, dir_fd), flags, mode, dir_fd=dir_fd)
+
+        def do(at: Any) -> int:
+            return call(at, flags if at is path else flags | os.O_CREAT, mode, dir_fd=dir_fd)
+
+        return files.write(path, do, flags, dir_fd)
+
+    @patch("truncate", os)
+    def _(call: Any, path: Any, length: int) -> None:
+        files.write(path, lambda at: call(at, length), flags=0)
+
+    # Python 3.10's pathlib took its references to these functions when it was imported.
+    if accessor := getattr(Path, "_accessor", None):
+        for name in ("unlink", "rmdir", "rename", "replace", "mkdir", "chmod", "symlink", "link"):
+            setattr(accessor, name, lambda *a, _name=name, **k: getattr(os, _name)(*a, **k))
+        accessor.open = io.open
+
+
+def _redirect_entries(files: Files) -> None:
+    def remove(call: Any, path: Any, *, dir_fd: int | None = None) -> None:
+        if stand_in := files.stand_in(path, dir_fd, follow=False):
+            return files.remove(stand_in)
+        return call(path, dir_fd=dir_fd)
+
+    def move(call: Any, src: Any, dst: Any, **dir_fds: int | None) -> None:
+        src, dst = (
+            path if (fd := dir_fds.get(name)) is None else os.path.join(f"/proc/self/fd/{fd}", path)
+            for path, name in ((src, "src_dir_fd"), (dst, "dst_dir_fd"))
+        )
+        files.move(*(_resolved_folder(os.fsdecode(path)) for path in (src, dst)))
+
+    def create(call: Any, path: Any, dir_fd: int | None, is_new_inode: bool) -> None:
+        stand_in = files.stand_in(path, dir_fd, follow=False)
+        # The script believes that it has removed this entry, and would not expect an error.
+        if not (stand_in and was_removed(stand_in)):
+            call()
+            if is_new_inode:
+                files.note_made(path, dir_fd, follow=False)
+
+    def set_attributes(call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        if not files.stand_in(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", True)):
+            call(path, *args, **kwargs)
+
+    for names, replacement in (
+        (("remove", "unlink", "rmdir"), remove),
+        (("rename", "replace"), move),
+        (("chmod", "utime"), set_attributes),
+    ):
+        for name in names:
+            patch(name, os)(replacement)
+
+    @patch("mkdir", os)
+    def _(call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        create(lambda: call(path, *args, **kwargs), path, kwargs.get("dir_fd"), True)
+
+    @patch("symlink", os)
+    def _(call: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+        create(lambda: call(src, dst, *args, **kwargs), dst, kwargs.get("dir_fd"), True)
+
+    @patch("link", os)
+    def _(call: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+        create(lambda: call(src, dst, **kwargs), dst, kwargs.get("dst_dir_fd"), False)
+
+
+def _resolved_folder(path: str) -> str:
+    folder, name = os.path.split(path.rstrip(os.sep))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _redirect_savers(files: Files) -> None:
+    """These open their files in native code. Each takes the path second."""
+
+    def saver(keyword: str) -> Callable[..., Any]:
+        def save(call: Any, *args: Any, **kwargs: Any) -> Any:
+            def to(path: Any) -> Any:
+                if keyword in kwargs:
+                    return call(*args, **{**kwargs, keyword: path})
+                return call(args[0], path, *args[2:], **kwargs)
+
+            path = kwargs.get(keyword, args[1] if len(args) > 1 else None)
+            if not isinstance(path, str | os.PathLike):
+                return call(*args, **kwargs)
+            # Claimed first, so that ranks do not wait for each other's saves.
+            target = files.write(path, touch)
+            result = to(target)
+            if target is path:
+                files.note_made(path)  # A saver may have renamed a new file over it.
+            return result
+
+        return save
+
+    patch("save", torch, torch.serialization)(saver("f"))
+    patch("save", torch.jit.RecursiveScriptModule)(saver("f"))
+    patch("save", torch.jit)(saver("f"))
+    if importlib.util.find_spec("safetensors"):
+        patch("serialize_file", importlib.import_module("safetensors"))(saver("filename"))
