@@ -101,7 +101,7 @@ def measure(case: Case, agent: scalebench.Agent, folder: Path) -> Report:
         out=folder / "run",
         agent=agent,
         **batch,
-        **case.flags,
+        **{"steps": 10, **case.flags},
     )
 
 

@@ -8,11 +8,11 @@ from scalebench.version import VERSION as __version__
 from scalebench.workload import Context, Workload
 
 if TYPE_CHECKING:
-    from scalebench.api import doctor, load, models, reader, run
+    from scalebench.api import doctor, load, models, reader, run, verify
     from scalebench.launch.agent import Agent
 
 # Imported on use, so that `scalebench --help` and a rank's start do not pay for them.
-_HOMES = dict.fromkeys(("doctor", "load", "models", "reader", "run"), "api") | {
+_HOMES = dict.fromkeys(("doctor", "load", "models", "reader", "run", "verify"), "api") | {
     "Agent": "launch.agent"
 }
 
@@ -28,6 +28,7 @@ __all__ = [
     "models",
     "reader",
     "run",
+    "verify",
 ]
 
 

@@ -9,12 +9,13 @@ from msgspec.structs import asdict
 from scalebench import checkup
 from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
+from scalebench.analysis.verify import summarise_verify
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
 from scalebench.progress import Progress, ignore
 from scalebench.records import Listed
 from scalebench.request import Target, amend, make_request
-from scalebench.results import Checkup, Model, Models, ReaderReport, Report
+from scalebench.results import Checkup, Model, Models, ReaderReport, Report, Verification
 from scalebench.spec import Request
 from scalebench.store import layout
 from scalebench.store.reading import read_header, read_run
@@ -22,6 +23,7 @@ from scalebench.sweep.preflight import ask_one_rank
 from scalebench.sweep.readers import measure_readers
 from scalebench.sweep.rounds import Rounds
 from scalebench.sweep.session import open_session
+from scalebench.sweep.verifying import verify_ranks
 
 PathLike = str | os.PathLike[str]
 
@@ -55,7 +57,7 @@ def run(
 
 
 def reader(
-    target: PathLike,
+    target: PathLike | None,
     *,
     out: PathLike | None = None,
     progress: Progress = ignore,
@@ -63,17 +65,45 @@ def reader(
     **settings: Any,
 ) -> ReaderReport:
     """Runs the data pipeline alone, `gpus` readers at once, and searches for its best setting."""
-    request = make_request(target, **settings)
-    if request.batch_size == "max":
-        raise UsageError("The reader search needs a batch size.", "Give --batch-size a number.")
+    request = _at_one_batch_size(target, settings)
+    if request.script:
+        raise UsageError("The reader search needs a model or a workload file.", "Name one.")
     with open_session("reader", request, _folder(out), False, progress, agent) as session:
         measure_readers(session)
     return summarise_reader(read_run(session.writer.folder))
 
 
-def load(folder: PathLike) -> Report | ReaderReport:
+def verify(
+    target: Target | None,
+    *,
+    out: PathLike | None = None,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> Verification:
+    """Checks that `gpus` devices train the same model as one. A fault is the status "fault"."""
+    request = _at_one_batch_size(target, settings)
+    with open_session("verify", request, _folder(out), False, progress, agent) as session:
+        verify_ranks(session)
+    return summarise_verify(read_run(session.writer.folder))
+
+
+def _at_one_batch_size(target: Target | None, settings: dict[str, Any]) -> Request:
+    if target is None:
+        raise UsageError(
+            "Name a model or a workload file.", "`scalebench models` lists the models."
+        )
+    request = make_request(target, **settings)
+    if request.batch_size == "max":
+        raise UsageError("--batch-size max is for `scalebench run`.", "Give it a number.")
+    return request
+
+
+def load(folder: PathLike) -> Report | ReaderReport | Verification:
     """Opens a saved run, finished or not. It needs no torch."""
     stored = read_run(Path(folder).expanduser())
+    if stored.header.command == "verify":
+        return summarise_verify(stored)
     return summarise_reader(stored) if stored.header.command == "reader" else summarise(stored)
 
 

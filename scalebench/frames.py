@@ -1,6 +1,10 @@
 """Tells the user's own code from libraries, by the path in a stack frame."""
 
+import itertools
+import linecache
 import re
+import sys
+import traceback
 
 _LIBRARY = re.compile(
     r"^<|/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/scalebench/(rank|launch|workloads)/"
@@ -9,3 +13,15 @@ _LIBRARY = re.compile(
 
 def is_users(path: str) -> bool:
     return not _LIBRARY.search(path)
+
+
+def line_at(path: str, number: int) -> str:
+    return f"{path}, line {number}: {linecache.getline(path, number).strip()}"
+
+
+def users_line(within: int | None = None) -> str | None:
+    """The innermost line of the user's among the callers, or among the nearest few of them."""
+    for frame, number in itertools.islice(traceback.walk_stack(sys._getframe(1)), within):
+        if is_users(frame.f_code.co_filename):
+            return line_at(frame.f_code.co_filename, number)
+    return None

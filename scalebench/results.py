@@ -9,7 +9,8 @@ from scalebench.records import FORMAT, Built, Card, FailureKind, Hardware, Machi
 from scalebench.spec import Plan, Request
 
 Interval = tuple[float, float]
-Status = Literal["ok", "partial", "failed"]
+Status = Literal["ok", "partial", "failed", "fault"]
+"""Only `verify` finds a fault."""
 Scaling = Literal["weak", "strong", "mixed"]
 CAUSES = ("reader", "communication", "straggler", "contention", "small_batch")
 UNSEPARATED = "unseparated"
@@ -180,6 +181,25 @@ class ReaderReport(Saved, frozen=True, kw_only=True):
     dataset_bytes: float | None = None
     page_cache_flatters: bool | None = None
     loader_arguments: str | None = None
+    failure: Failure | None = None
+
+
+class Verified(Result, frozen=True):
+    """One of `verify`'s checks."""
+
+    name: str
+    outcome: Literal["pass", "fail", "note", "unchecked"]
+    message: str
+    id: str | None = None
+    """The finding that it raises."""
+    action: str | None = None
+    where: str | None = None
+
+
+class Verification(Saved, frozen=True, kw_only=True):
+    devices: int | None = None
+    checks: tuple[Verified, ...] = ()
+    findings: tuple[Finding, ...] = ()
     failure: Failure | None = None
 
 

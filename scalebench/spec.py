@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
-Task = Literal["probe", "describe", "fit", "train", "reference", "reader", "smoke", "models"]
+Command = Literal["run", "reader", "verify"]
+Task = Literal[
+    "probe", "describe", "fit", "train", "reference", "reader", "verify", "alone", "smoke", "models"
+]
 
 MAX_DEVICES = 4096
 MAX_CPU_RANKS = 64

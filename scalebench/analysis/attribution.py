@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from scalebench.analysis import stats
-from scalebench.records import Window
+from scalebench.records import Finished, Window
 from scalebench.results import CAUSES, UNSEPARATED, Interval
 from scalebench.store.reading import TrialData
 
@@ -27,6 +27,8 @@ def cost(data: TrialData, window: Window) -> float | None:
     if not steps.size:
         return None
     if window == "free":
+        if any(done.free_is_void for rank in data.ranks for done in rank.all(Finished)):
+            return None
         by_rank = np.sort(steps["wall_s"].sum(axis=1))
         median_s = by_rank[(len(by_rank) - 1) // 2]
         return float(median_s * len(by_rank) / steps["samples"].sum())

@@ -29,6 +29,7 @@ _HINTS = {
     "shared memory|Bus error|unable to write to file </torch": _SHARED_MEMORY,
     "DataLoader worker.*(killed|exited)": "A loader worker died, perhaps out of memory: try fewer "
     "--workers, or --workers 0 to see its error.",
+    "only for scalar outputs": "Have the loss return one number, such as a mean.",
     "Too many open files": "Raise the limit with `ulimit -n`, or use fewer --workers.",
     "Duplicate GPU": "Two ranks share a card: correct --device-ids.",
     "NCCL|Connection (closed|reset)": "Check the machine with `scalebench doctor`.",

@@ -1,5 +1,6 @@
 """One size's own figures, from its finished launches. Rates are always samples over time."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,9 @@ def measure(launches: Sequence[TrialData], ladder: Ladder, request: Request) -> 
     by_rank = {p: np.mean([real[f"{p}_s"].mean(axis=1) for real in reals], axis=0) for p in PHASES}
     phases_s = {phase: float(seconds.mean()) for phase, seconds in by_rank.items()}
     walls = [real["wall_s"].mean(axis=0) for real in reals]
-    global_batch = round(float(np.median(reals[0]["samples"].sum(axis=0))))
+    # The usual batch: an epoch's last may be short.
+    seen = Counter(reals[0]["samples"].sum(axis=0).astype(int).tolist())
+    global_batch = max(seen, key=lambda samples: (seen[samples], samples))
     built = launches[0].ranks[0].first(Built)
     units = sum(real["units"].sum() for real in reals) / sum(r["samples"].sum() for r in reals)
     units_per_s = float(fps * units) if built and built.unit else None

@@ -32,7 +32,8 @@ def read_config(path: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        root = yaml.compose(_decode(path), Loader=yaml.BaseLoader)
+        # Text pasted from a web page has no-break spaces.
+        root = yaml.compose(_decode(path).replace("\u00a0", " "), Loader=yaml.BaseLoader)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         line = f", line {mark.line + 1}," if mark else ""

@@ -13,7 +13,7 @@ from scalebench.errors import ScalebenchError, UsageError
 from scalebench.progress import Event, FirstRound, Notice, Opened, Progress, Tick
 from scalebench.report.screen import Screen
 from scalebench.report.terminal import show_table
-from scalebench.results import ReaderReport, Report
+from scalebench.results import Saved
 
 _REDRAW_S = 0.25
 _PLAIN_LINE_S = 10.0
@@ -75,9 +75,7 @@ class _Display:
             self._live.stop()
 
 
-def measure(
-    command: Callable[[Progress], Report | ReaderReport], as_json: bool, **views: bool
-) -> int:
+def measure(command: Callable[[Progress], Saved], as_json: bool, **views: bool) -> int:
     display = _Display()
     try:
         try:

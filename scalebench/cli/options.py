@@ -12,6 +12,18 @@ Decorator = Callable[[Any], Any]
 option = click.option
 
 
+_SCRIPT = "scalebench.script"
+
+
+class WithScript(click.Command):
+    """Keeps the words after `--` apart: click would take the first of them for TARGET."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta[_SCRIPT] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -47,6 +59,13 @@ workload_options = together(
     option("--seed", type=int, metavar="N", help="Default: 0."),
     option("--device-ids", metavar="4,5,6,7", help="Which devices to use."),
     device_options,
+)
+
+parallel_options = together(
+    option("--grad-accum", type=int, metavar="N", help="Batches per optimizer update."),
+    option("--sync-bn", is_flag=True, help="Use SyncBatchNorm."),
+    option("--strategy", type=choice("ddp", "fsdp"), help="Default: ddp."),
+    option("--find-unused-parameters", is_flag=True, help="For models that skip parameters."),
 )
 
 run_folder_options = together(
@@ -88,8 +107,13 @@ run_folder_options = together(
 )
 
 
-def as_settings(values: dict[str, Any]) -> dict[str, Any]:
+def as_settings(context: click.Context, values: dict[str, Any]) -> dict[str, Any]:
     """Parameters as the API takes them."""
+    if _SCRIPT in context.meta:
+        if context.params["target"]:
+            message = f"Both {values['target']} and a script after -- are named."
+            raise UsageError(message, f"Write `{context.command_path} FLAGS -- train.py ARGS`.")
+        values["target"] = context.meta[_SCRIPT]
     pairs = values["options"] or ()
     for pair in pairs:
         if not pair.partition("=")[0] or "=" not in pair:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from scalebench.results import ReaderReport, Report
+    from scalebench.results import Saved
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else, on stdout."
@@ -39,17 +39,20 @@ def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
     return exit_code
 
 
-def show_saved(saved: Report | ReaderReport, as_json: bool, **views: bool) -> int:
+def show_saved(saved: Saved, as_json: bool, **views: bool) -> int:
     """Returns the exit code that the run has earned."""
     from scalebench.report.reader import show_reader
     from scalebench.report.screen import Screen
     from scalebench.report.terminal import show_report
-    from scalebench.results import Report
+    from scalebench.report.verify import show_verification
+    from scalebench.results import ReaderReport, Report, Verification
 
     if as_json:
         print_json(saved.to_dict())
     elif isinstance(saved, Report):
         show_report(Screen(), saved, **views)
-    else:
+    elif isinstance(saved, ReaderReport):
         show_reader(Screen(), saved)
-    return 0 if saved.status == "ok" else 1
+    elif isinstance(saved, Verification):
+        show_verification(Screen(), saved)
+    return {"ok": 0, "fault": 3}.get(saved.status, 1)

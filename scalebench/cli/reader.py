@@ -5,7 +5,6 @@ import click
 from scalebench.cli.config import given_values
 from scalebench.cli.options import as_settings, option, run_folder_options, workload_options
 from scalebench.cli.output import json_option
-from scalebench.errors import UsageError
 
 
 @click.command(epilog="Example: scalebench reader resnet50 --gpus 8 --data DIR")
@@ -23,9 +22,6 @@ def reader(context: click.Context, /, **_: Any) -> int:
     from scalebench import api
     from scalebench.cli.live import measure
 
-    settings = as_settings(given_values(context))
+    settings = as_settings(context, given_values(context))
     as_json = bool(settings.pop("as_json"))
-    if settings["target"] is None:
-        remedy = "For example: scalebench reader resnet50 --gpus 8 --data DIR"
-        raise UsageError("Name a model or a workload file.", remedy)
     return measure(lambda progress: api.reader(progress=progress, **settings), as_json)

@@ -3,24 +3,21 @@ from typing import Any
 import click
 
 from scalebench.cli.config import given_values
-from scalebench.cli.options import as_settings, choice, option, run_folder_options, workload_options
+from scalebench.cli.options import (
+    WithScript,
+    as_settings,
+    choice,
+    option,
+    parallel_options,
+    run_folder_options,
+    workload_options,
+)
 from scalebench.cli.output import json_option
 from scalebench.errors import UsageError
 
-_SCRIPT = "scalebench.script"
-
-
-class _WithScript(click.Command):
-    """Keeps the words after `--` apart: click would take the first of them for TARGET."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" in args:
-            args, ctx.meta[_SCRIPT] = args[: args.index("--")], args[args.index("--") + 1 :]
-        return super().parse_args(ctx, args)
-
 
 @click.command(
-    cls=_WithScript,
+    cls=WithScript,
     epilog="""\b
 Examples:
   scalebench run resnet50 --gpus 1,4,8
@@ -40,13 +37,10 @@ Examples:
     help="Split lost linearity by experiment. Default: on; off for scripts.",
 )
 @option("--compile", is_flag=True, help="Use torch.compile.")
-@option("--grad-accum", type=int, metavar="N", help="Batches per optimizer update.")
-@option("--sync-bn", is_flag=True, help="Use SyncBatchNorm.")
-@option("--strategy", type=choice("ddp", "fsdp"), help="Default: ddp.")
+@parallel_options
 @option("--bucket-mb", "--bucket-cap-mb", type=float, metavar="MIB", help="DDP's bucket size.")
 @option("--grad-compression", type=choice("fp16", "bf16"), help="Send gradients in 16 bits.")
 @option("--broadcast-buffers/--no-broadcast-buffers", help="DDP's broadcast. Default: on.")
-@option("--find-unused-parameters", is_flag=True, help="For models that skip parameters.")
 @option("--channels-last/--no-channels-last", help="Default: as the workload says.")
 @option("--deterministic", is_flag=True, help="Deterministic kernels; no autotuning.")
 @option("--nproc-per-node", type=int, metavar="N", help="As in torchrun: the most devices to use.")
@@ -69,14 +63,9 @@ def run(context: click.Context, /, **_: Any) -> int:
     from scalebench import api
     from scalebench.cli.live import measure
 
-    settings = as_settings(given_values(context))
+    settings = as_settings(context, given_values(context))
     as_json, ranks, resume = (bool(settings.pop(name)) for name in ("as_json", "ranks", "resume"))
     _take_torchrun_flags(settings)
-    if _SCRIPT in context.meta:
-        if settings["target"]:
-            message = f"Both {settings['target']} and a script after -- are named."
-            raise UsageError(message, "Write `scalebench run FLAGS -- train.py ARGS`.")
-        settings["target"] = context.meta[_SCRIPT]
     return measure(
         lambda progress: api.run(resume=resume, progress=progress, **settings), as_json, ranks=ranks
     )

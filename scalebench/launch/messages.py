@@ -20,6 +20,9 @@ class Exited(Struct, frozen=True, tag=True):
 
 Event = Pids | Exited
 
+# In the agent's scratch folder: what one launch leaves for the next.
+HANDOVER = "handover"
+
 # In a launch's scratch folder.
 RENDEZVOUS = "rendezvous"
 QUESTION = "question"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import map_tensors
+from scalebench.rank.nests import map_tensors, size_bytes
 
 MAX_BYTES = 2 << 30
 SHARE_OF_FREE = 0.25
@@ -45,6 +45,9 @@ class Cache:
     @property
     def is_empty(self) -> bool:
         return not self._kept
+
+    def size_bytes(self) -> int:
+        return size_bytes([batch.content for _, batches in self._kept for batch in batches])
 
     def replay(self) -> Iterator[Batch]:
         steps = sorted(self._kept, key=lambda kept: kept[0])

@@ -5,6 +5,7 @@ import itertools
 import msgspec
 import torch
 import torch.distributed as dist
+from torch.utils.data import DataLoader, IterableDataset
 
 from scalebench.errors import ScalebenchError
 from scalebench.rank.feed import Feed, make_loader
@@ -40,15 +41,23 @@ def describe_workload(
     )
 
 
+def _nothing(_: object) -> int:
+    return 0
+
+
 def describe(job: Job) -> Finished:
     workload = job.build_workload()
     built = describe_workload(
-        workload, workload.model, Feed(make_loader(workload, job), workload), job
+        workload, workload.model, Feed(make_loader(workload, job), workload, job), job
     )
     if built.loader.kind == "iterable":
         # A stream has no length; it only matters whether it ends within one global batch.
         needed = max(n * b for n, b in job.plan.batch_sizes.items()) * job.request.grad_accum
-        found = sum(1 for _ in itertools.islice(workload.data, needed))
+        # A stream that will be read in workers may count on being in one.
+        items = workload.data
+        if job.plan.workers and isinstance(items, IterableDataset):
+            items = DataLoader(items, batch_size=None, num_workers=1, collate_fn=_nothing)
+        found = sum(1 for _ in itertools.islice(items, needed))
         loader = msgspec.structs.replace(built.loader, samples=found if found < needed else None)
         built = msgspec.structs.replace(built, loader=loader)
     job.out.write(built)
@@ -59,12 +68,12 @@ def fit(job: Job) -> Finished:
     """Whether training runs at this batch size."""
     workload = job.build_workload()
     clock = job.device.clock(job.out.write)
-    feed = Feed(make_loader(workload, job), workload, job.device.pins_memory)
+    feed = Feed(make_loader(workload, job), workload, job)
     replica = wrap(workload.model, workload, job, job.trial.devices > 1)
     trainer = Trainer(workload, replica, job, clock)
     clock.restart()
-    for _ in range(_STEPS_TO_FIT):
-        trainer.step("warmup", feed)
+    # All are held, as a real launch holds its last batch and at least one for replay.
+    _held = [trainer.step("warmup", feed) for _ in range(_STEPS_TO_FIT)]
     clock.restart()
     feed.close()
     return Finished(steps=clock.recorded, peak_memory_bytes=job.device.peak_memory_bytes())

@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -30,6 +31,9 @@ class Device:
 
     def put(self, batch: Any) -> Any:
         return batch
+
+    def reserve(self, size_bytes: int) -> None:
+        """Has the allocator get room for kept batches now, and not in the measured steps."""
 
     def free_memory_bytes(self) -> int | None:
         return host.free_memory_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -77,6 +81,12 @@ class Accelerator(Device):
             batch = map_tensors(copy, batch)
         compute.wait_stream(self._copies)
         return batch
+
+    def reserve(self, size_bytes: int) -> None:
+        if self._copies is not None:
+            # A freed block serves only the stream that asked for it.
+            with self._module.stream(self._copies), suppress(torch.OutOfMemoryError):
+                torch.empty(size_bytes, dtype=torch.uint8, device=self.where)
 
     def free_memory_bytes(self) -> int | None:
         return self._module.mem_get_info()[0] if hasattr(self._module, "mem_get_info") else None

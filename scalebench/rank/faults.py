@@ -1,13 +1,12 @@
 """Boils an exception down to its kind, one line of cause, and the user's own line."""
 
-import linecache
 import re
 import traceback
 
 import torch
 
 from scalebench.errors import ScalebenchError
-from scalebench.frames import is_users
+from scalebench.frames import is_users, line_at
 from scalebench.records import FailureKind, Raised
 
 _OUT_OF_MEMORY = re.compile(
@@ -37,10 +36,7 @@ def describe_fault(error: BaseException, at_s: float) -> Raised:
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(message):
         kind = "out-of-memory"
     own = [(path, line) for path, line in frames if is_users(path)]
-    where = None
-    if own:
-        path, line = own[-1]
-        where = f"{path}, line {line}: {linecache.getline(path, line).strip()}"
+    where = line_at(*own[-1]) if own else None
     return Raised(kind=kind, message=message, remedy=remedy, where=where, at_s=at_s)
 
 

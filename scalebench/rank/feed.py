@@ -1,16 +1,18 @@
 """Turns a workload's data into an endless stream of counted batches."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
+from torch.utils.data._utils import worker
 
 from scalebench.errors import UsageError
 from scalebench.rank.job import Job
-from scalebench.rank.nests import map_tensors, tensors
+from scalebench.rank.nests import guess_samples, map_tensors
 from scalebench.records import Loader
 from scalebench.workload import Workload
 
@@ -29,24 +31,39 @@ class Batch(NamedTuple):
 class _Counted:
     """Counts samples where they are still a list: a batch's first dimension need not be them."""
 
-    def __init__(self, collate: Callable[[Any], Any], count: Callable[[Any], int] | None) -> None:
-        self._collate = collate
+    def __init__(self, loader: DataLoader[Any], count: Callable[[Any], int] | None) -> None:
+        self._collate = loader.collate_fn
+        self._full = loader.batch_size
+        self._fetches_batches = hasattr(loader.dataset, "__getitems__")
         self._count = count
 
     def __call__(self, samples: Any) -> tuple[Any, int, int]:
         content = self._collate(samples)
-        size = len(samples) if isinstance(samples, list) else _first_dimension(content)
+        size = len(samples) if isinstance(samples, list) else 0
+        # __getitems__ may return a whole batch's columns, and not a list of its samples.
+        if not size or (self._fetches_batches and size != self._full):
+            size = _guess(content, self._full)
         return content, size, int(self._count(content)) if self._count else 0
 
 
-def _first_dimension(content: Any) -> int:
-    for tensor in tensors(content):
-        if tensor.dim():
-            return len(tensor)
+def _guess(content: Any, full: int | None) -> int:
+    if size := guess_samples(content, full):
+        return size
     raise UsageError(
         "A batch holds no tensor, so its samples cannot be counted.",
         "Pass the dataset as `data`, and scalebench will batch and count it.",
     )
+
+
+class _WatchedInfo:
+    """A worker's info that notes whether the stream asks how many workers there are."""
+
+    def __init__(self, info: Any) -> None:
+        self.info, self.asked = info, False
+
+    def __getattr__(self, name: str) -> Any:
+        self.asked = self.asked or name == "num_workers"
+        return getattr(self.info, name)
 
 
 class _Shard(IterableDataset[Any]):
@@ -56,10 +73,18 @@ class _Shard(IterableDataset[Any]):
         self.stream, self._rank, self._ranks = stream, rank, ranks
 
     def __iter__(self) -> Iterator[Any]:
-        info = get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        first = worker * self._ranks + self._rank
-        return itertools.islice(self.stream, first, None, workers * self._ranks)
+        info: Any = get_worker_info()
+        watched = _WatchedInfo(info)
+        worker._worker_info = watched if info else None  # type: ignore[assignment]
+        try:
+            items = iter(self.stream)
+            head = list(itertools.islice(items, 1))
+        finally:
+            worker._worker_info = info
+        # A stream that has shared itself out among the workers must not be divided again.
+        own, workers = (info.id, info.num_workers) if info and not watched.asked else (0, 1)
+        first = own * self._ranks + self._rank
+        return itertools.islice(itertools.chain(head, items), first, None, workers * self._ranks)
 
 
 def make_loader(workload: Workload, job: Job) -> DataLoader[Any]:
@@ -90,6 +115,33 @@ def make_loader(workload: Workload, job: Job) -> DataLoader[Any]:
     )
 
 
+def _start_worker(threads: int, then: Callable[[int], None] | None, number: int) -> None:
+    torch.set_num_threads(threads)
+    if then:
+        then(number)
+
+
+def with_workers(
+    loader: DataLoader[Any], workers: int, prefetch: int, threads: int, collate: Any = None
+) -> DataLoader[Any]:
+    """The same pipeline under other settings."""
+    batching: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    if not isinstance(loader.dataset, IterableDataset):
+        batched = loader.batch_sampler is not None
+        batching = {"batch_sampler": loader.batch_sampler}
+        if not batched:
+            batching = {"batch_size": None, "sampler": loader.sampler}
+    return DataLoader(
+        loader.dataset,
+        collate_fn=collate or loader.collate_fn,
+        num_workers=workers,
+        prefetch_factor=prefetch if workers else None,
+        persistent_workers=workers > 0,
+        worker_init_fn=functools.partial(_start_worker, threads, loader.worker_init_fn),
+        **batching,
+    )
+
+
 def _is_map_style(data: Any) -> bool:
     sized = hasattr(data, "__getitem__") and hasattr(data, "__len__")
     return sized and not isinstance(data, IterableDataset | str)
@@ -98,22 +150,27 @@ def _is_map_style(data: Any) -> bool:
 class Feed:
     """A loader's batches, one epoch after another."""
 
-    def __init__(self, loader: DataLoader[Any], workload: Workload, pin: bool = False) -> None:
+    def __init__(self, loader: DataLoader[Any], workload: Workload, job: Job) -> None:
         self._workload = workload
+        self._expected = job.trial.batch_size
         self._loader = loader
         # A subclass with its own iteration expects its own batches, so those are counted later.
         plain = type(loader).__iter__ is DataLoader.__iter__
         self._counted = plain and loader.batch_sampler is not None
         if self._counted:
             self._loader = copy.copy(loader)
-            self._loader.collate_fn = _Counted(loader.collate_fn, workload.count)
+            self._loader.collate_fn = _Counted(loader, workload.count)
+            # Persistent workers that the workload has started have the old collate function.
+            self._loader._iterator = None
+        else:
+            job.note("This loader batches in its own way, so samples were counted from shapes.")
         self.epoch = 0
-        self._running: Any = None
+        self.running: Any = None
         self._pool: list[Batch] = []
         self._batches: Iterator[Batch] = iter(())
         if workload.pool:
             self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
-            if pin:
+            if job.device.pins_memory:
                 self._pool = [
                     batch._replace(content=map_tensors(torch.Tensor.pin_memory, batch.content))
                     for batch in self._pool
@@ -143,13 +200,14 @@ class Feed:
             return None
 
     def _read(self) -> Iterator[Batch]:
-        self._running = iter(self._loader)
+        self.running = iter(self._loader)
         count = self._workload.count
-        for item in self._running:
+        for item in self.running:
             if self._counted:
                 yield Batch(item[0], item[1], item[2], self.epoch)
             else:
-                yield Batch(item, _first_dimension(item), count(item) if count else 0, self.epoch)
+                size = _guess(item, self._loader.batch_size or self._expected)
+                yield Batch(item, size, count(item) if count else 0, self.epoch)
 
     def next_epoch(self) -> Iterator[Batch]:
         """Lazy, so that the restart is timed as the wait for the epoch's first batch."""
@@ -186,5 +244,5 @@ class Feed:
 
     def close(self) -> None:
         """Ends the workers now, or their prefetching would take cores from the next window."""
-        if shut_down := getattr(self._running, "_shutdown_workers", None):
+        if shut_down := getattr(self.running, "_shutdown_workers", None):
             shut_down()

@@ -21,8 +21,8 @@ def flops_per_sample(trainer: Trainer, batch: Batch) -> float | None:
     counter = FlopCounterMode(display=False, custom_mapping=cpu_attention)
     try:
         with torch.no_grad(), counter:
-            trainer.loss(trainer.replica.plain, map_tensors(torch.Tensor.detach, batch.content))
-    except (RuntimeError, AssertionError, AttributeError, TypeError):
+            trainer.loss(trainer.replica.plain, map_tensors(torch.Tensor.clone, batch.content))
+    except (RuntimeError, AssertionError, AttributeError, TypeError, ValueError, LookupError):
         # A model that cannot run under the counter has still been measured.
         return None
     return 3 * counter.get_total_flops() / batch.samples or None

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,25 @@ class Group:
             yield
             arrived = self._store.add(key, 0)
 
+    def keep_busy(self, is_done: Callable[[], bool]) -> Iterator[None]:
+        """Yields until every rank is done, and as often on each: a step may hold a collective."""
+        key, own, arrived = "scalebench/busy", 0, False
+        state = self._store.compare_set(key, "", "0 0 -1").decode()
+        while True:
+            done, most, _ = map(int, state.split())
+            arrives = not arrived and is_done()
+            if done + arrives < self.size:
+                most = max(most, own + 1)
+            # The rank tells this write from another's of the same numbers.
+            wanted = f"{done + arrives} {most} {self._rank}"
+            state = self._store.compare_set(key, state, wanted).decode()
+            if state == wanted:
+                arrived = arrived or arrives
+                if own == most:
+                    return
+                own += 1
+                yield
+
     def transports(self) -> tuple[str, ...]:
         """What NCCL's channels really use. It connects lazily, so ask after a collective."""
         try:
@@ -108,13 +127,18 @@ class JoinedGroup(Group):
         )
         self._device = torch.device("cpu") if backend == "gloo" else device
         self._token = torch.zeros(1, device=self._device)
+        self._agreeing: Any = None
+        # On the host where that can be, or every agreement would empty the device's queue.
+        if backend != "gloo" and self.size > 1 and dist.is_gloo_available():
+            self._agreeing = dist.new_group(backend="gloo", timeout=_NEVER)
+            self._device = torch.device("cpu")
 
     def gather(self, *values: float) -> list[list[float]]:
         if self.size == 1:
             return [[value] for value in values]
         own = torch.tensor(values, dtype=torch.float32, device=self._device)
         parts = [torch.empty_like(own) for _ in range(self.size)]
-        dist.all_gather(parts, own)
+        dist.all_gather(parts, own, self._agreeing)
         return torch.stack(parts).T.tolist()
 
     def hold_in_step(self) -> None:

@@ -11,6 +11,9 @@ from scalebench.rank import checks, discover, reader, windows
 from scalebench.rank.faults import describe_fault
 from scalebench.rank.job import BareJob, Job
 from scalebench.rank.script import start
+from scalebench.rank.script.director import Director
+from scalebench.rank.verify import workload as verify_workload
+from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
 from scalebench.spec import Launch, Task
 from scalebench.store import layout
@@ -25,6 +28,13 @@ TASKS: dict[Task, Callable[[Job], Finished]] = {
     "train": windows.train,
     "reference": windows.train,
     "reader": reader.search,
+    "verify": verify_workload.on_many,
+    "alone": verify_workload.on_one,
+}
+SCRIPT_TASKS: dict[Task, Callable[[BareJob], start.Watcher]] = {
+    "train": Director,
+    "reference": Director,
+    "verify": Verifier,
 }
 
 # Once here, so that the full collection that the imports have earned is not paid in every rank.
@@ -36,8 +46,9 @@ def main(launch: Launch, rank: int) -> int:
         out = Appender(layout.rank_records(Path(launch.folder), rank))
         try:
             job: BareJob
-            if launch.request.script and launch.trial.task != "probe":
-                finished = start.train(job := BareJob(launch, rank, out))
+            if launch.request.script and launch.trial.task in SCRIPT_TASKS:
+                job = BareJob(launch, rank, out)
+                finished = start.run_script(job, SCRIPT_TASKS[launch.trial.task](job))
             else:
                 finished = TASKS[launch.trial.task](job := Job(launch, rank, out))
             job.group.leave()

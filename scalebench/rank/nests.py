@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], nest: Any) -> Any:
@@ -15,6 +16,10 @@ def map_tensors(function: Callable[[torch.Tensor], Any], nest: Any) -> Any:
     if kind is torch.Tensor or (kind is not list and isinstance(nest, torch.Tensor)):
         return function(nest)
     if isinstance(nest, (tuple, list)):
+        if kind is PackedSequence:
+            # Its batch sizes must stay on the host.
+            data, indices = map_tensors(function, (nest[0], nest[2:]))
+            return PackedSequence(data, nest[1], *indices)
         items = [map_tensors(function, item) for item in nest]
         if kind is list:
             return items
@@ -44,3 +49,23 @@ def tensors(nest: Any) -> list[torch.Tensor]:
 
 def size_bytes(nest: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors(nest))
+
+
+def guess_samples(batch: Any, full: int | None) -> int:
+    """A batch's samples where only the batch is seen, given how many a full one has; else 0.
+
+    They may lie along the second dimension, as in sequence-first layouts, or be a list's items.
+    """
+    shapes = [tensor.shape for tensor in tensors(batch) if tensor.dim()]
+    parts = (
+        batch.values()
+        if isinstance(batch, Mapping)
+        else batch
+        if type(batch) in (list, tuple)
+        else ()
+    )
+    lengths = [len(part) for part in parts if isinstance(part, list | tuple)]
+    if full and (not shapes or full in lengths or any(full in shape[:2] for shape in shapes)):
+        return full
+    first_is_list = bool(lengths) and isinstance(next(iter(parts)), list | tuple)
+    return lengths[0] if first_is_list else shapes[0][0] if shapes else 0

@@ -1,18 +1,13 @@
 """The data pipeline with no model behind it: its ceiling, and the search for its best setting."""
 
-import functools
 import math
 import time
-from collections.abc import Callable
 from typing import Any
-
-import torch
-from torch.utils.data import DataLoader
 
 from scalebench.probes import host
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import DATA, Clock, Facts
-from scalebench.rank.feed import Batch, Feed, make_loader
+from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.group import Group
 from scalebench.rank.job import Job
 from scalebench.records import READER_GAIN, Finished, Loader, Reading, Window
@@ -98,12 +93,12 @@ def search(job: Job) -> Finished:
     workload = job.build_workload()
     loader = make_loader(workload, job)
     clock = job.device.clock(job.out.write)
-    job.out.write(describe_workload(workload, workload.model, Feed(loader, workload), job))
+    job.out.write(describe_workload(workload, workload.model, Feed(loader, workload, job), job))
     seconds = min(_READING_S, job.left_s / 30)
     rates: dict[int, float] = {}
 
     def read(workers: int, prefetch: int, threads: int = 1) -> float:
-        feed = Feed(_with_workers(loader, workers, prefetch, threads), workload)
+        feed = Feed(with_workers(loader, workers, prefetch, threads), workload, job)
         # Another shuffle each time, or later settings would read what earlier ones had cached.
         feed.epoch = clock.recorded
         reading = Puller(feed, clock, feed.describe()).measure(job.group, seconds, threads)
@@ -131,30 +126,3 @@ def search(job: Job) -> Finished:
         read(best, 2 * prefetch)
         read(best, prefetch, threads=2)
     return Finished(steps=clock.recorded)
-
-
-def _start_worker(threads: int, then: Callable[[int], None] | None, worker: int) -> None:
-    torch.set_num_threads(threads)
-    if then:
-        then(worker)
-
-
-def _with_workers(
-    loader: DataLoader[Any], workers: int, prefetch: int, threads: int
-) -> DataLoader[Any]:
-    """The same pipeline under other settings."""
-    batching: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-    if not isinstance(loader.dataset, torch.utils.data.IterableDataset):
-        batched = loader.batch_sampler is not None
-        batching = {"batch_sampler": loader.batch_sampler}
-        if not batched:
-            batching = {"batch_size": None, "sampler": loader.sampler}
-    return DataLoader(
-        loader.dataset,
-        collate_fn=loader.collate_fn,
-        num_workers=workers,
-        prefetch_factor=prefetch if workers else None,
-        persistent_workers=workers > 0,
-        worker_init_fn=functools.partial(_start_worker, threads, loader.worker_init_fn),
-        **batching,
-    )

@@ -1,7 +1,7 @@
 """One training step, with a mark on the clock after each of its phases."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -20,7 +20,7 @@ from scalebench.rank.clock import (
 )
 from scalebench.rank.feed import Batch
 from scalebench.rank.job import Job
-from scalebench.rank.nests import map_tensors
+from scalebench.rank.nests import map_tensors, tensors
 from scalebench.rank.wrap import Replica
 from scalebench.records import Window
 from scalebench.workload import Workload
@@ -49,6 +49,7 @@ class Trainer:
         self.loss = workload.loss
         if dtype:
             self.loss = torch.autocast(job.device.where.type, dtype)(workload.loss)
+        self._forward: Callable[[Any], torch.Tensor] = self._first_forward
         self._scaler = job.device.grad_scaler() if dtype is torch.float16 else None
 
     def step(
@@ -83,15 +84,15 @@ class Trainer:
         if ranks == "lockstep":
             self._group.hold_in_step()
             mark(SYNC)
-        self._update()
+        # A schedule of fixed length has no room for the controlled windows' steps.
+        self._update(follow_schedule=window in ("real", "warmup"))
         mark(OPTIMIZER)
         clock.end_step(Facts(window, epoch, samples, units, host_wait_s), total)
         return batches
 
     def _forward_and_backward(self, content: Any, share: bool) -> torch.Tensor:
         mark = self.clock.mark
-        # New containers, as a loss may pop from a batch that will be used again.
-        loss = self.loss(self.replica.model, map_tensors(_same, content))
+        loss = self._forward(content)
         if self._accumulate > 1:
             loss = loss / self._accumulate
         mark(FORWARD)
@@ -101,6 +102,17 @@ class Trainer:
         mark(SYNC if share else BACKWARD)
         return loss.detach() if self._accumulate > 1 else loss
 
+    def _first_forward(self, content: Any) -> torch.Tensor:
+        """Batches are used again, so a loss gets new containers, and copies if it writes."""
+        copied = map_tensors(torch.Tensor.clone, content)
+        watched = tensors(copied)
+        versions = [tensor._version for tensor in watched]
+        loss = self.loss(self.replica.model, copied)
+        writes = versions != [tensor._version for tensor in watched]
+        prepare = torch.Tensor.clone if writes else _same
+        self._forward = lambda batch: self.loss(self.replica.model, map_tensors(prepare, batch))
+        return loss
+
     def _on_backward_start(self, _: torch.Tensor) -> None:
         # Queued before the wrapper's own callback, so it runs after the last gradient is ready
         # and before the wait for the reductions. A comm hook would change how DDP averages.
@@ -109,12 +121,12 @@ class Trainer:
     def _on_gradients_ready(self) -> None:
         self.clock.mark(BACKWARD)
 
-    def _update(self) -> None:
+    def _update(self, follow_schedule: bool) -> None:
         if self._scaler:
             self._scaler.step(self.optimizer)
             self._scaler.update()
         else:
             self.optimizer.step()
         self.optimizer.zero_grad()
-        if self._schedule:
+        if self._schedule and follow_schedule:
             self._schedule.step()

@@ -44,7 +44,7 @@ class _Measurement:
         self.clock = job.device.clock(job.out.write)
         if isinstance(self.clock, HostClock) and self.clock.synchronize:
             job.note("This device's events give no times, so each phase waits for the device.")
-        self.feed = Feed(make_loader(workload, job), workload, job.device.pins_memory)
+        self.feed = Feed(make_loader(workload, job), workload, job)
         replica = wrap(workload.model, workload, job, self.parallel)
         self.trainer = Trainer(workload, replica, job, self.clock)
         built = describe_workload(workload, replica.plain, self.feed, job, self.trainer.optimizer)
@@ -52,6 +52,7 @@ class _Measurement:
         self.loader = built.loader
         self.puller = Puller(self.feed, self.clock, self.loader)
         self.last: list[Batch] = []
+        self.free_is_void = False
 
     def run(self) -> Finished:
         job = self.job
@@ -63,6 +64,9 @@ class _Measurement:
             steps = self._epochs() if self.request.epochs else self._real_window(self._warm_up())
         self.clock.restart()
         peak_bytes = job.device.peak_memory_bytes()
+        if peak_bytes and self.peak_before_bytes:
+            # The batches kept for replay are scalebench's, not the job's.
+            peak_bytes = max(self.peak_before_bytes, peak_bytes - self.cache.size_bytes())
         if self.controlled and not self.is_reference and self.loader.kind != "pool":
             job.out.write(self.puller.measure(self.group, min(_READER_S, job.left_s / 10)))
         self.feed.close()
@@ -75,6 +79,7 @@ class _Measurement:
             steps=self.clock.recorded,
             peak_memory_bytes=peak_bytes,
             flops_per_sample=flops,
+            free_is_void=self.free_is_void,
             transports=self.group.transports(),
         )
 
@@ -99,13 +104,16 @@ class _Measurement:
         """The last of the warm-up: they put the workers and the device's queue in their stride."""
         steps = max(1, self.loader.workers)
         given = self.request.warmup
-        return steps if given is None else max(0, min(steps, given - 1))
+        # Two steps go before them where they can, since the first says nothing of the pace.
+        return steps if given is None else max(0, min(steps, given - 1 - (given > 2)))
 
     def _new_cache(self, steps: int) -> cache.Cache:
         step_bytes = size_bytes([batch.content for batch in self.last])
         fits = cache.capacity(step_bytes, self.job.device.free_memory_bytes())
         kept = min(steps, fits, POOL_BATCHES if self.loader.kind == "pool" else steps)
         kept = int(self.group.least(kept)) if self.controlled else 0
+        self.peak_before_bytes = self.job.device.peak_memory_bytes()
+        self.job.device.reserve(kept * step_bytes)
         return cache.Cache(kept, self.job.launch_seed, self.loader.workers > 0)
 
     def _real_window(self, step_s: float) -> int:
@@ -115,13 +123,17 @@ class _Measurement:
             batch_s = self.group.most(self.puller.drain())
             step_s = max(step_s, batch_s * self.request.grad_accum)
         steps = self.job.choose_steps(step_s, 1 + len(self.controlled), self.loader.workers)
-        self.cache = self._new_cache(steps)
+        if self.last:
+            self.cache = self._new_cache(steps)
         self.job.out.write(Expect(settling + steps * (1 + len(self.controlled))))
         self.clock.restart()
         for _ in range(settling):
             self.trainer.step("warmup", self.feed)
         for _ in range(steps):
-            self.last = self.trainer.step("real", self.feed)
+            # With no warm-up, a batch's size is not known until now.
+            first, self.last = not self.last, self.trainer.step("real", self.feed)
+            if first:
+                self.cache = self._new_cache(steps)
             self.cache.offer(self.last)
         return steps
 
@@ -160,15 +172,18 @@ class _Measurement:
         if self.spare_model is not None:
             plain = wrap(self.spare_model, self.workload, self.job, parallel=False)
             self.trainer = Trainer(self.workload, plain, self.job, self.clock)
+            held = (p for group in self.trainer.optimizer.param_groups for p in group["params"])
+            if not {id(p) for p in held} <= {id(p) for p in plain.plain.parameters()}:
+                self.job.note("The optimizer ignores its argument, so no plain copy can train.")
+                return
             for _ in range(pacing.FEWEST_WARMUP):
                 self.trainer.step("between", self.cache.replay())
         localise_batch_norms(self.trainer.replica.plain)
         extra = self._window("lockstep", "lockstep", steps) - steps
-        # Ranks at their own pace would issue unequal numbers of the workload's own collectives.
         if self.group.most(extra) > 0:
             self.job.note("The workload runs collectives of its own, so its ranks cannot run free.")
             return
-        self._window("free", "free", steps)
+        self.free_is_void = self._window("free", "free", steps) > 0
 
     def _window(self, window: Window, ranks: Ranks, steps: int) -> int:
         """Returns how many collectives the measured steps issued."""
@@ -184,9 +199,7 @@ class _Measurement:
         if ranks == "free":
             # A rank that rested would give the slower ones its cores, memory bus and power.
             recorded = self.clock.recorded + self.clock.unrecorded
-            while self.clock.recorded < recorded:
-                self.trainer.step("between", source, ranks)
-            for _ in self.group.until_all_are_here():
+            for _ in self.group.keep_busy(lambda: self.clock.recorded >= recorded):
                 self.trainer.step("between", source, ranks)
         self.clock.restart()
         return issued

@@ -110,7 +110,10 @@ def uses_channels_last(workload: Workload, job: Job) -> bool:
 def wrap(model: nn.Module, workload: Workload, job: Job, parallel: bool) -> Replica:
     if parallel and job.request.sync_bn:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    model = model.to(job.device.where).train()
+    model = model.to(job.device.where)
+    # Only if the whole is in eval mode: layers that the user has frozen stay so.
+    if not model.training:
+        model.train()
     if uses_channels_last(workload, job):
         model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not parallel:

@@ -29,7 +29,8 @@ def _settings(saved: Saved) -> list[str]:
     request, plan, built = saved.request, saved.plan, saved.workload
     assert plan
     pooled = built and built.loader.kind == "pool"
-    parts = ["synthetic data" if pooled else f"data from {request.data or 'the workload'}"]
+    synthetic = pooled or (request.is_builtin and not request.data)
+    parts = ["synthetic data" if synthetic else f"data from {request.data or 'the workload'}"]
     parts += [f"{key}={value}" for key, value in plan.options.items() if value]
     parts += [plan.precision, request.strategy]
     # A script makes all those choices itself.

@@ -4,20 +4,25 @@ from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.records import Hardware, Machine
 from scalebench.request import check_divides
-from scalebench.spec import MAX_CPU_RANKS, Plan, Precision, Request
+from scalebench.spec import MAX_CPU_RANKS, Command, Plan, Precision, Request
 from scalebench.workloads import catalog
 
 FILE_BATCH_SIZE = 32
+VERIFY_BATCH_SIZE = 8
 MOST_WORKERS = 12
 
 
-def choose(request: Request, hardware: Hardware, machine: Machine, readers_only: bool) -> Plan:
+def choose(request: Request, hardware: Hardware, machine: Machine, command: Command) -> Plan:
+    readers_only, verifies = command == "reader", command == "verify"
     on_cpu = hardware.device == "cpu"
     device_ids = _device_ids(request, hardware)
     available = len(device_ids) or max(1, min(int(machine.cores), 8))
     sizes = request.gpus or _doubling(request.nproc_per_node or available)
-    if readers_only:
+    if command != "run":
         sizes = sizes[-1:]
+    if verifies and sizes == (1,):
+        remedy = "Use --gpus 2 or more; with --device cpu that needs no second card."
+        raise UsageError("verify compares several devices with one.", remedy)
     _check(request, hardware, sizes, len(device_ids), readers_only)
 
     entry = catalog.lookup(request.target) if request.is_builtin else None
@@ -32,6 +37,9 @@ def choose(request: Request, hardware: Hardware, machine: Machine, readers_only:
     ]
     if entry and on_cpu and not (request.batch_size or request.global_batch_size):
         shrunk.insert(0, f"batch {batch_size} (not {entry.batch_size})")
+    if verifies and not request.script:
+        # One device must hold the whole global batch.
+        batch_size = entry.cpu_batch_size if entry else VERIFY_BATCH_SIZE
     if isinstance(request.batch_size, int):
         batch_size = request.batch_size
     total = request.global_batch_size
@@ -42,6 +50,8 @@ def choose(request: Request, hardware: Hardware, machine: Machine, readers_only:
     threads = int(omp) if omp.isdecimal() else cores_each if on_cpu else 1
     # CPU ranks compute on the cores that workers would take.
     workers = 0 if on_cpu else max(1, min(cores_each - 1, MOST_WORKERS))
+    if verifies:
+        workers = 2  # The fewest among which draws can be equal.
     return Plan(
         sizes=sizes,
         device=hardware.device,
@@ -50,10 +60,10 @@ def choose(request: Request, hardware: Hardware, machine: Machine, readers_only:
         batch_sizes={n: total // (n * request.grad_accum) if total else batch_size for n in sizes},
         workers=workers if request.workers is None else request.workers,
         threads=request.threads or max(1, threads),
-        precision=_precision(request, hardware),
+        precision=_precision(request, hardware, verifies),
         data=request.data,
         options=options,
-        notes=_cpu_notes(request, machine, sizes[-1], shrunk) if on_cpu else (),
+        notes=_cpu_notes(request, machine, sizes[-1], shrunk) if on_cpu and not verifies else (),
     )
 
 
@@ -92,13 +102,13 @@ def _check(
     check_divides(request, sizes)
 
 
-def _precision(request: Request, hardware: Hardware) -> Precision:
+def _precision(request: Request, hardware: Hardware, exact: bool) -> Precision:
     if request.precision == "bf16" and not hardware.bf16:
         raise UsageError("This device has no native bf16.", "Use --precision fp16.")
     if request.precision == "tf32" and hardware.device != "cuda":
         raise UsageError(f"tf32 does not exist on {hardware.device}.", "Use --precision fp32.")
     mixed: Precision = "bf16" if hardware.bf16 else "fp16"
-    return request.precision or ("fp32" if hardware.device == "cpu" else mixed)
+    return request.precision or ("fp32" if exact or hardware.device == "cpu" else mixed)
 
 
 def _cpu_notes(

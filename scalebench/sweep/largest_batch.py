@@ -36,8 +36,9 @@ def largest(fits: Callable[[int], bool], most: int) -> int:
 def with_largest_batch(
     agent: Agent, request: Request, plan: Plan, built: Built, progress: Progress
 ) -> Plan:
-    # The largest size needs most: DDP's buckets and the backend's buffers come on top.
     devices = plan.sizes[-1]
+    # Under DDP the largest size needs most, for its buffers; under FSDP, the smallest.
+    hungriest = plan.sizes[0] if request.strategy == "fsdp" else devices
     samples = built.loader.samples if built.loader.kind == "map" else None
     most = min(MAX_BATCH, (samples or MAX_BATCH * devices) // (devices * request.grad_accum))
     limit = "the dataset holds no larger global batch" if samples else "that is the limit"
@@ -50,7 +51,7 @@ def with_largest_batch(
             limit = refusal[1]
             return False
         progress(Tick(f"trying a batch of {batch}"))
-        data = supervise(agent, Trial("fit", devices, batch), request, plan)
+        data = supervise(agent, Trial("fit", hungriest, batch), request, plan)
         if failure := verdict(data, request):
             if failure.kind != "out-of-memory" and (batch == _FIRST or failure.kind == "hang"):
                 message = f"A trial at a batch of {batch} failed. {failure.message}"

@@ -55,7 +55,7 @@ def on_cpu(plan: Plan) -> Plan:
 
 def settle(agent: Agent, header: Header, hardware: Hardware, progress: Progress) -> Setup:
     request, readers_only = header.request, header.command == "reader"
-    plan = defaults.choose(request, hardware, header.machine, readers_only)
+    plan = defaults.choose(request, hardware, header.machine, header.command)
     if request.script:
         # A script cannot be looked at without running it.
         return Setup(plan, hardware)
@@ -110,7 +110,7 @@ def _check_workload(agent: Agent, request: Request, plan: Plan) -> Built | None:
         # A ready loader may hold one rank's share only, and batches it in its own way.
         enough = built.loader.batches != 0 if built.loader.kind == "ready" else None
         if enough is None:
-            enough = samples is None or samples >= needed or built.loader.kind == "pool"
+            enough = samples is None or samples >= needed
         if enough:
             return built
         mistakes.append(

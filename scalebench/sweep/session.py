@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from time import monotonic
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -19,7 +18,7 @@ from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
 from scalebench.records import FORMAT, Header, Setup
-from scalebench.spec import Plan, Request, Trial, flag
+from scalebench.spec import Command, Plan, Request, Trial, flag
 from scalebench.store import layout
 from scalebench.store.reading import TrialData, read_header, read_run
 from scalebench.store.writing import RUNS, RunWriter
@@ -62,7 +61,7 @@ class Session:
 
 @contextmanager
 def open_session(
-    command: Literal["run", "reader"],
+    command: Command,
     request: Request,
     out: Path | None,
     resume: bool,

@@ -19,7 +19,7 @@ from tests.doubles.device import SimulatedDevice
 def plan_for(cards=8, bf16=True, cores=64, **settings):
     hardware = Hardware("cuda", "nccl", tuple(map(Card, range(cards))), bf16, {})
     host = replace(machine.describe(), cores=cores)
-    return choose(make_request("resnet50", **settings), hardware, host, readers_only=False)
+    return choose(make_request("resnet50", **settings), hardware, host, "run")
 
 
 def test_an_accelerator_gets_the_full_model_in_mixed_precision():

@@ -180,6 +180,20 @@ def test_a_reader_that_slows_from_the_second_epoch(script):
     assert "From epoch 2" in finding(report, "slowdown").message
 
 
+@pytest.mark.parametrize(
+    "style", ["validates_first", "prefetches", "breaks", "critic", "pseudo_labels", "switches"]
+)
+def test_other_styles_of_loop_count_eight_samples_to_a_step(script, style):
+    point = script(style, "styles.py", gpus=1, batch_size=8, warmup=6, steps=12).points[0]
+    assert point.steps == 12 and point.fps * point.step_s == pytest.approx(8)
+    assert point.validation_s is None
+
+
+def test_replay_ends_validation_and_survives_a_rare_collective(script):
+    report = script("shares_data", "styles.py", explain=True, steps=6, stall_timeout=20)
+    assert report.points[1].lost["unseparated"] > 0.3
+
+
 def test_costly_habits_are_flagged(script):
     report = script("--accumulate 2 --workers 1 --with anomaly find-unused", gpus=2)
     assert "anomaly" in finding(report, "debug-setting").message

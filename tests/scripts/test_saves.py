@@ -7,7 +7,8 @@ from tests.support import ROOT
 
 SAVER = ROOT / "tests" / "fixtures" / "scripts" / "saver.py"
 FILES = """torch.pt target.pt jit.pt model.safetensors array.npy text.txt log.txt both.bin raw.bin
-cut.bin copy.pt atomic.pt last.pt previous.pt old.pt checkpoint/inner/weights.pt checkpoint/a"""
+cut.bin copy.pt atomic.pt last.pt previous.pt old.pt checkpoint/inner/weights.pt checkpoint/a
+traced.pt exported.pt2 table.txt code.tar rotated-1 rotated-2"""
 
 
 def state(folder):

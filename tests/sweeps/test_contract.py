@@ -22,7 +22,7 @@ def indices(steps):
     return [index for step in steps for index in step["indices"]]
 
 
-@pytest.mark.parametrize("function", ["map_style", "stream"])
+@pytest.mark.parametrize("function", ["map_style", "stream", "self_sharded"])
 def test_ranks_and_workers_get_their_own_samples_and_draws(watch, tmp_path, function):
     watch(function, samples=48, epochs=1, workers=2)
     steps = told(tmp_path, 2, 0) + told(tmp_path, 2, 1)
@@ -91,6 +91,16 @@ def test_a_workload_with_its_own_collectives_is_not_run_free(watch):
     assert "unseparated" in point.lost
     assert sum(point.lost.values()) == pytest.approx(1 - point.linearity)
     assert any("collectives of its own" in note for note in report.notes)
+
+
+def test_an_awkward_workload_survives_the_controlled_windows(watch):
+    assert watch("awkward", gpus="1,2", explain=True, stall_timeout=20).points[1].lost
+
+
+def test_a_loader_with_its_own_iteration_is_counted_from_its_batches_and_says_so(watch):
+    report = watch("lists_of_images")
+    assert report.points[0].batch_per_device == 5
+    assert any("counted from shapes" in note for note in report.notes)
 
 
 def test_a_file_imports_its_neighbours_and_its_own_models_folder(sweep, tmp_path):

@@ -88,6 +88,11 @@ def _copy_advice(size: Evidence) -> str:
 def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     point, loader, host = size.point, size.built.loader, size.point.host
     in_all = loader.workers * point.devices
+    if loader.kind == "iterable" and point.devices * max(1, loader.workers) > 1:
+        return (
+            "scalebench shards a stream by having each rank read all of it, which causes this. "
+            "Pass a DataLoader whose dataset opens only its own shards, or a map-style dataset."
+        )
     if host.worker_cores == 1 and in_all > 1 and size.cores > 1:
         return (
             f"All {in_all} workers are pinned to one core. Unset KMP_AFFINITY or OMP_PROC_BIND, "
@@ -118,11 +123,6 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     each = max(1, loader.workers)
     needed = each * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps)
     workers = max(loader.workers + 1, min(math.ceil(needed), _MOST_WORKERS))
-    if loader.kind == "iterable":
-        return (
-            "Every worker reads the whole stream and keeps its share. Pass a DataLoader whose "
-            "dataset opens only its own shards, or use a map-style dataset."
-        )
     setting = f"--workers {workers}"
     if loader.kind == "ready":
         setting = f"num_workers={workers} in the DataLoader"

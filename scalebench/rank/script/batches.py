@@ -1,10 +1,11 @@
 """Counts the samples that a script trains on, from the batches that its loaders give it."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from scalebench.rank.nests import tensors
+from scalebench.rank.nests import guess_samples
 
 # Frameworks fetch this many batches ahead at most. More than that have been used.
 _LOOKAHEAD = 2
@@ -20,19 +21,22 @@ class Stream:
     unused: deque[int] = field(default_factory=deque)
     """The sizes of the batches that the script has been given and has not trained on."""
     evaluated: bool = False
+    cut: bool = False
+    """Whether the script is to be told that this pass has ended."""
     iterator: Any = None
     """A weak reference: a strong one would keep the workers alive."""
 
+    exhausted: bool = False
+    threaded: bool = False
+    """Whether another thread reads it, which may be any number of batches ahead."""
+
     def size_of(self, batch: Any) -> int:
         """0 if it cannot be told."""
-        if self.asked:
-            return self.asked.popleft()
-        shapes = [tensor.shape for tensor in tensors(batch) if tensor.dim()]
-        # A stream's last batch may be short, and its first dimension need not be the samples.
-        full = self.loader.batch_size
-        if full and (not shapes or any(full in shape[:2] for shape in shapes)):
-            return full
-        return shapes[0][0] if shapes else 0
+        return self.asked.popleft() if self.asked else guess_samples(batch, self.loader.batch_size)
+
+    @property
+    def is_over(self) -> bool:
+        return self.exhausted or self.iterator() is None
 
 
 class Ledger:
@@ -41,35 +45,61 @@ class Ledger:
     def __init__(self) -> None:
         self.training: Stream | None = None
         self.epoch = 0
+        self.on_epoch: Callable[[], None] = lambda: None
         self.samples = self.batches = 0
         """Since the last step."""
         self.counted = False
         """Whether the training batches have a size that can be told."""
         self._candidates: list[Stream] = []
 
+    def _same_loader(self, stream: Stream) -> bool:
+        return self.training is not None and stream.loader is self.training.loader
+
     def is_validation(self, stream: Stream, grad_enabled: bool, in_eval_mode: bool) -> bool:
         if self.training is None or stream is self.training:
             return False
+        if stream.evaluated or not grad_enabled:
+            return True
         if stream.loader.dataset is self.training.loader.dataset:
-            return not grad_enabled
-        return not grad_enabled or in_eval_mode or len(stream.unused) > _LOOKAHEAD
+            return False
+        return in_eval_mode or (len(stream.unused) > _LOOKAHEAD and not stream.threaded)
 
-    def drew(self, stream: Stream, size: int) -> None:
+    def may_replay(self, stream: Stream) -> bool:
+        """Replay never ends, so a pass that might be validation gets one batch of it at most."""
+        return stream is self.training or (self._same_loader(stream) and not stream.unused)
+
+    def drew(self, stream: Stream, size: int, grad_enabled: bool) -> None:
         stream.unused.append(size)
+        # Prefetching wrappers may read the training loader without gradients too.
+        stream.evaluated |= not grad_enabled and not self._same_loader(stream)
         if stream not in self._candidates[-1:]:
             self._candidates.append(stream)
 
-    def saw_evaluation(self) -> None:
-        if self._candidates and self._candidates[-1] is not self.training:
-            self._candidates[-1].evaluated = True
+    def ended(self, stream: Stream) -> None:
+        stream.exhausted = True
+        # A whole pass went by with no backward pass.
+        unlike_training = not self._same_loader(stream) or len(stream.unused) > _LOOKAHEAD
+        stream.evaluated |= stream is not self.training and unlike_training and not stream.threaded
+
+    def saw_evaluation(self) -> bool:
+        """Whether a forward pass in eval mode is validation, and not a part of a training step."""
+        latest = self._candidates[-1] if self._candidates else None
+        if latest and self._same_loader(latest) and len(latest.unused) <= _LOOKAHEAD:
+            return False
+        if latest and latest is not self.training:
+            latest.evaluated = True
+        return True
 
     def saw_backward(self) -> None:
-        candidates, self._candidates = self._candidates, []
-        if self.training is None or not self.training.unused:
-            fresh = [stream for stream in candidates if not stream.evaluated]
-            if fresh and fresh[-1] is not self.training:
+        fresh = [stream for stream in self._candidates if not stream.evaluated]
+        self._candidates, current = [], self.training
+        if fresh and fresh[-1] is not current:
+            # A loop that breaks out of its epoch has drawn a batch that it never uses.
+            abandoned = current and not current.exhausted and self._same_loader(fresh[-1])
+            if current is None or not current.unused or abandoned:
                 self.training = fresh[-1]
                 self.epoch += 1
+                self.on_epoch()
         self._use(1)
 
     def _use(self, batches: int) -> None:
@@ -81,7 +111,7 @@ class Ledger:
 
     def take(self) -> tuple[int, int]:
         """The samples and the batches of the update that has just ended."""
-        if self.training:
+        if self.training and not self.training.threaded:
             # Several batches may have gone into one backward pass.
             self._use(len(self.training.unused) - _LOOKAHEAD)
         taken = self.samples, self.batches

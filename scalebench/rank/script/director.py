@@ -9,6 +9,7 @@ from collections.abc import Generator
 
 import torch
 import torch.distributed as dist
+from msgspec.structs import replace
 
 from scalebench import command, words
 from scalebench.errors import UsageError
@@ -22,7 +23,7 @@ from scalebench.rank.script.batches import Hold
 from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Observer, Update, trained_models
 from scalebench.rank.wrap import localise_batch_norms
-from scalebench.records import Alive, Built, Expect, Finished, Started, Step, Window
+from scalebench.records import Alive, Expect, Finished, Started, Step, Window
 
 Steps = Generator[Window, None, None]
 # Ranks agree through a file, which is too slow to do at every step of the warm-up.
@@ -39,13 +40,13 @@ class Director:
         self.job, self.request, self.group = job, job.request, job.group
         self.observer = Observer(HostClock(self._record), self._on_step, self._alive)
         self.device = Device()
-        self.built: Built | None = None
         self.cache: cache.Cache | None = None
         self.explains = self.request.explain or job.trial.task == "reference"
         self.observer.keeps_batches = self.explains
         self.counts: dict[Window, int] = {}
         self.step_s: list[float] = []
         self.recorded = self.wanted = 0
+        self.free_is_void = False
         self.peak_bytes: int | None = None
         self._steps = self._plan()
         self.window: Window | None = next(self._steps)
@@ -84,11 +85,12 @@ class Director:
         self.last = update
         if first:
             self._watch_from_here()
-        elif self.built is None:
+        elif self.window in ("warmup", "real"):
             self.gradients.step_ended()
-            self.collectives_now = self.group.collectives()
-            if sum(self.counts.values()) == _DESCRIBE_AT:
-                self._describe()
+        if sum(self.counts.values()) in (1, _DESCRIBE_AT):
+            # Again, as a first step need not be a typical one.
+            self.built = inspection.describe(observer, update)
+            self.collectives_now = None if first else self.group.collectives()
         self.window = next(self._steps, None)
         if self.window is None:
             raise Measured
@@ -106,15 +108,11 @@ class Director:
             model.register_forward_pre_hook(before_forward)
             observer.models.append(weakref.ref(model))
         self.gradients = inspection.GradientWatch(observer)
-        self.collectives_at_start = self.collectives_now = self.group.collectives()
+        self.collectives_at_start = self.group.collectives()
         observer.on_accelerator = self.device.where.type != "cpu"
         # The first step was timed on the host, as the device was not known until its end.
         self.group.gather(0)
         observer.clock = self.device.clock(self._record)
-
-    def _describe(self) -> None:
-        self.built = inspection.describe(self.observer, self.last, self.gradients.close())
-        self.job.out.write(self.built)
 
     def _stated_batch(self) -> int:
         request = self.request
@@ -218,13 +216,15 @@ class Director:
         yield "between"
         before = self.group.collectives() or 0
         yield from self._window("lockstep")
-        if self.group.most((self.group.collectives() or 0) - before - self.wanted) > 0:
+        # The lockstep window has one collective in each step, and the script's own may add to it.
+        if self.group.most((self.group.collectives() or 0) - before) >= 2 * self.wanted:
             self.job.note("The script runs collectives of its own, so its ranks cannot run free.")
             return
+        before = self.group.collectives()
         yield from self._window("free")
-        while observer.clock.unrecorded > self.counts.get("between", 0) - self.settled:
-            yield "between"
-        for _ in self.group.until_all_are_here():
+        self.free_is_void = self.group.collectives() != before
+        recorded = observer.clock.recorded + observer.clock.unrecorded
+        for _ in self.group.keep_busy(lambda: observer.clock.recorded >= recorded):
             yield "between"
 
     def _window(self, window: Window) -> Steps:
@@ -232,7 +232,6 @@ class Director:
         self.observer.clock.restart()
         self._rewind()
         yield "between"
-        self.settled = self.counts["between"]
         self._rewind()
         for _ in range(self.wanted):
             yield window
@@ -244,20 +243,18 @@ class Director:
     def finish(self) -> Finished:
         """Once the script has been stopped, or has ended by itself."""
         if not self.counts:
-            raise UsageError(
-                "The script ended without making an optimizer step, so there is nothing to time.",
-                "See that its arguments make it train, with a torch.optim optimizer.",
-            )
+            raise UsageError(*inspection.NO_STEP)
         self.observer.clock.restart()
-        if self.built is None:
-            self._describe()
+        needless = ("needless-find-unused",) * self.gradients.close()
+        self.job.out.write(replace(self.built, habits=(*self.built.habits, *needless)))
         silent = self.collectives_now == self.collectives_at_start is not None
-        if silent and self.job.trial.devices > 1 and sum(self.counts.values()) > 1:
+        if silent and self.job.trial.devices > 1:
             self.job.note("The ranks exchanged nothing: this is not data-parallel training.")
         return Finished(
             steps=self.recorded,
             peak_memory_bytes=self.peak_bytes or self.device.peak_memory_bytes(),
             transports=self.group.transports(),
+            free_is_void=self.free_is_void,
             late_warmup=self._ended_early() if self.window else 0,
         )
 

@@ -164,8 +164,7 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
             wrapper.require_backward_grad_sync = False
         if torch.is_grad_enabled():
             observer.enter(FORWARD)
-            synced = observer.update.synced_forwards
-            synced[id(wrapper)] = synced.get(id(wrapper), 0) + wrapper.require_backward_grad_sync
+            observer.update.will_sync = wrapper.require_backward_grad_sync
         if not wrapper.will_sync_module_buffers() or wrapper.process_group.size() == 1:
             return call(wrapper, *args, **kwargs)
         return waiting(call, wrapper, *args, **kwargs)

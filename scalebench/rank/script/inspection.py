@@ -14,8 +14,13 @@ from scalebench.rank.script.observer import Observer, Update
 from scalebench.rank.wrap import sync_batch_norms
 from scalebench.records import Built, Habit, Loader
 
+NO_STEP = (
+    "The script ended without making an optimizer step.",
+    "See that its arguments make it train, with a torch.optim optimizer.",
+)
 
-def _parameters(optimizer: Any) -> list[torch.Tensor]:
+
+def parameters_of(optimizer: Any) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
@@ -29,7 +34,7 @@ def device_in_use(job: BareJob, optimizer: Any) -> Device:
             "Call torch.distributed.init_process_group(), and wrap the model in DDP or FSDP.",
         )
     # Optimizers that offload keep their weights on the host, whatever the model runs on.
-    places = [parameter.device for parameter in _parameters(optimizer)]
+    places = [parameter.device for parameter in parameters_of(optimizer)]
     where = next((place for place in places if place.type != "cpu"), places[0])
     if where.type != job.plan.device:
         raise UsageError(
@@ -92,17 +97,15 @@ class GradientWatch:
         return bool(self._wanted and self._complete) and all(self._complete)
 
 
-def describe(observer: Observer, update: Update, needless_search: bool) -> Built:
+def describe(observer: Observer, update: Update) -> Built:
     optimizer = observer.lead()
     models = [model for ref in observer.models if (model := ref()) is not None]
     wrappers = [w for w in observer.wrappers if isinstance(w, DistributedDataParallel)]
     weights = {id(p): p for model in (*models, *wrappers) for p in model.parameters()}
-    parameters = list(weights.values()) or _parameters(optimizer)
+    parameters = list(weights.values()) or parameters_of(optimizer)
     seen: dict[Habit, bool] = {
         "anomaly-detection": torch.is_anomaly_enabled(),
-        "sync-every-batch": update.passes > 1
-        and max(update.synced_forwards.values(), default=0) >= update.passes,
-        "needless-find-unused": needless_search,
+        "sync-every-batch": update.synced_backwards >= update.passes > 1 and not update.adversarial,
     }
     return Built(
         parameters=sum(p.numel() for p in parameters),

@@ -28,7 +28,10 @@ from scalebench.rank.script.batches import Hold, Ledger, Stream
 
 _ALIVE_EVERY_S = 0.5
 # After this many updates with no new batch, the script is taken to train on its last one again.
-_REUSE_AFTER = 3
+# It takes more while the loader is still open, as a critic may be updated many times per batch.
+_REUSE_AFTER = {True: 3, False: 64}
+# Another optimizer leads once it has trained this often without the first.
+_HAND_OVER_AFTER = 16
 
 
 class Update:
@@ -38,7 +41,8 @@ class Update:
         self.backwards = 0
         self.adversarial = False
         """Whether another optimizer stepped on backward passes of its own, as in a GAN."""
-        self.synced_forwards: dict[int, int] = {}
+        self.will_sync = False
+        self.synced_backwards = 0
         self.host_wait_s = 0.0
         self.loss: torch.Tensor | None = None
         self.batches: list[Batch] = []
@@ -69,7 +73,7 @@ class Observer:
         self.resting_phase = OTHER
         self._begun = False
         self._last = (0, 0)
-        self._idle_updates = 0
+        self._idle_updates = self._unled = self._backwards_seen = 0
         self._alive_s = 0.0
         self._thread = threading.get_ident()
 
@@ -112,18 +116,25 @@ class Observer:
             self.enter(TRANSFER if self.on_accelerator else OTHER)
 
     def draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
+        if stream.cut:
+            raise StopIteration
         if self.hold and self.hold.release_if_empty():
             self.hold = None
         validation = self.ledger.is_validation(
             stream, torch.is_grad_enabled(), self._in_eval_mode()
         )
-        if self.replay and not validation:
+        stream.threaded = threading.get_ident() != self._thread
+        if self.replay and not validation and self.ledger.may_replay(stream):
             content, size, *_ = self.read(stream, self.replay.__next__)
             content = map_tensors(torch.Tensor.detach, content)
         else:
-            content = self.read(stream, read)
+            try:
+                content = self.read(stream, read)
+            except StopIteration:
+                self.ledger.ended(stream)
+                raise
             size = stream.size_of(content)
-        self.ledger.drew(stream, size)
+        self.ledger.drew(stream, size, torch.is_grad_enabled())
         if self.keeps_batches and not validation:
             # Containers of its own, as the script may pop from the ones that it is given.
             self.update.batches.append(Batch(map_tensors(torch.Tensor.detach, content), size, 0))
@@ -134,13 +145,16 @@ class Observer:
             if self.phase != SYNC:
                 self.enter(FORWARD)
         elif not model.training and self.phase != FORWARD:
-            self.ledger.saw_evaluation()
-            self._validating()
+            if self.ledger.saw_evaluation():
+                self._validating()
+            else:
+                self.enter(FORWARD)
 
     def backward_begins(self, loss: Any) -> None:
         self.ledger.saw_backward()
         update = self.update
         update.backwards += 1
+        update.synced_backwards += update.will_sync
         if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
             same_place = update.loss is not None and update.loss.device == loss.device
             loss = loss.detach().reshape(())
@@ -157,18 +171,21 @@ class Observer:
     def optimizer_ends(self, optimizer: Any) -> None:
         self.enter(OTHER)
         self.resting_phase = OTHER
-        if self.lead is None or self.lead() is None:
-            self.lead = weakref.ref(optimizer)
+        if self.lead is None or self.lead() is None or self._unled >= _HAND_OVER_AFTER:
+            self.lead, self.update.adversarial = weakref.ref(optimizer), False
         if optimizer is not self.lead():
             self.update.adversarial |= self.update.backwards > 0
+            self._unled += self.update.backwards > self._backwards_seen
+            self._backwards_seen = self.update.backwards
             return
+        self._unled = self._backwards_seen = 0
         update = self.update
         update.samples, batches = self.ledger.take()
         update.passes = min(batches, update.backwards)
         if self.ledger.training and not update.passes:
             # A second update from one batch belongs to the next step.
             self._idle_updates += 1
-            if self._idle_updates < _REUSE_AFTER:
+            if self._idle_updates < _REUSE_AFTER[self.ledger.training.is_over]:
                 return
             update.samples, update.passes = self._last
         else:

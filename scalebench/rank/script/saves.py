@@ -6,21 +6,25 @@ Files that the sweep itself has made are the script's to change.
 """
 
 import builtins
+import bz2
 import errno
 import importlib.util
 import io
 import os
 import sys
+import tarfile
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import torch.distributed as dist
 
 from scalebench.rank.script.patching import patch
-from scalebench.rank.script.stand_ins import Files, touch, was_removed
+from scalebench.rank.script.stand_ins import Files, touch
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
@@ -31,6 +35,7 @@ def protect_files(made: Path, shadow: Path, lock: Path) -> Callable[[], None]:
     written: weakref.WeakSet[Any] = weakref.WeakSet()
     _redirect_opening(files, written)
     _redirect_entries(files)
+    _hide_removed(files)
     _redirect_savers(files)
 
     def refuse_the_rest(event: str, args: tuple[Any, ...]) -> None:
@@ -74,9 +79,23 @@ def _redirect_opening(files: Files, written: "weakref.WeakSet[Any]") -> None:
     def _(call: Any, path: Any, length: int) -> None:
         files.write(path, lambda at: call(at, length), flags=0)
 
+    # These took their references to `open` when the forkserver imported them.
+    tarfile.bltn_open = bz2._builtin_open = io.open  # type: ignore[attr-defined]
+    np.lib._datasource._file_openers._file_openers[None] = io.open  # type: ignore[attr-defined]
     # Python 3.10's pathlib took its references to these functions when it was imported.
     if accessor := getattr(Path, "_accessor", None):
-        for name in ("unlink", "rmdir", "rename", "replace", "mkdir", "chmod", "symlink", "link"):
+        for name in (
+            "unlink",
+            "rmdir",
+            "rename",
+            "replace",
+            "mkdir",
+            "chmod",
+            "symlink",
+            "link",
+            "listdir",
+            "scandir",
+        ):
             setattr(accessor, name, lambda *a, _name=name, **k: getattr(os, _name)(*a, **k))
         accessor.open = io.open
 
@@ -94,14 +113,6 @@ def _redirect_entries(files: Files) -> None:
         )
         files.move(*(_resolved_folder(os.fsdecode(path)) for path in (src, dst)))
 
-    def create(call: Any, path: Any, dir_fd: int | None, is_new_inode: bool) -> None:
-        stand_in = files.stand_in(path, dir_fd, follow=False)
-        # The script believes that it has removed this entry, and would not expect an error.
-        if not (stand_in and was_removed(stand_in)):
-            call()
-            if is_new_inode:
-                files.note_made(path, dir_fd, follow=False)
-
     def set_attributes(call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         if not files.stand_in(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", True)):
             call(path, *args, **kwargs)
@@ -116,15 +127,58 @@ def _redirect_entries(files: Files) -> None:
 
     @patch("mkdir", os)
     def _(call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        create(lambda: call(path, *args, **kwargs), path, kwargs.get("dir_fd"), True)
+        try:
+            files.create(path, kwargs.get("dir_fd"), lambda: call(path, *args, **kwargs), True)
+        except FileExistsError:
+            # Alone, a script sets up its folders once; here every launch and rank does.
+            if dist.is_initialized() or files.stand_in(path) or not os.path.isdir(path):
+                raise
 
     @patch("symlink", os)
     def _(call: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
-        create(lambda: call(src, dst, *args, **kwargs), dst, kwargs.get("dir_fd"), True)
+        files.create(dst, kwargs.get("dir_fd"), lambda: call(src, dst, *args, **kwargs), True)
 
     @patch("link", os)
     def _(call: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        create(lambda: call(src, dst, **kwargs), dst, kwargs.get("dst_dir_fd"), False)
+        files.create(dst, kwargs.get("dst_dir_fd"), lambda: call(src, dst, **kwargs), False)
+
+
+class _Listing:
+    """What os.scandir returns, over entries that have been read already."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> "_Listing":
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    __enter__ = __iter__
+
+    def close(self, *_: object) -> None:
+        self._entries = iter(())
+
+    __exit__ = close
+
+
+def _hide_removed(files: Files) -> None:
+    """Or a loop that removes the oldest checkpoint until few are left would never end."""
+
+    @patch("listdir", os)
+    def _(call: Any, path: Any = None) -> Any:
+        names = call(path)
+        return (
+            [n for n in names if not files.is_hidden(path or ".", n)] if files.hides_any else names
+        )
+
+    @patch("scandir", os)
+    def _(call: Any, path: Any = None) -> Any:
+        if not files.hides_any:
+            return call(path)
+        with call(path) as entries:
+            return _Listing([e for e in entries if not files.is_hidden(path or ".", e.name)])
 
 
 def _resolved_folder(path: str) -> str:
@@ -155,7 +209,14 @@ def _redirect_savers(files: Files) -> None:
         return save
 
     patch("save", torch, torch.serialization)(saver("f"))
-    patch("save", torch.jit.RecursiveScriptModule)(saver("f"))
-    patch("save", torch.jit)(saver("f"))
+    jit = torch.jit
+    for home in (jit, jit.ScriptModule, jit.RecursiveScriptModule, torch.export):
+        patch("save", home)(saver("f"))
+    patch("save", jit.ScriptFunction)(saver("filename"))
     if importlib.util.find_spec("safetensors"):
-        patch("serialize_file", importlib.import_module("safetensors"))(saver("filename"))
+        safetensors = importlib.import_module("safetensors")
+        patch("serialize_file", safetensors)(saver("filename"))
+
+        @patch("safe_open", safetensors)
+        def _(call: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+            return call(files.for_reading(filename), *args, **kwargs)

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+_REMOVED = ".removed"
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # The originals, taken before `saves` replaces them.
 _open, _close, _replace, _unlink = os.open, os.close, os.replace, os.unlink
@@ -77,17 +78,50 @@ class Files:
             stand_in = self.stand_in(path, dir_fd)
         if stand_in is None or stat.S_ISDIR(os.stat(path, dir_fd=dir_fd).st_mode):
             return do(path)
-        if not was_removed(stand_in):
-            if flags & os.O_EXCL:
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-            if not flags & os.O_TRUNC and not os.path.exists(stand_in):
-                _copy(_open(path, os.O_RDONLY, dir_fd=dir_fd), stand_in)
+        # Under the lock, or another rank would open the stand-in while it is half copied.
+        with self._alone():
+            if not self.restore(stand_in):
+                if flags & os.O_EXCL:
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+                if not flags & os.O_TRUNC and not os.path.exists(stand_in):
+                    _copy(_open(path, os.O_RDONLY, dir_fd=dir_fd), stand_in + ".part")
+                    _replace(stand_in + ".part", stand_in)
+            touch(stand_in)
         return do(stand_in)
+
+    def restore(self, stand_in: str) -> bool:
+        """Undoes a removal, as the script makes the entry anew. Returns whether there was one."""
+        try:
+            _unlink(stand_in + _REMOVED)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def is_hidden(self, folder: Any, name: Any) -> bool:
+        """Whether the script has removed this entry of a listing."""
+        in_fd = isinstance(folder, int)
+        path = name if in_fd else os.path.join(folder, name)
+        stand_in = self.stand_in(path, folder if in_fd else None, follow=False)
+        return bool(stand_in and os.access(stand_in + _REMOVED, os.F_OK))
+
+    @property
+    def hides_any(self) -> bool:
+        return os.access(f"{self._shadow}/{_REMOVED}", os.F_OK)
+
+    def create(self, path: Any, dir_fd: int | None, do: Callable[[], None], is_new: bool) -> None:
+        """Makes a folder or a link. One that the script has removed is still there, and serves."""
+        with self._alone():
+            stand_in = self.stand_in(path, dir_fd, follow=False)
+            if not (stand_in and self.restore(stand_in)):
+                do()
+                if is_new:
+                    self.note_made(path, dir_fd, follow=False)
 
     def remove(self, stand_in: str) -> None:
         with suppress(FileNotFoundError):
             _unlink(stand_in)
-        touch(stand_in + ".removed")
+        touch(stand_in + _REMOVED)
+        touch(f"{self._shadow}/{_REMOVED}")
 
     def move(self, source: Any, target: Any) -> None:
         """A rename that leaves every protected entry where it is."""
@@ -105,6 +139,7 @@ class Files:
             self.remove(kept)
         elif covered:
             stand_in = self.stand_in(target) or covered
+            self.restore(covered)
             try:
                 _replace(source, stand_in)
             except OSError:
@@ -117,10 +152,6 @@ class Files:
 def touch(path: Any) -> Any:
     _close(_open(path, os.O_WRONLY | os.O_CREAT, 0o666))
     return path
-
-
-def was_removed(stand_in: str) -> bool:
-    return os.access(stand_in + ".removed", os.F_OK)
 
 
 def _copy(fd: int, target: str) -> None:

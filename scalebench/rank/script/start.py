@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import parse_qs, urlparse
 
 import numpy as np
@@ -17,15 +17,24 @@ import torch.distributed as dist
 from scalebench import command, environment
 from scalebench.errors import UsageError
 from scalebench.rank.job import BareJob
-from scalebench.rank.script.director import Director, Measured
+from scalebench.rank.script.director import Measured
 from scalebench.rank.script.hooks import install_hooks
+from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 from scalebench.rank.script.saves import protect_files
 from scalebench.records import Finished
 from scalebench.store import layout
 
 
-def train(job: BareJob) -> Finished:
+class Watcher(Protocol):
+    """It raises Measured from within the script when it has seen enough."""
+
+    observer: Observer
+
+    def finish(self) -> Finished: ...
+
+
+def run_script(job: BareJob, watcher: Watcher) -> Finished:
     _set_environment(job)
     _take_over_rendezvous(job)
     _take_over_spawn(job)
@@ -36,8 +45,7 @@ def train(job: BareJob) -> Finished:
     flush = protect_files(
         folder.parent / layout.MADE, folder / layout.SHADOW, Path(job.launch.scratch, "files")
     )
-    director = Director(job)
-    install_hooks(director.observer)
+    install_hooks(watcher.observer)
     atexit._clear()
     try:
         _run(command.filled(job.launch))
@@ -50,8 +58,8 @@ def train(job: BareJob) -> Finished:
     finally:
         # The rank will leave by os._exit, which does neither.
         flush()
-    director.observer.active = False
-    finished = director.finish()
+    watcher.observer.active = False
+    finished = watcher.finish()
     atexit._run_exitfuncs()
     flush()
     return finished

@@ -1,0 +1,73 @@
+"""A stored `verify` run becomes its verdict. See docs/verify.md."""
+
+from typing import Any
+
+from scalebench import words
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.summary import NEVER_RAN, saved_fields
+from scalebench.analysis.verify import arithmetic, data
+from scalebench.records import Built, Compared, Pass
+from scalebench.results import Finding, Verification, Verified
+from scalebench.store.reading import RunData, TrialData
+
+
+def summarise_verify(run: RunData) -> Verification:
+    request = run.header.request
+    trials = {trial.task: launch for trial, launch in run.trials.items()}
+    many, one = trials.get("verify"), trials.get("alone")
+    if many is None or run.setup is None:
+        return Verification(status="partial", failure=NEVER_RAN, **saved_fields(run, []))
+    failure = verdict(many, request)
+    if not (failure or request.script):
+        failure = verdict(one, request) if one else NEVER_RAN
+    compared = one.ranks[0].first(Compared) if one else None
+    why_not = "A script owns its loop." if request.script else "A launch failed."
+    checks = (
+        data.shared_samples(many),
+        data.augmentation(many),
+        data.order(many),
+        data.step_counts(many),
+        *arithmetic.gradients_and_updates(compared, many.trial.devices, run.setup.plan, why_not),
+        arithmetic.replicas(many),
+        *arithmetic.batch_norm(compared, many, request),
+    )
+    status: Any = "ok"
+    if any(check.outcome == "fail" for check in checks):
+        status = "fault"
+    elif failure:
+        status = "partial" if failure.kind == "interrupted" else "failed"
+    return Verification(
+        status=status,
+        devices=many.trial.devices,
+        checks=checks,
+        findings=_findings(checks, many.trial.devices),
+        failure=failure,
+        **saved_fields(run, [] if request.global_batch_size else _fewer_updates(many)),
+    )
+
+
+def _findings(checks: tuple[Verified, ...], devices: int) -> tuple[Finding, ...]:
+    raised = sorted((check for check in checks if check.id), key=lambda c: c.outcome != "fail")
+    return tuple(
+        Finding(
+            id=check.id or "",
+            devices=devices,
+            message=check.message,
+            action=(check.action or "") + (f" See {check.where}" if check.where else ""),
+        )
+        for check in raised
+    )
+
+
+def _fewer_updates(many: TrialData) -> list[str]:
+    devices, first = many.trial.devices, many.ranks[0]
+    seen, built = first.first(Pass), first.first(Built)
+    counts = ""
+    if seen and seen.batches and built:
+        updates = seen.batches // built.passes
+        counts = f" ({words.count(updates, 'update')} in place of {updates * devices:,})"
+    return [
+        f"At the same batch per device, an epoch on {devices} devices has 1/{devices} of one "
+        f"device's updates{counts}. It is usual then to multiply the learning rate by {devices} "
+        "(by its square root for Adam), and to warm it up over the first epochs."
+    ]

@@ -1,0 +1,120 @@
+"""Whether N devices compute what one does, and whether their replicas stay the same."""
+
+from scalebench import words
+from scalebench.records import Built, Compared, Weights
+from scalebench.results import Verified
+from scalebench.spec import Plan, Precision, Request
+from scalebench.store.reading import TrialData
+
+# Relative to each parameter's gradient. Rounding flips some ReLUs, so this is far above epsilon.
+TOLERANCE: dict[Precision, float] = {"fp32": 0.005, "tf32": 0.03, "fp16": 0.05, "bf16": 0.15}
+# Adam blows up the rounding in gradients that are nearly zero.
+UPDATE_TOLERANCES = 10
+_MOST_UPDATE_ERROR = 0.3
+_ID = "gradient-mismatch"
+
+
+def gradients_and_updates(
+    compared: Compared | None, devices: int, plan: Plan, why_not: str
+) -> tuple[Verified, Verified]:
+    gradients = _gradients(compared, devices, TOLERANCE[plan.precision], why_not)
+    if compared is None or gradients.outcome != "pass":
+        reason = "The gradients differ already." if gradients.id else gradients.message
+        return gradients, Verified("updates", "unchecked", reason)
+    error = compared.update_error
+    if error is None:
+        return gradients, Verified("updates", "unchecked", "The weights did not stay finite.")
+    message = f"After a few updates the weights differ by {error:.1e} of the way they moved."
+    if error <= min(UPDATE_TOLERANCES * TOLERANCE[plan.precision], _MOST_UPDATE_ERROR):
+        return gradients, Verified("updates", "pass", message)
+    action = "At the same global batch, nothing in the optimizer should depend on the world size."
+    return gradients, Verified("updates", "fail", message, _ID, action, compared.optimizer_where)
+
+
+def _gradients(compared: Compared | None, devices: int, tolerance: float, why_not: str) -> Verified:
+    name = "gradients"
+    if compared is None:
+        return Verified(name, "unchecked", why_not)
+    errors = {key: error for key, error in compared.errors.items() if error is not None}
+    if len(errors) < len(compared.errors) or not errors:
+        return Verified(name, "unchecked", "The gradient is zero, or not finite.")
+    differing = [key for key, error in errors.items() if error > tolerance]
+    if not differing:
+        message = f"They differ from one device's by {max(errors.values()):.1e} at most"
+        return Verified(name, "pass", f"{message}; {tolerance:g} is allowed.")
+    if not compared.repeatable:
+        return Verified(name, "unchecked", "The model or its loss draws at random, beyond dropout.")
+    pattern, action = _pattern(compared, devices, tolerance)
+    message = (
+        f"On {devices} devices, {len(differing)} of {len(errors)} parameters get another gradient "
+        f"than on one; the first is {differing[0]}, by {words.percent(errors[differing[0]], 1)}. "
+    )
+    return Verified(name, "fail", message + pattern, _ID, action, compared.where)
+
+
+def _pattern(compared: Compared, devices: int, tolerance: float) -> tuple[str, str]:
+    def within(error: float | None) -> bool:
+        return error is not None and error <= tolerance
+
+    factor = compared.factor or 0.0
+    if within(compared.scaled_error) and not within(abs(factor - 1)):
+        if within(abs(factor / devices - 1)):
+            action = "DDP averages already: do not multiply a mean loss by the world size."
+            return f"It is larger by a factor of {devices}, the world size.", action
+        if within(abs(factor * devices - 1)):
+            action = (
+                "DDP averages over ranks: use a mean loss, or multiply a sum by the world size."
+            )
+            return f"It is smaller by a factor of {devices}, the world size.", action
+        return f"It differs by a factor of {factor:.3g}.", "Look at how the loss is normalised."
+    if within(compared.parts_error):
+        action = (
+            "Sum the loss on each rank, divide by the count all-reduced over ranks, and multiply "
+            "by the world size."
+        )
+        if within(compared.weighted_error):
+            shares = words.series(words.percent(share) for share in compared.shares)
+            return f"It is a mean of per-rank means over unequal counts ({shares}).", action
+        return "It is a mean of per-rank losses whose terms are normalised within a rank.", action
+    action = "Call the model that `loss` is given, and let nothing in the loss depend on the rank."
+    return "It is not even the mean of the ranks' own gradients.", action
+
+
+def replicas(many: TrialData) -> Verified:
+    name = "replicas"
+    by_rank = [{seen.updates: seen for seen in rank.all(Weights)} for rank in many.ranks]
+    common = sorted(set.intersection(*map(set, by_rank)))
+    if not common:
+        return Verified(name, "unchecked", "No update was seen.")
+    first, *others = (own[common[-1]] for own in by_rank)
+    if not first.sums:
+        return Verified(name, "unchecked", "The parameters are sharded, or not finite.")
+    after = f"After {words.count(first.updates, 'update')}"
+    for rank, other in enumerate(others, 1):
+        if apart := [key for key, sums in first.sums.items() if other.sums.get(key, sums) != sums]:
+            message = (
+                f"{after}, {len(apart)} of {len(first.sums)} parameters differ between ranks 0 and "
+                f"{rank}; the first is {apart[0]}."
+            )
+            action = (
+                "Call the DDP wrapper, not its .module, and leave no_sync() for the last batch "
+                "before each update."
+            )
+            return Verified(name, "fail", message, "replicas-diverge", action, first.where)
+    if len(common) > 1 and by_rank[0][common[0]].sums == first.sums:
+        return Verified(name, "unchecked", "The updates that were seen changed no weight.")
+    return Verified(name, "pass", f"{after}, every rank has the same parameters.")
+
+
+def batch_norm(compared: Compared | None, many: TrialData, request: Request) -> list[Verified]:
+    built = many.ranks[0].first(Built)
+    if request.sync_bn or built is None or built.sync_bn:
+        return []
+    if compared is None or compared.batch_norm_shift is None:
+        return []
+    message = (
+        f"Statistics over {many.trial.batch_size} samples per device, not the global batch, move "
+        f"the gradient by {words.percent(compared.batch_norm_shift)} of its size."
+    )
+    action = "--sync-bn would remove that, at the cost of a collective in every such layer."
+    return [Verified("batch norm", "note", message, "batchnorm-statistics", action)]

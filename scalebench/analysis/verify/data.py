@@ -1,0 +1,136 @@
+"""Whether the ranks read different samples, in new orders, with different random draws."""
+
+from collections import Counter, defaultdict
+from itertools import combinations
+
+from scalebench import words
+from scalebench.records import Contents, Fetched, Pass
+from scalebench.results import Verified
+from scalebench.store.reading import TrialData
+
+_NO_LOADER = "No DataLoader was seen in training."
+_SHARD = "Give the DataLoader a DistributedSampler, or shard a stream by rank and by worker."
+Reader = tuple[int, int]
+
+
+def _firsts(many: TrialData) -> list[Pass]:
+    """Empty unless every rank has one."""
+    passes = [seen for rank in many.ranks if (seen := rank.first(Pass))]
+    return passes if len(passes) == len(many.ranks) else []
+
+
+def _fetches(many: TrialData) -> dict[Reader, list[Fetched]]:
+    by_reader = defaultdict(list)
+    for number, rank in enumerate(many.ranks):
+        training = {seen.dataset for seen in rank.all(Pass)}
+        for fetched in rank.all(Fetched):
+            if fetched.dataset in training:
+                by_reader[number, fetched.worker].append(fetched)
+    return by_reader
+
+
+def _readers(first: Reader, second: Reader) -> str:
+    if first[0] == second[0]:
+        return f"Workers {first[1]} and {second[1]} of rank {first[0]}"
+    return f"Ranks {first[0]} and {second[0]}"
+
+
+def shared_samples(many: TrialData) -> Verified:
+    name, firsts = "samples", _firsts(many)
+    if not firsts:
+        return Verified(name, "unchecked", _NO_LOADER)
+    if any(seen.indices is None for seen in firsts):
+        return _shared_in_streams(many, firsts[0].made_at)
+    lists = [seen.indices or () for seen in firsts]
+    contents = [rank.first(Contents) for rank in many.ranks]
+    # Ranks that hold different datasets share no sample, whatever their indices.
+    owners = Counter(
+        key for held, own in zip(contents, lists, strict=True) for key in {(held, i) for i in own}
+    )
+    repeats, total = sum(owners.values()) - len(owners), sum(map(len, lists))
+    if not repeats:
+        return Verified(name, "pass", f"None of {total:,} samples went to two ranks.")
+    batch = -(-len(lists[0]) // (firsts[0].batches or len(lists[0])))
+    pads = repeats < len(lists) or (repeats < batch * len(lists) and 4 * repeats < total)
+    if pads:
+        message = f"The sampler repeats {words.count(repeats, 'sample')} to even out the ranks."
+        return Verified(name, "note", message)
+    replaces = all(len(set(own)) < 0.95 * len(own) for own in lists)
+    if replaces and len(set(lists)) == len(lists):
+        return Verified(name, "pass", "Ranks sample with replacement, each in its own way.")
+    message = f"{repeats:,} of the {total:,} samples read in an epoch are another rank's as well."
+    return Verified(name, "fail", message, "duplicate-samples", _SHARD, firsts[0].made_at)
+
+
+def _shared_in_streams(many: TrialData, where: str | None) -> Verified:
+    name = "samples"
+    seen = {reader: fetches[0].samples for reader, fetches in _fetches(many).items()}
+    if (
+        len({sample for samples in seen.values() for sample in samples})
+        == 1
+        < max(map(len, seen.values()))
+    ):
+        return Verified(name, "unchecked", "The stream's samples are all alike.")
+    for first, second in combinations(sorted(seen), 2):
+        if seen[first] == seen[second]:
+            message = f"{_readers(first, second)} begin with the same batch of the stream."
+            return Verified(name, "fail", message, "duplicate-samples", _SHARD, where)
+    if len(seen) < 2 or any(fetches[0].draws for fetches in _fetches(many).values()):
+        reason = "A stream has no indices, and its random draws would hide equal samples."
+        return Verified(name, "unchecked", reason)
+    return Verified(name, "pass", "Every reader of the stream begins with samples of its own.")
+
+
+def augmentation(many: TrialData) -> Verified:
+    name, fetches = "augmentation", _fetches(many)
+    if not fetches:
+        return Verified(name, "unchecked", _NO_LOADER)
+    users: dict[tuple[str, str], Reader] = {}
+    for reader in sorted(fetches):
+        for fetched in fetches[reader]:
+            for draw in fetched.draws.items():
+                if (other := users.setdefault(draw, reader)) != reader:
+                    message = f"{_readers(other, reader)} draw the same numbers from {draw[0]}."
+                    action = (
+                        "Add the rank to the seed, the DataLoader's generator included; in a "
+                        "worker, seed from torch.initial_seed(), which differs by worker."
+                    )
+                    where = fetched.seeded_at or next(iter(_firsts(many)), Pass(0)).made_at
+                    return Verified(name, "fail", message, "duplicate-augmentation", action, where)
+    if not users:
+        return Verified(
+            name, "pass", "The dataset draws nothing at random, so seeds do not matter."
+        )
+    used = words.series(sorted({generator for generator, _ in users}))
+    return Verified(name, "pass", f"{len(fetches)} readers draw differently from {used}.")
+
+
+def order(many: TrialData) -> Verified:
+    name, epochs = "order", [rank.all(Pass)[:2] for rank in many.ranks]
+    if not _firsts(many):
+        return Verified(name, "unchecked", _NO_LOADER)
+    if any(seen.indices is None for own in epochs for seen in own):
+        return Verified(name, "unchecked", "A stream has no indices, and need not be shuffled.")
+    if any(len(own) < 2 for own in epochs):
+        return Verified(name, "unchecked", "The script did not begin a second epoch.")
+    # A handful of samples can fall in the same order by chance.
+    if sum(len(own[0].indices or ()) for own in epochs) < 8:
+        return Verified(name, "unchecked", "An epoch has too few samples to tell.")
+    if any(first.indices != second.indices for first, second in epochs):
+        return Verified(name, "pass", "The second epoch has an order of its own.")
+    message = "Every rank reads the same samples in the same order in the first two epochs."
+    action = "Shuffle, and call sampler.set_epoch(epoch) before each epoch."
+    return Verified(name, "fail", message, "same-order-every-epoch", action, epochs[0][0].made_at)
+
+
+def step_counts(many: TrialData) -> Verified:
+    name, firsts = "step counts", _firsts(many)
+    counts = [seen.batches for seen in firsts]
+    if not counts or None in counts:
+        reason = "The end of the stream was not reached." if counts else _NO_LOADER
+        return Verified(name, "unchecked", reason)
+    if len(set(counts)) == 1:
+        return Verified(name, "pass", f"Every rank has {counts[0]:,} batches in an epoch.")
+    message = f"The ranks have {words.series(counts)} batches in an epoch; the longest would hang."
+    action = "Give every rank as many batches, or train inside DDP's join()."
+    return Verified(name, "fail", message, "uneven-steps", action, firsts[0].made_at)

@@ -1,0 +1,1 @@
+"""What ranks observe for `scalebench verify`. `analysis/verify` judges it."""

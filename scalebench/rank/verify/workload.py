@@ -1,0 +1,181 @@
+"""The two launches that verify a workload: N ranks, then one device on the very same samples."""
+
+import dataclasses
+import inspect
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from scalebench.frames import is_users, line_at
+from scalebench.launch.messages import HANDOVER
+from scalebench.rank.checks import describe_workload
+from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
+from scalebench.rank.job import Job
+from scalebench.rank.nests import map_tensors, tensors
+from scalebench.rank.trainer import Trainer
+from scalebench.rank.verify import compare, frozen, generators, replicas
+from scalebench.rank.verify.data import DataWatch
+from scalebench.rank.wrap import wrap
+from scalebench.records import Compared, Finished
+from scalebench.workload import Workload
+
+UPDATES = 3
+_WATCHED_BATCHES = 4
+_COUNTING_S = 3.0
+
+
+def _handover(job: Job) -> Path:
+    """Private to the sweep and removed with it, so pickle is safe here."""
+    folder = Path(job.launch.scratch).parent / HANDOVER
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _source_line(function: Any) -> str | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or not is_users(code.co_filename):
+        return None
+    return line_at(code.co_filename, code.co_firstlineno)
+
+
+def _trainer(job: Job, workload: Workload) -> Trainer:
+    def loss(model: Any, batch: Any) -> torch.Tensor:
+        with frozen.NoDropout():
+            return workload.loss(model, batch)
+
+    replica = wrap(workload.model, workload, job, job.trial.devices > 1)
+    frozen.freeze(replica.plain)
+    clock = job.device.clock(job.out.write)
+    return Trainer(dataclasses.replace(workload, loss=loss), replica, job, clock)
+
+
+def _train(trainer: Trainer, batches: list[Any]) -> tuple[compare.Tensors, compare.Tensors]:
+    """The first update's gradients, and the weights after the last."""
+    model = trainer.replica.plain
+    gradients: compare.Tensors = {}
+
+    def keep(*_: Any) -> None:
+        if not gradients:
+            gradients.update(compare.gradients(model))
+
+    trainer.optimizer.register_step_pre_hook(keep)
+    source = (Batch(batch, 0, 0) for batch in batches)
+    for _ in range(UPDATES):
+        trainer.step("warmup", source)
+    trainer.clock.restart()
+    return gradients, compare.weights(model)
+
+
+def _read_some(feed: Feed, enough: int) -> int | None:
+    """Begins an epoch. Returns its length if it ended: a stream's shows only then."""
+    counts = feed.batches_per_epoch() is None and not feed.epoch
+    until_s, count = time.monotonic() + _COUNTING_S * counts, 0
+    for count, _ in enumerate(feed.next_epoch(), 1):
+        if count >= enough and time.monotonic() > until_s:
+            return None
+    return count
+
+
+def on_many(job: Job) -> Finished:
+    watch = DataWatch(job.out)
+    workload = dataclasses.replace(job.build_workload(), pool=False)
+    loader = make_loader(workload, job)
+    feed = Feed(loader, workload, job)
+    job.out.write(describe_workload(workload, workload.model, feed, job))
+    for _ in range(2):
+        length = _read_some(feed, max(_WATCHED_BATCHES, loader.num_workers))
+        watch.record_pass(loader, feed.running, length)
+    feed.close()
+    watch.active = False
+
+    # Kept as samples, since only the workload's own collate can make one batch of them all.
+    raw = with_workers(loader, 0, 0, 1, collate=lambda samples: samples)
+    passes = itertools.chain.from_iterable(itertools.repeat(raw, UPDATES * job.request.grad_accum))
+    parts = list(itertools.islice(passes, UPDATES * job.request.grad_accum))
+    folder = _handover(job)
+    torch.save(parts, folder / f"samples-{job.rank}")
+    trainer = _trainer(job, workload)
+    model = trainer.replica.plain
+    start = compare.whole_state(model)
+    job.out.write(replicas.weights(model.named_parameters(), 0, None))
+    gradients, weights = _train(trainer, [loader.collate_fn(part) for part in parts])
+    job.out.write(replicas.weights(model.named_parameters(), UPDATES, _source_line(workload.loss)))
+    if job.rank == 0:
+        torch.save((start, gradients, weights), folder / "results")
+    watch.record_contents(loader)
+    return Finished(steps=trainer.clock.recorded)
+
+
+def _one_batch(loader: DataLoader[Any], parts: list[Any]) -> Any:
+    if loader.batch_sampler is not None and all(isinstance(part, list) for part in parts):
+        return loader.collate_fn([sample for part in parts for sample in part])
+    # The dataset makes whole batches, so join them along their first dimension.
+    batches = [loader.collate_fn(part) for part in parts]
+    columns = zip(*map(tensors, batches), strict=True)
+    return map_tensors(lambda _: torch.cat(next(columns)), batches[0])
+
+
+def on_one(job: Job) -> Finished:
+    workload = dataclasses.replace(job.build_workload(), pool=False)
+    loader, folder, ranks = make_loader(workload, job), _handover(job), job.plan.sizes[-1]
+    by_rank = [torch.load(folder / f"samples-{rank}", weights_only=False) for rank in range(ranks)]
+    start, gradients, weights = torch.load(folder / "results", mmap=True)
+    workload.model.load_state_dict(start)
+    trainer = _trainer(job, workload)
+    model, passes = trainer.replica.plain, job.request.grad_accum
+    wholes = [_one_batch(loader, list(parts)) for parts in zip(*by_rank, strict=True)]
+
+    def gradient(batches: list[Any]) -> compare.Tensors:
+        model.zero_grad()
+        for batch in batches:
+            placed = map_tensors(torch.Tensor.clone, job.device.put(batch))
+            (trainer.loss(model, placed) / passes).backward()
+        found = compare.gradients(model)
+        model.zero_grad()
+        return found
+
+    def by_parts() -> list[compare.Tensors]:
+        return [gradient(list(map(loader.collate_fn, parts[:passes]))) for parts in by_rank]
+
+    sources = generators.generators(None)
+    states = [generators.state(source) for source in sources.values()]
+    whole = gradient(wholes[:passes])
+    repeatable = states == [generators.state(source) for source in sources.values()]
+    if job.device.where.type != "cpu":
+        repeatable = repeatable and compare.distance(gradient(wholes[:passes]), whole) < 0.01
+    by_parameter = compare.by_parameter(gradients, whole)
+    factor, after_scaling = compare.best_factor(gradients, whole)
+    parts_error = weighted_error = batch_norm_shift = None
+    shares: tuple[float, ...] = ()
+    if compare.distance(gradients, whole) > 1e-4:
+        parts = by_parts()
+        parts_error = compare.distance(compare.mean(parts), gradients)
+        shares, weighted_error = compare.best_mixture(parts, whole)
+        del parts
+    if norms := frozen.batch_norms(model):
+        for norm in norms:
+            norm.train()
+        batch_norm_shift = compare.distance(compare.mean(by_parts()), gradient(wholes[:passes]))
+        model.load_state_dict(start)
+        frozen.freeze(model)
+    _, own_weights = _train(trainer, wholes)
+    job.out.write(
+        Compared(
+            errors={**by_parameter},
+            factor=factor,
+            scaled_error=after_scaling,
+            parts_error=parts_error,
+            shares=shares,
+            weighted_error=weighted_error,
+            update_error=compare.update_error(start, weights, own_weights),
+            repeatable=repeatable,
+            batch_norm_shift=batch_norm_shift,
+            where=_source_line(workload.loss),
+            optimizer_where=_source_line(workload.optimizer) if workload.optimizer else None,
+        )
+    )
+    return Finished(steps=trainer.clock.recorded)
