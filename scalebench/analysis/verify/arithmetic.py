@@ -24,7 +24,8 @@ def gradients_and_updates(
     error = compared.update_error
     if error is None:
         return gradients, Verified("updates", "unchecked", "The weights did not stay finite.")
-    message = f"After a few updates the weights differ by {error:.1e} of the way they moved."
+    amount = f"{error:.1e} of the way they moved" if error else "rounding only"
+    message = f"After a few updates the weights differ by {amount}."
     if error <= min(UPDATE_TOLERANCES * TOLERANCE[plan.precision], _MOST_UPDATE_ERROR):
         return gradients, Verified("updates", "pass", message)
     action = "At the same global batch, nothing in the optimizer should depend on the world size."
