@@ -46,5 +46,5 @@ def boot(launch: Launch, rank: int) -> NoReturn:
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
 
     code = importlib.import_module(RANK_MODULE).main(launch, rank)
-    # The rank has torn down in order. Interpreter exit could only add gloo's abort at exit.
+    # Every rank is done with the group. Interpreter exit could only add gloo's abort at exit.
     os._exit(code)

@@ -110,10 +110,13 @@ class Group:
         return transports_in(log)
 
     def leave(self) -> None:
-        # No rank may close its sockets while another still reads from them.
-        self.gather(0)
-        if dist.is_initialized():
-            dist.destroy_process_group()
+        """Waits until no rank needs another's sockets, after which the process can simply end.
+
+        The group is not destroyed: gloo's destructor joins its threads while it holds the GIL,
+        and deadlocks if one of them is still freeing a tensor.
+        """
+        # Through the file, since a last collective would itself need the sockets.
+        Group.gather(self, 0)
 
 
 class JoinedGroup(Group):
