@@ -1,5 +1,7 @@
 """What is chosen, and what is refused, on hardware that the tests do not have."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -52,6 +54,7 @@ def test_a_plug_in_gets_its_own_backend(monkeypatch, kind, backend):
     monkeypatch.setattr(torch, kind, module, raising=False)
     monkeypatch.setattr(torch, "get_device_module", lambda _: module)
     monkeypatch.setattr(discover, "_try_kernel", lambda *_: None)
+    monkeypatch.setattr(dist, "get_default_backend_for_device", Mock(side_effect=ValueError))
     monkeypatch.setattr(dist, "is_backend_available", lambda name: True)
     hardware = discover.discover(make_request("tiny", device=kind))
     assert (hardware.device, hardware.backend, len(hardware.cards)) == (kind, backend, 2)

@@ -47,8 +47,15 @@ class Evidence:
         return self.run.header.machine.cores
 
     @property
+    def own_cores(self) -> float | None:
+        """The cores that the job itself kept busy. Others' load has a finding of its own."""
+        host = self.point.host
+        busy = host.cpu_busy_cores
+        return None if busy is None else busy - (host.other_load_cores or 0)
+
+    @property
     def cores_saturated(self) -> bool:
-        return (self.point.host.cpu_busy_cores or 0) >= SATURATED * self.cores
+        return (self.own_cores or 0) >= SATURATED * self.cores
 
     @cached_property
     def built(self) -> Built:

@@ -24,7 +24,7 @@ def oversubscribed(size: Evidence) -> Iterator[Finding]:
             "Give each rank a card of its own with --device-ids.",
             confirmed=True,
         )
-    threads, busy = point.devices * size.plan.threads, point.host.cpu_busy_cores
+    threads, busy = point.devices * size.plan.threads, size.own_cores
     # Ranks that mostly wait can share cores at no cost; a window too short to sample gets no pass.
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
     if crowded or (threads + point.devices * workers > size.cores and size.cores_saturated):

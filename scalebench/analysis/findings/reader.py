@@ -63,6 +63,9 @@ def reader_bound(size: Evidence) -> Iterator[Finding]:
     waits = np.array([rank.phases_s["data"] for rank in point.ranks])
     worst = int(waits.argmax())
     alone = len(waits) > 1 and waits[worst] > 3 * np.delete(waits, worst).max()
+    # On a shared disk the wait falls to whoever is served last, so its reader must be slow too.
+    rates = [r.samples / r.wall_s for rank in size.launches[0].ranks for r in rank.all(Reading)]
+    alone = alone and (not rates or rates[worst] < 0.75 * np.median(np.delete(rates, worst)))
     if alone:
         message += f" Rank {worst} has most of the wait."
     copying = point.phases_s["transfer"] > point.phases_s["data"]
@@ -106,7 +109,8 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
         )
     readings = (r for launch in size.launches for r in launch.ranks[0].all(Reading))
     busy = stats.mean(reading.cpu_busy for reading in readings)
-    if size.cores_saturated if busy is None else busy >= SATURATED:
+    others = (host.other_load_cores or 0) / size.cores
+    if size.cores_saturated if busy is None else busy - others >= SATURATED:
         return (
             f"The reader keeps all {words.count(size.cores, 'core')} busy, so more workers will "
             "not help. Make samples cheaper (store smaller images, augment on the device) or "
