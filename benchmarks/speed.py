@@ -16,7 +16,7 @@ from harness import HERE, SCALEBENCH, Targets, bare_loop, scratch, timed
 
 import scalebench
 
-ALTERNATIONS = 7
+ALTERNATIONS = 5
 
 
 def step_s(agent: scalebench.Agent, target: str | Path, ranks: int, **settings: object) -> float:

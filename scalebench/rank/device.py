@@ -33,7 +33,10 @@ class Device:
         return batch
 
     def reserve(self, size_bytes: int) -> None:
-        """Has the allocator get room for kept batches now, and not in the measured steps."""
+        """Has the allocator get room for kept batches now, not in the measured steps.
+
+        The peak starts anew, so read it first.
+        """
 
     def free_memory_bytes(self) -> int | None:
         return host.free_memory_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -87,6 +90,8 @@ class Accelerator(Device):
             # A freed block serves only the stream that asked for it.
             with self._module.stream(self._copies), suppress(torch.OutOfMemoryError):
                 torch.empty(size_bytes, dtype=torch.uint8, device=self.where)
+            if hasattr(self._module, "reset_peak_memory_stats"):
+                self._module.reset_peak_memory_stats()
 
     def free_memory_bytes(self) -> int | None:
         return self._module.mem_get_info()[0] if hasattr(self._module, "mem_get_info") else None

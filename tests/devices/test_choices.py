@@ -7,13 +7,15 @@ import torch
 import torch.distributed as dist
 from msgspec.structs import replace
 
-from scalebench import UsageError
+from scalebench import UsageError, environment
 from scalebench.launch import agent_main
 from scalebench.probes import host, machine
 from scalebench.rank import discover
 from scalebench.rank.group import transports_in
+from scalebench.rank.script import inspection
 from scalebench.records import Card, Hardware
 from scalebench.request import make_request
+from scalebench.spec import Plan, Trial
 from scalebench.sweep.defaults import choose
 from tests.doubles.device import SimulatedDevice
 
@@ -96,3 +98,30 @@ def test_only_channels_tell_nccls_transport():
     assert transports_in("Channel 00/0 : 1[1] -> 0[0] [receive] via NET/Socket/0") == (
         "NET/Socket",
     )
+
+
+@pytest.mark.parametrize(
+    ("device", "inherited", "expected"),
+    [
+        ("cuda", {}, {"CUDA_VISIBLE_DEVICES": "2,0"}),
+        ("cuda", {"CUDA_VISIBLE_DEVICES": "4, 5,GPU-f"}, {"CUDA_VISIBLE_DEVICES": "GPU-f,4"}),
+        ("cuda", {"HIP_VISIBLE_DEVICES": "4,5,6"}, {"HIP_VISIBLE_DEVICES": "6,4"}),
+        ("npu", {}, {"ASCEND_RT_VISIBLE_DEVICES": "2,0"}),
+        ("cpu", {}, {"CUDA_VISIBLE_DEVICES": ""}),
+    ],
+)
+def test_a_script_sees_only_the_chosen_devices(device, inherited, expected):
+    assert environment.showing_only(device, (2, 0), inherited) == expected
+
+
+@pytest.mark.parametrize(
+    ("where", "said"), [("cuda:0", "2 ranks use 1 device"), ("cpu", "trains on cpu")]
+)
+def test_a_script_on_the_wrong_devices_is_refused(monkeypatch, where, said):
+    monkeypatch.setattr(torch, "get_device_module", lambda _: SimulatedDevice())
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 2, 1))
+    job.group.gather = lambda own: [[own, own]]
+    optimizer = Mock(param_groups=[{"params": [Mock(device=torch.device(where))]}])
+    with pytest.raises(UsageError, match=said):
+        inspection.device_in_use(job, optimizer)

@@ -220,9 +220,9 @@ class Director:
         if self.group.most((self.group.collectives() or 0) - before) >= 2 * self.wanted:
             self.job.note("The script runs collectives of its own, so its ranks cannot run free.")
             return
-        before = self.group.collectives()
+        before = self.group.collectives() or 0
         yield from self._window("free")
-        self.free_is_void = self.group.collectives() != before
+        self.free_is_void = (self.group.collectives() or 0) > before
         recorded = observer.clock.recorded + observer.clock.unrecorded
         for _ in self.group.keep_busy(lambda: observer.clock.recorded >= recorded):
             yield "between"
