@@ -1,5 +1,7 @@
 """bare_loop.py's `linear` model as a workload: so small that a step is nearly all overhead."""
 
+import dataclasses
+import itertools
 import time
 
 import torch
@@ -25,3 +27,28 @@ def workload(ctx: Context) -> Workload:
         optimizer=lambda weights: torch.optim.SGD(weights, 1e-4, momentum=0.9, weight_decay=1e-4),
         pool=True,
     )
+
+
+BLOCK = 200
+
+
+def beside_bare(ctx: Context) -> Workload:
+    """Every BLOCK steps, stops to time as many bare ones on a twin, and prints their mean.
+
+    A shared machine drifts by more in seconds than scalebench adds, so the two must take turns.
+    """
+    ours, twin, calls = workload(ctx), workload(ctx), itertools.count(1)
+    optimizer = twin.optimizer(twin.model.parameters())
+    batch = list(twin.data[: ctx.batch_size])
+
+    def loss(model: torch.nn.Module, given: list[torch.Tensor]) -> torch.Tensor:
+        if next(calls) % BLOCK == 0 and torch.is_grad_enabled():
+            began_s = time.monotonic()
+            for _ in range(BLOCK):
+                twin.loss(twin.model, batch).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            print("bare", (time.monotonic() - began_s) / BLOCK)
+        return ours.loss(model, given)
+
+    return dataclasses.replace(ours, loss=loss)

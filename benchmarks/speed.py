@@ -1,6 +1,6 @@
 """What scalebench itself costs. Each figure compares alternating runs on one machine.
 
-python benchmarks/speed.py [main_job overhead resnet50 sweep help report]
+python benchmarks/speed.py [main_job added_time overhead resnet50 sweep help report]
 """
 
 import json
@@ -13,8 +13,10 @@ from pathlib import Path
 
 from big_run import write_big_run
 from harness import HERE, SCALEBENCH, Targets, bare_loop, scratch, timed
+from linear import BLOCK
 
 import scalebench
+from scalebench.store.reading import read_run
 
 ALTERNATIONS = 5
 
@@ -36,23 +38,31 @@ def main_job(targets: Targets) -> None:
         targets.check(" ".join(command), f"{wall_s:.0f} s", wall_s < 300)
 
 
-def overhead(targets: Targets) -> None:
-    def pairs(sleep_ms: int, steps: int) -> list[tuple[float, float]]:
-        flags = ["--model=linear", f"--sleep-ms={sleep_ms}", f"--steps={steps}", "--warmup=20"]
-        settings = {"steps": steps, "warmup": 20, "options": {"sleep_ms": sleep_ms}}
-        return [
-            (
-                bare_loop(1, *flags)[1]["step_s"],
-                step_s(agent, HERE / "linear.py", 1, batch_size=4, **settings),
-            )
-            for _ in range(ALTERNATIONS)
-        ]
+def added_time(targets: Targets) -> None:
+    blocks = 100
+    with scratch() as out:
+        settings = {"steps": blocks * BLOCK, "warmup": BLOCK, "repeats": 1, "batch_size": 4}
+        target = f"{HERE / 'linear.py'}:beside_bare"
+        scalebench.run(target, gpus=1, device="cpu", threads=1, out=out, **settings)
+        (launch,) = read_run(out).trials.values()
+        lines = launch.ranks[0].log.read_text().splitlines()
+    bare_s = [float(line.split()[1]) for line in lines if line.startswith("bare")][1 : blocks + 1]
+    # The last step of each block holds the bare ones.
+    ours_s = launch.window("real")["wall_s"].reshape(blocks, BLOCK)[:, :-1].mean(axis=1)
+    added_us = 1e6 * statistics.median(ours_s - bare_s)
+    figure = f"{added_us:.0f} us, on a bare step of {1e6 * statistics.median(bare_s):.0f} us"
+    targets.check("time added to a step", figure, added_us <= 50)
 
+
+def overhead(targets: Targets) -> None:
+    flags = ["--model=linear", "--sleep-ms=20", "--steps=150", "--warmup=20"]
+    settings = {"steps": 150, "warmup": 20, "batch_size": 4, "options": {"sleep_ms": 20}}
     with scalebench.Agent() as agent:
-        added_us = 1e6 * statistics.median(ours - bare for bare, ours in pairs(0, 8000))
-        targets.check("time added to a step", f"{added_us:.0f} us", added_us <= 50)
-        ratio = statistics.median(bare / ours for bare, ours in pairs(20, 150))
-        targets.check("FPS over the bare loop's, 20 ms step", f"{ratio:.4f}", ratio >= 0.995)
+        ratio = statistics.median(
+            bare_loop(1, *flags)[1]["step_s"] / step_s(agent, HERE / "linear.py", 1, **settings)
+            for _ in range(ALTERNATIONS)
+        )
+    targets.check("FPS over the bare loop's, 20 ms step", f"{ratio:.4f}", ratio >= 0.995)
 
 
 def resnet50(targets: Targets) -> None:
@@ -123,6 +133,7 @@ def report(targets: Targets) -> None:
 
 PARTS: dict[str, Callable[[Targets], None]] = {
     "main_job": main_job,
+    "added_time": added_time,
     "overhead": overhead,
     "resnet50": resnet50,
     "sweep": sweep,

@@ -6,8 +6,9 @@ from scalebench.results import Verified
 from scalebench.spec import Plan, Precision, Request
 from scalebench.store.reading import TrialData
 
-# Relative to each parameter's gradient. Rounding flips some ReLUs, so this is far above epsilon.
-TOLERANCE: dict[Precision, float] = {"fp32": 0.005, "tf32": 0.03, "fp16": 0.05, "bf16": 0.15}
+# Relative to each parameter's gradient. It is far above epsilon because rounding can flip a ReLU,
+# and a sound ResNet-50 can be off by 0.005 in fp32.
+TOLERANCE: dict[Precision, float] = {"fp32": 0.02, "tf32": 0.05, "fp16": 0.05, "bf16": 0.15}
 # Adam blows up the rounding in gradients that are nearly zero.
 UPDATE_TOLERANCES = 10
 _MOST_UPDATE_ERROR = 0.3
