@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
-Command = Literal["run", "reader", "verify"]
+Command = Literal["run", "reader", "verify", "import", "comm"]
 Task = Literal[
-    "probe", "describe", "fit", "train", "reference", "reader", "verify", "alone", "smoke", "models"
-]
+    "probe", "describe", "fit", "smoke", "models",
+    "train", "reference", "logged", "reader", "verify", "alone", "comm",
+]  # fmt: skip
+Scope = Literal["per-device", "total"]
+Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
 
 MAX_DEVICES = 4096
 MAX_CPU_RANKS = 64
@@ -66,6 +69,18 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stall_timeout: Seconds | None = None
     start_timeout: Seconds = 900
 
+    from_log: bool = False
+    """`script` is any command, which is measured by what it prints."""
+    pattern: str | None = None
+    fps_is: Scope | None = None
+
+    nnodes: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1
+    join_timeout: Seconds = 120
+
+    collectives: tuple[Collective, ...] = ()
+    min_bytes: Annotated[int, Meta(ge=4, le=1 << 36)] | None = None
+    max_bytes: Annotated[int, Meta(ge=4, le=1 << 36)] | None = None
+
     @property
     def file(self) -> tuple[str, str] | None:
         """The path and function of a workload file; None for a built-in model or a script."""
@@ -84,7 +99,7 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def source(self) -> str | None:
         """The user's file, where there is one."""
         if self.script:
-            return None if self.script[0] == "-m" else self.target
+            return None if self.from_log or self.script[0] == "-m" else self.target
         return self.file[0] if self.file else None
 
 
@@ -103,6 +118,22 @@ class Plan(Struct, frozen=True, kw_only=True):
     data: str | None = None
     options: dict[str, str] = {}
     notes: tuple[str, ...] = ()
+    per_node: int | None = None
+    """Ranks fill nodes in order, this many to each. None: there is one node."""
+
+    def node_of(self, rank: int) -> int:
+        return rank // self.per_node if self.per_node else 0
+
+    def nodes_for(self, devices: int) -> int:
+        return self.node_of(devices - 1) + 1
+
+    def ranks_on(self, node: int, devices: int) -> range:
+        each = self.per_node or devices
+        return range(node * each, min(devices, (node + 1) * each))
+
+    def on_first_node(self, devices: int) -> int:
+        """No node has more."""
+        return len(self.ranks_on(0, devices))
 
 
 class Trial(Struct, frozen=True):
@@ -128,6 +159,14 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Variables to set, or to remove."""
     scratch: str
     """A private folder for the rendezvous file and the FIFOs."""
+    node: int = 0
+    store: tuple[str, int] | None = None
+    """Where rank 0 listens for the others, if they are on several nodes."""
+
+    @property
+    def ranks(self) -> range:
+        """Those on this node."""
+        return self.plan.ranks_on(self.node, self.trial.devices)
 
 
 def round_of_trials(request: Request, plan: Plan, repeat: int) -> list[Trial]:
@@ -139,7 +178,7 @@ def round_of_trials(request: Request, plan: Plan, repeat: int) -> list[Trial]:
     trials = []
     for devices in plan.sizes:
         batch_size = plan.batch_sizes[devices]
-        trials.append(Trial("train", devices, batch_size, repeat))
+        trials.append(Trial("logged" if request.from_log else "train", devices, batch_size, repeat))
         if request.explain and request.global_batch_size and devices > 1 and len(plan.sizes) > 1:
             trials.append(Trial("reference", 1, batch_size, repeat))
     return trials

@@ -1,13 +1,13 @@
-"""What was observed. These types are the run format; docs/run-format.md describes them."""
+"""What ranks record."""
 
 from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
 
-from scalebench.spec import Command, Plan, Request, Trial
-
-FORMAT = 1
+from scalebench.records.base import Record
+from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
+from scalebench.spec import Collective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
 _PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
@@ -21,10 +21,6 @@ READER_GAIN = 1.1
 
 EXIT_CANNOT_RECORD = 74
 """A rank's exit code when it cannot write even its own failure (EX_IOERR)."""
-
-
-class Record(Struct, frozen=True, omit_defaults=True, tag=str.lower):
-    """One line of a .jsonl file. Times named `at_s` or `end_s` are on the host's own clock."""
 
 
 class Step(Record, frozen=True, gc=False):
@@ -145,59 +141,15 @@ class Listed(Record, frozen=True, kw_only=True):
     data: str
 
 
-class Pass(Record, frozen=True):
-    """One epoch of one rank's training loader."""
+class Exchanged(Record, frozen=True, kw_only=True):
+    """One collective at one size, or a message between a pair of ranks."""
 
-    dataset: int
-    indices: tuple[int, ...] | None = None
-    """In the order asked for, up to a limit; None for a stream."""
-    batches: int | None = None
-    made_at: str | None = None
-
-
-class Fetched(Record, frozen=True):
-    """One batch as a reader made it. The strings are fingerprints."""
-
-    dataset: int
-    worker: int
-    draws: dict[str, str]
-    """For each generator that was drawn from, where its draws began."""
-    samples: tuple[str, ...]
-    seeded_at: str | None
-
-
-class Contents(Record, frozen=True):
-    """Fingerprints of a few samples under fixed seeds: equal where ranks hold the same dataset."""
-
-    samples: tuple[str, ...]
-    length: int
-
-
-class Weights(Record, frozen=True):
-    """Each parameter's sum, and its sum of magnitudes, after this many updates."""
-
-    updates: int
-    sums: dict[str, tuple[float, float]]
-    where: str | None
-
-
-class Compared(Record, frozen=True, kw_only=True):
-    """N devices' gradient against one device's. Errors are relative, and None if not finite."""
-
-    errors: dict[str, float | None]
-    factor: float | None
-    scaled_error: float | None
-    """What is left once one device's gradient is multiplied by `factor`."""
-    parts_error: float | None
-    """N devices' gradient against the mean of one device's on each rank's samples."""
-    shares: tuple[float, ...]
-    weighted_error: float | None
-    """The whole batch's gradient against those parts, weighted by `shares`."""
-    update_error: float | None
-    repeatable: bool
-    batch_norm_shift: float | None
-    where: str | None
-    optimizer_where: str | None
+    collective: Collective | Literal["pair"]
+    size_bytes: int
+    time_s: float
+    wrong: int | None = None
+    """How many elements came out wrong; None if they were not checked."""
+    pair: tuple[int, int] | None = None
 
 
 class Finished(Record, frozen=True, kw_only=True):
@@ -238,6 +190,7 @@ RankRecord = (
     | Note
     | Reading
     | Listed
+    | Exchanged
     | Finished
     | Raised
     | Asked
@@ -247,102 +200,3 @@ RankRecord = (
     | Weights
     | Compared
 )
-
-
-class HostSample(Record, frozen=True, kw_only=True):
-    """CPU times and disk reads are running totals; CPU times cover the usable cores only."""
-
-    at_s: float
-    cpu_busy_s: float | None
-    cpu_own_s: float
-    cpu_steal_s: float | None
-    memory_bytes: int
-    disk_read_bytes: int | None
-    workers: int
-    worker_threads: int
-    worker_cores: int | None
-    """How many cores the loader workers, taken together, are allowed to run on."""
-
-
-class GpuSample(Record, frozen=True, kw_only=True):
-    at_s: float
-    uuid: str
-    util_pct: float | None
-    memory_bytes: int | None
-    power_w: float | None
-    energy_j: float | None
-    temperature_c: float | None
-    clock_mhz: float | None
-    throttle: tuple[str, ...] | None
-
-
-class Neighbours(Record, frozen=True):
-    """Other processes that were on a card before the launch."""
-
-    uuid: str
-    processes: int
-
-
-NodeRecord = HostSample | GpuSample | Neighbours
-
-
-class RankExit(Struct, frozen=True, omit_defaults=True):
-    code: int | None
-    """Negative for a signal; None if the rank was still alive when scalebench ended the launch."""
-    stopped: bool = False
-    idle_s: float = 0.0
-    stack: tuple[str, ...] = ()
-
-
-class Ending(Struct, frozen=True, kw_only=True):
-    reason: Literal["exited", "failed", "stalled", "no-start", "interrupted", "launcher-died"]
-    ranks: tuple[RankExit, ...]
-    wall_s: float
-    limit_s: float | None = None
-    oom_kills: int | None = None
-
-
-class Machine(Struct, frozen=True, kw_only=True):
-    host: str
-    system: str
-    python: str
-    cpu: str | None
-    cores: float
-    """Usable ones: the affinity mask, cut by a cgroup quota."""
-    memory_bytes: int
-    driver: str | None
-    environ: dict[str, str]
-
-
-class Header(Struct, frozen=True, kw_only=True):
-    """run.json"""
-
-    format: int
-    tool_version: str
-    command: Command
-    created: str
-    request: Request
-    workload_sha256: str | None
-    machine: Machine
-
-
-class Setup(Struct, frozen=True):
-    """setup.json"""
-
-    plan: Plan
-    hardware: Hardware
-    remote_data: bool = False
-    """Whether --data lies on a network or FUSE file system."""
-
-
-class Attempt(Struct, frozen=True):
-    """launch.json"""
-
-    trial: Trial
-    attempt: int
-
-
-class Cut(Struct, frozen=True):
-    """cut.json: the time budget ended the sweep after this many rounds."""
-
-    repeats: int

@@ -1,0 +1,7 @@
+"""What every record is."""
+
+from msgspec import Struct
+
+
+class Record(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    """One line of a .jsonl file. Times named `at_s` or `end_s` are on the host's own clock."""

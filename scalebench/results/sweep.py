@@ -1,0 +1,161 @@
+"""The report of a sweep, measured or imported."""
+
+from typing import Literal
+
+from scalebench.records import Card
+from scalebench.results.base import Failure, Finding, Interval, Result, Saved
+
+Scaling = Literal["weak", "strong", "mixed"]
+Phases = dict[str, float | None]
+"""A log gives `data` at most: its `other` is all the rest, and the other phases are None."""
+CAUSES = ("reader", "communication", "straggler", "contention", "small_batch")
+UNSEPARATED = "unseparated"
+
+
+class Gpu(Result, frozen=True, kw_only=True):
+    """Means over the measured window; memory and temperature are maxima."""
+
+    util_pct: float | None = None
+    memory_bytes: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    clock_mhz: float | None = None
+    throttled: dict[str, float] | None = None
+    """The share of readings that gave each reason."""
+
+
+class Host(Result, frozen=True, kw_only=True):
+    cpu_busy_cores: float | None = None
+    other_load_cores: float | None = None
+    """Used by processes that are not scalebench's, in the worst launch."""
+    steal_cores: float | None = None
+    memory_bytes: float | None = None
+    disk_read_bytes_per_s: float | None = None
+    worker_threads: float | None = None
+    worker_cores: float | None = None
+
+
+class RankView(Result, frozen=True, kw_only=True):
+    rank: int
+    card: Card | None
+    phases_s: dict[str, float]
+    free_step_s: float | None
+    """Its step when it waits for neither data nor other ranks."""
+    peak_memory_bytes: int | None
+    gpu: Gpu
+    node: int = 0
+
+
+class EpochView(Result, frozen=True, kw_only=True):
+    epoch: int
+    steps: int
+    fps: float
+    wall_s: float
+    first_wait_s: float
+    phases_s: dict[str, float]
+
+
+class LogView(Result, frozen=True, kw_only=True):
+    """What was taken from a size's logs, or from its row of a table."""
+
+    files: tuple[str, ...]
+    format: str
+    took: str
+    lines: int
+    """Those behind the figures, in the launch with the fewest."""
+    outside_s: float | None
+    """Time that the timestamps show and the step times do not, in one launch."""
+    outside_share: float | None
+    accuracy: dict[str, float]
+    model: str | None
+    card: str | None
+    precision: str | None
+    unit: str | None
+
+
+class Link(Result, frozen=True, kw_only=True):
+    """Collectives alone, at the size of the model's gradients."""
+
+    size_bytes: int
+    all_reduce_s: float
+    busbw_gb_s: float
+    latency_s: float
+    """An all-reduce of one number."""
+    broadcast_s: float | None
+
+
+class Point(Result, frozen=True, kw_only=True):
+    devices: int
+    status: Literal["ok", "failed"]
+    launches: int = 0
+    steps: int = 0
+    """Measured in each launch; the fewest, if they differ."""
+    warmup_steps: int | None = None
+    batch_per_device: int | None = None
+    global_batch: int | None = None
+    fps: float | None = None
+    fps_interval: Interval | None = None
+    fps_spread: float | None = None
+    """The standard deviation of the step time, as a share of its mean."""
+    fps_per_device: float | None = None
+    units_per_s: float | None = None
+    tokens_per_s: float | None = None
+    speedup: float | None = None
+    step_s: float | None = None
+    linearity: float | None = None
+    linearity_interval: Interval | None = None
+    phases_s: Phases | None = None
+    validation_s: float | None = None
+    """A script's validation per step, on the rank with most; None if none was seen."""
+    host_wait_s: float | None = None
+    lost: dict[str, float] | None = None
+    lost_intervals: dict[str, Interval | None] | None = None
+    fps_without: dict[str, float] | None = None
+    """FPS with that cause and all before it taken away."""
+    reader_share: float | None = None
+    """How much shorter the step is on cached batches, whatever the baseline loses."""
+    reader_ceiling_fps: float | None = None
+    gpu_util_pct: float | None = None
+    peak_memory_bytes: int | None = None
+    tflops_per_device: float | None = None
+    mfu: float | None = None
+    joules_per_sample: float | None = None
+    transports: tuple[str, ...] = ()
+    host: Host = Host()
+    ranks: tuple[RankView, ...] = ()
+    epochs: tuple[EpochView, ...] = ()
+    fps_over_time: tuple[float, ...] = ()
+    """The first launch's steps, in at most 200 equal groups."""
+    failure: Failure | None = None
+    launch_fps: tuple[float, ...] = ()
+    nodes: int | None = None
+    link: Link | None = None
+    log: LogView | None = None
+
+    @property
+    def is_measured(self) -> bool:
+        """A log with no batch size gives a step time and no FPS."""
+        return bool(self.fps or self.step_s)
+
+
+class Gate(Result, frozen=True, kw_only=True):
+    min_linearity: float
+    verdict: Literal["pass", "fail", "inconclusive"]
+    message: str
+
+
+class Report(Saved, frozen=True, kw_only=True):
+    scaling: Scaling
+    baseline: int | None
+    points: tuple[Point, ...]
+    findings: tuple[Finding, ...]
+    gate: Gate | None = None
+
+
+class Reports(Result, frozen=True, kw_only=True):
+    """A table with several series becomes a run for each."""
+
+    format: int
+    status: Literal["ok"] = "ok"
+    folder: str
+    runs: tuple[Report, ...]
