@@ -9,16 +9,21 @@ from scalebench.workload import Context, Workload
 
 if TYPE_CHECKING:
     from scalebench.api import doctor, load, models, reader, run, verify
+    from scalebench.export import to_csv, to_html, to_markdown, to_tensorboard, to_trace
     from scalebench.launch.agent import Agent
+    from scalebench.live_board import LiveBoard
 
 # Imported on use, so that `scalebench --help` and a rank's start do not pay for them.
 _HOMES = dict.fromkeys(("doctor", "load", "models", "reader", "run", "verify"), "api") | {
     "Agent": "launch.agent"
 }
+_HOMES |= {f"to_{form}": "export" for form in ("csv", "html", "markdown", "tensorboard", "trace")}
+_HOMES["LiveBoard"] = "live_board"
 
 __all__ = [
     "Agent",
     "Context",
+    "LiveBoard",
     "ScalebenchError",
     "UsageError",
     "Workload",
@@ -28,6 +33,11 @@ __all__ = [
     "models",
     "reader",
     "run",
+    "to_csv",
+    "to_html",
+    "to_markdown",
+    "to_tensorboard",
+    "to_trace",
     "verify",
 ]
 

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import scalebench
 from scalebench import api, checkup, environment
+from scalebench.cli import exports
 from scalebench.cli.main import main
 from scalebench.sweep import session
 
@@ -81,6 +82,8 @@ def cli(request, monkeypatch, capsys, tmp_path):
     for home in (session, api, checkup):
         monkeypatch.setattr(home, "Agent", lambda *_: _Lent(request))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    # Drawing takes a second; tests/exports puts it back.
+    monkeypatch.setattr(exports, "leave_page", lambda *_: None)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["scalebench", *map(str, arguments)])

@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from scalebench import api, words
+from scalebench.cli import exports
 from scalebench.cli.output import Interrupted, show_saved
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.progress import Event, FirstRound, Notice, Opened, Progress, Tick
@@ -87,7 +88,15 @@ def measure(command: Callable[[Progress], Saved], as_json: bool, **views: bool) 
             raise
         said = f"Error: {error}" if isinstance(error, ScalebenchError) else "Interrupted."
         display.screen.say(f"{said} What was measured is saved.", hang=2, style="red")
-        show_saved(api.load(display.folder), as_json, **views)
+        _show(api.load(display.folder), as_json, **views)
         return error.exit_code
     display.screen.line()
-    return show_saved(saved, as_json, **views)
+    return _show(saved, as_json, **views)
+
+
+def _show(saved: Saved, as_json: bool, **views: bool) -> int:
+    try:
+        return show_saved(saved, as_json, **views)
+    finally:
+        # Also when whoever read stdout has gone.
+        exports.leave_page(saved, as_json)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -51,6 +52,12 @@ Examples:
 @option("--resume", is_flag=True, help="Finish the run in --out, or this target's latest.")
 @run_folder_options
 @option("--ranks", is_flag=True, help="Also show each rank and its device.")
+@option(
+    "--tensorboard",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write curves for TensorBoard while measuring.",
+)
 @json_option
 @click.pass_context
 def run(context: click.Context, /, **_: Any) -> int:
@@ -61,14 +68,17 @@ def run(context: click.Context, /, **_: Any) -> int:
     {batch} and {global_batch}.
     """
     from scalebench import api
+    from scalebench.cli.exports import with_live_board
     from scalebench.cli.live import measure
 
     settings = as_settings(context, given_values(context))
     as_json, ranks, resume = (bool(settings.pop(name)) for name in ("as_json", "ranks", "resume"))
     _take_torchrun_flags(settings)
-    return measure(
-        lambda progress: api.run(resume=resume, progress=progress, **settings), as_json, ranks=ranks
+    command = with_live_board(
+        settings.pop("tensorboard"),
+        lambda progress: api.run(resume=resume, progress=progress, **settings),
     )
+    return measure(command, as_json, ranks=ranks)
 
 
 def _take_torchrun_flags(settings: dict[str, Any]) -> None:

@@ -22,10 +22,10 @@ def show_title(screen: Screen, saved: Saved) -> None:
     if saved.request.script:
         screen.say(shlex.join(saved.request.script))
     if plan:
-        screen.say(", ".join(_settings(saved)))
+        screen.say(", ".join(settings_of(saved)))
 
 
-def _settings(saved: Saved) -> list[str]:
+def settings_of(saved: Saved) -> list[str]:
     request, plan, built = saved.request, saved.plan, saved.workload
     assert plan
     pooled = built and built.loader.kind == "pool"

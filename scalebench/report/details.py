@@ -2,8 +2,9 @@
 
 from scalebench import words
 from scalebench.report import charts
+from scalebench.report.phrases import work_s
 from scalebench.report.screen import Cell, Screen
-from scalebench.results import Point, RankView, Report
+from scalebench.results import Point, Report
 
 _MOST_EPOCHS = 20
 _MOST_RANKS = 32
@@ -60,13 +61,9 @@ def show_over_time(screen: Screen, points: list[Point]) -> None:
     screen.table(["Devices", "Lowest", "Highest", "FPS step by step, first launch"], rows, left=[3])
 
 
-def _work_s(rank: RankView) -> float:
-    return sum(rank.phases_s[phase] for phase in ("forward", "backward", "optimizer", "other"))
-
-
 def show_ranks(screen: Screen, points: list[Point]) -> None:
     for point in points:
-        slowest = sorted(point.ranks, key=_work_s)[-_MOST_RANKS:]
+        slowest = sorted(point.ranks, key=work_s)[-_MOST_RANKS:]
         ranks = sorted(slowest, key=lambda rank: rank.rank)
         cut = f" (the {len(ranks)} slowest)" if len(ranks) < point.devices else ""
         screen.heading(f"Ranks at {words.count(point.devices, 'device')}{cut}")
@@ -75,7 +72,7 @@ def show_ranks(screen: Screen, points: list[Point]) -> None:
                 str(rank.rank),
                 str(rank.card.index) if rank.card else "cpu",
                 words.duration(rank.phases_s["data"]),
-                words.duration(_work_s(rank)),
+                words.duration(work_s(rank)),
                 words.duration(rank.phases_s["sync"]),
                 words.duration(rank.free_step_s),
                 words.percent(None if rank.gpu.util_pct is None else rank.gpu.util_pct / 100),

@@ -7,15 +7,11 @@ from rich.text import Text
 from scalebench import words
 from scalebench.report import charts, details
 from scalebench.report.common import show_ending, show_failure, show_title
+from scalebench.report.phrases import BATCH_MODES, headed_findings
 from scalebench.report.screen import Cell, Screen
-from scalebench.results import Finding, Interval, Point, Report
+from scalebench.results import Interval, Point, Report
 
 _CAUSES = {"small_batch": "small batch", "straggler": "waiting for the slowest rank"}
-_MODES = {
-    "weak": "grows with the devices (weak scaling)",
-    "strong": "is fixed (strong scaling)",
-    "mixed": "and the batch per device both change",
-}
 _REMOVED = {
     "reader": "reader fixed",
     "communication": "+ no communication",
@@ -91,7 +87,7 @@ def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> N
     launches = min(point.launches for point in measured)
     fewest, most = min(p.steps for p in measured), max(p.steps for p in measured)
     steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
-    mode = _MODES[report.scaling]
+    mode = BATCH_MODES[report.scaling]
     screen.line()
     screen.say(
         f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of {steps} "
@@ -191,16 +187,9 @@ def _show_ladder(screen: Screen, point: Point) -> None:
 
 
 def _show_findings(screen: Screen, report: Report) -> None:
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in report.findings:
-        # Each setting is a finding of its own; the rest repeat from size to size.
-        key = finding.id, finding.message if finding.id == "debug-setting" else ""
-        groups.setdefault(key, []).append(finding)
-    screen.heading("Findings, most costly first" if groups else "No findings.")
-    for number, (first, *others) in enumerate(groups.values(), 1):
-        title = f"{number}. {first.id} at {words.count(first.devices, 'device')}"
-        if sizes := sorted({other.devices for other in others} - {first.devices}):
-            title += f" (also at {words.series(sizes)})"
-        screen.say(title + ("" if first.confirmed else "; unconfirmed, from one launch"), hang=3)
+    findings = headed_findings(report)
+    screen.heading("Findings, most costly first" if findings else "No findings.")
+    for number, (title, first) in enumerate(findings, 1):
+        screen.say(f"{number}. {title}", hang=3)
         screen.say(first.message, 3)
         screen.say(first.action, 3, style="green")

@@ -7,6 +7,7 @@ from scalebench.records import Attempt
 HEADER = "run.json"
 SETUP = "setup.json"
 CUT = "cut.json"
+PAGE = "report.html"
 TRIALS = "trials"
 ATTEMPT = "launch.json"
 TELEMETRY = "node-0.jsonl"

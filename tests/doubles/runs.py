@@ -36,7 +36,7 @@ def launch(devices, windows, batch=8, repeat=0, task="train", steps=STEPS, **mor
     """A window is seconds per step, a dict of phases, or a function of (rank, step) to either."""
     ranks = []
     for rank in range(devices):
-        made, end_s = [], 0.0
+        made, end_s = [], more["clock"](rank) if "clock" in more else 0.0
         for window, timing in windows.items():
             for step in range(steps):
                 given = timing(rank, step) if callable(timing) else timing
@@ -44,7 +44,8 @@ def launch(devices, windows, batch=8, repeat=0, task="train", steps=STEPS, **mor
                 phases = [given.get(phase, 0.0) for phase in PHASES]
                 end_s += sum(phases)
                 epoch, gc_s = given.get("epoch", 1), given.get("gc", 0.0)
-                made.append(Step(window, epoch, batch, 0, end_s, *phases, 0.0, gc_s, 1.0))
+                loss = given.get("loss", 1.0)
+                made.append(Step(window, epoch, batch, 0, end_s, *phases, 0.0, gc_s, loss))
         card = Card(rank, more["card"], more["uuids"][rank]) if "uuids" in more else None
         finished = Finished(steps=len(made), **more.get("finished", {}))
         records = [Started(card), more.get("built", built()), *more.get("records", ()), finished]
@@ -63,7 +64,11 @@ def ladder(real, cached=None, lockstep=None, free=None):
     return {"real": real, "cached": cached, "lockstep": lockstep, "free": free}
 
 
-def report_of(*launches, cores=64, device="cpu", precision="fp32", **request):
+def report_of(*launches, **more):
+    return summarise(run_of(*launches, **more))
+
+
+def run_of(*launches, cores=64, device="cpu", precision="fp32", **request):
     batches = {d.trial.devices: d.trial.batch_size for d in launches if d.trial.task == "train"}
     repeats = 1 + max(data.trial.repeat for data in launches)
     machine = Machine(
@@ -89,4 +94,4 @@ def report_of(*launches, cores=64, device="cpu", precision="fp32", **request):
         sizes=tuple(sorted(batches)), batch_sizes=batches, device=device, precision=precision
     )
     setup = Setup(plan, Hardware(device, "gloo", (), True, {}))
-    return summarise(RunData(Path("run"), header, setup, None, {d.trial: d for d in launches}))
+    return RunData(Path("run"), header, setup, None, {d.trial: d for d in launches})

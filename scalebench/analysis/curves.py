@@ -1,0 +1,113 @@
+"""A launch over time, short enough to draw. Arrays hold NaN where a value is unknown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.readings import Readings, group_starts, readings, weighted_means
+from scalebench.records import PHASES
+from scalebench.store.reading import RunData, TrialData
+
+_PER_STEP = ("step_s", "loss", *(f"{phase}_s" for phase in PHASES))
+ROW = np.dtype([(name, "f8") for name in ("epoch", "steps", "fps", *_PER_STEP)])
+"""A stretch of `steps` steps. FPS is all devices'; times are per step."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One item per group of consecutive measured steps."""
+
+    step: np.ndarray
+    """The group's last step, counted from 1. `elapsed_s` and `epoch` are as of that step."""
+    elapsed_s: np.ndarray
+    epoch: np.ndarray
+    fps: np.ndarray
+    step_s: np.ndarray
+    loss: np.ndarray
+    phases_s: dict[str, np.ndarray]
+    epoch_starts: np.ndarray
+    """The first step of each epoch but the first, however the steps were grouped."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    devices: int
+    finished: bool
+    timeline: Timeline
+    readings: Readings
+
+
+def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
+    """From steps indexed by rank and then by step. The ranks given stand for all `devices`."""
+    rows = np.empty(real.shape[1], ROW)
+    rows["epoch"], rows["steps"] = real["epoch"][0], 1
+    rows["step_s"] = real["wall_s"].mean(axis=0)
+    for phase in PHASES:
+        rows[f"{phase}_s"] = real[f"{phase}_s"].mean(axis=0)
+    known = np.isfinite(real["loss"])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rows["fps"] = real["samples"].mean(axis=0) * devices / rows["step_s"]
+        rows["loss"] = np.where(known, real["loss"], 0).sum(axis=0) / known.sum(axis=0)
+    # One rank's NaN spoils the update for all, and the others' mean would hide it.
+    rows["loss"][real["nonfinite"].any(axis=0)] = np.nan
+    return rows
+
+
+def timeline(rows: np.ndarray, most: int) -> Timeline:
+    starts = group_starts(len(rows), most)
+    lasts = np.append(starts[1:], len(rows)) - 1
+    steps = rows["steps"]
+    done, wall_s = np.cumsum(steps), steps * rows["step_s"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # A rate weighted by its time is samples over time. A log that gives a rate and no step
+        # time has equal steps, whose times go as 1 / rate.
+        weight = wall_s if np.isfinite(wall_s).any() else steps / rows["fps"]
+    means = {name: weighted_means(rows[name], steps, starts) for name in _PER_STEP}
+    return Timeline(
+        step=done[lasts],
+        elapsed_s=np.nancumsum(wall_s)[lasts],
+        epoch=rows["epoch"][lasts],
+        fps=weighted_means(rows["fps"], weight, starts),
+        step_s=means["step_s"],
+        loss=means["loss"],
+        phases_s={phase: means[f"{phase}_s"] for phase in PHASES},
+        epoch_starts=done[:-1][np.abs(np.diff(rows["epoch"])) > 0] + 1,
+    )
+
+
+def span_s(steps: np.ndarray) -> tuple[float, float]:
+    """When one rank's steps began and ended, on its host's clock."""
+    return float(steps["end_s"][0] - steps["wall_s"][0]), float(steps["end_s"][-1])
+
+
+def _of_launch(run: RunData, data: TrialData, most: int) -> Curves | None:
+    real, devices = data.window("real"), data.trial.devices
+    if not real.size:
+        return None
+    return Curves(
+        devices=devices,
+        finished=verdict(data, run.header.request) is None,
+        timeline=timeline(rank_rows(real, devices), most),
+        # Rank 0 is on the host that took these readings, so they share a clock.
+        readings=readings(data.telemetry, span_s(real[0]), most),
+    )
+
+
+def launches(run: RunData, devices: int, most: int) -> Iterator[Curves]:
+    """Every launch of that size that has measured steps, in the order they ran."""
+    trials = (t for t in run.trials if t.task == "train" and t.devices == devices)
+    for trial in sorted(trials, key=lambda trial: trial.repeat):
+        if curves := _of_launch(run, run.trials[trial], most):
+            yield curves
+
+
+def first_launch(run: RunData, devices: int, most: int) -> Curves | None:
+    """The first that finished; failing that, the first that got as far as a measured step."""
+    fallback = None
+    for curves in launches(run, devices, most):
+        if curves.finished:
+            return curves
+        fallback = fallback or curves
+    return fallback

@@ -1,0 +1,86 @@
+"""The files that commands write beside what they print, each named to the user."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from scalebench import export
+from scalebench.cli.output import Interrupted
+from scalebench.errors import ScalebenchError
+from scalebench.live_board import LiveBoard
+from scalebench.progress import Event, Notice, Opened, Progress
+from scalebench.report.board import require_tensorboard
+from scalebench.report.screen import Screen
+from scalebench.results import Report, Saved
+from scalebench.store import layout
+from scalebench.store.reading import read_run
+
+
+def leave_page(saved: Saved, as_json: bool) -> None:
+    """Writes a sweep's page into its folder. Call it once the report has been shown."""
+    if not isinstance(saved, Report):
+        return
+    path = Path(saved.folder) / layout.PAGE
+    try:
+        export.to_html(saved, path)
+    # The run has been shown, and no fault in drawing may change its exit code or its JSON.
+    except (Exception, Interrupted) as error:  # noqa: BLE001
+        cause = "Interrupted." if isinstance(error, Interrupted) else f"{error!r}."
+        cause = error.message if isinstance(error, ScalebenchError) else cause
+        screen = Screen(stderr=True)
+        screen.say(f"Warning: the run is saved, but not its page. {cause}", hang=2, style="yellow")
+        screen.line(f"  To try again: scalebench report {shlex.quote(saved.folder)} --html FILE")
+    else:
+        Screen(stderr=as_json).line(f"The report as a page: {path}")
+
+
+def with_live_board(
+    log_dir: Path | None, command: Callable[[Progress], Saved]
+) -> Callable[[Progress], Saved]:
+    """The command, feeding TensorBoard while it runs. What that needs is checked at once."""
+    if log_dir is None:
+        return command
+    board = LiveBoard(log_dir)
+
+    def followed(progress: Progress) -> Saved:
+        def tell(event: Event) -> None:
+            progress(event)
+            if isinstance(event, Opened):
+                board.follow(event.folder)
+                progress(Notice(f"To watch: tensorboard --logdir {shlex.quote(str(log_dir))}"))
+
+        try:
+            return command(tell)
+        finally:
+            board.close()
+            if board.problem:
+                progress(Notice(board.problem))
+
+    return followed
+
+
+def write_files(
+    saved: Saved, html: Path | None, board: Path | None, trace: Path | None, all_windows: bool
+) -> None:
+    wanted = "an HTML page" if html else "a trace" if trace else "TensorBoard curves"
+    report = export.sweep_only(saved, wanted)
+    if board:
+        require_tensorboard()
+    run, screen = read_run(Path(report.folder)), Screen(stderr=True)
+    if trace:
+        if not export.write_trace(run, trace, all_windows):
+            screen.say("There are too many steps to show their phases; --csv has those.")
+        screen.line(f"Wrote {trace}; open it in Perfetto.")
+    if html:
+        export.write_page(report, run, html)
+        screen.line(f"Wrote {html}")
+    if board:
+        screen.line(f"Wrote {export.write_board(report, run, board)}; to see it:")
+        screen.line(f"  tensorboard --logdir {shlex.quote(str(board))}")
+
+
+def print_text(text: str) -> None:
+    """As it is: a Screen would wrap it. What the terminal cannot encode is spelt out."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))

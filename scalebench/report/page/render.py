@@ -1,0 +1,47 @@
+"""Fills a template. Whatever is not Markup is escaped, and its control characters spelt out."""
+
+import functools
+import re
+
+import jinja2
+from markupsafe import Markup
+
+from scalebench import words
+from scalebench.report.page.palette import PHASE_COLOURS
+from scalebench.report.screen import plain
+
+_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][a-z-]*)")
+
+
+def _with_code(text: str) -> Markup:
+    """Advice sets its flags and quoted commands in code type."""
+    parts = _CODE.split(plain(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if index % 3 else part
+        for index, part in enumerate(parts)
+        if part
+    )
+
+
+def _shown(value: object) -> object:
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("scalebench.report.page"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"words": words, "phase_colours": PHASE_COLOURS}
+    environment.filters["width"] = lambda share: f"{100 * share:.2f}%"
+    environment.filters["with_code"] = _with_code
+    return environment
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)

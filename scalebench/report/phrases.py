@@ -1,0 +1,36 @@
+"""Wording and ordering that the terminal, the page and the Markdown have in common."""
+
+from scalebench import words
+from scalebench.results import Finding, RankView, Report
+
+BATCH_MODES = {
+    "weak": "grows with the devices (weak scaling)",
+    "strong": "is fixed (strong scaling)",
+    "mixed": "and the batch per device both change",
+}
+
+
+def cause_name(cause: str) -> str:
+    return cause.replace("_", " ")
+
+
+def work_s(rank: RankView) -> float:
+    """The part of its step in which a rank waits for nothing."""
+    return sum(rank.phases_s[phase] for phase in ("forward", "backward", "optimizer", "other"))
+
+
+def headed_findings(report: Report) -> list[tuple[str, Finding]]:
+    """Each kind of finding once, where it costs most, under a heading that names its sizes."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in report.findings:
+        # Each setting is a finding of its own; the rest repeat from size to size.
+        key = finding.id, finding.message if finding.id == "debug-setting" else ""
+        groups.setdefault(key, []).append(finding)
+    headed = []
+    for first, *others in groups.values():
+        title = f"{first.id} at {words.count(first.devices, 'device')}"
+        if sizes := sorted({other.devices for other in others} - {first.devices}):
+            title += f" (also at {words.series(sizes)})"
+        title += "" if first.confirmed else "; unconfirmed, from one launch"
+        headed.append((title, first))
+    return headed
