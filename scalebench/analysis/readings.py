@@ -60,7 +60,8 @@ def _cards(samples: Sequence[GpuSample], most: int) -> Readings:
     if not samples:
         return {}
     # Groups hold whole rounds of the cards, or a mean would jump with the cards that it caught.
-    rounds, seen = [0], set()
+    rounds = [0]
+    seen: set[str] = set()
     for index, sample in enumerate(samples):
         if sample.uuid in seen:
             rounds.append(index)

@@ -26,6 +26,11 @@ def measured(report: Report) -> list[Point]:
     return [point for point in report.points if point.is_measured]
 
 
+def explained(report: Report) -> list[Point]:
+    """The sizes that have a split of their lost linearity to show."""
+    return [point for point in measured(report) if point.lost and any(point.lost.values())]
+
+
 def is_logged(report: Report) -> bool:
     return report.command == "import" or report.request.from_log
 

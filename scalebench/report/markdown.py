@@ -81,7 +81,7 @@ def report_markdown(report: Report) -> str:
         blocks += [_table(tables.sizes(report)), escaped(" ".join(digest.method(report)))]
     for heading, said, failure in digest.failures(report):
         blocks += _section(heading, _fenced(said), _advice(failure.action))
-    if explained := [point for point in points[1:] if point.lost and any(point.lost.values())]:
+    if explained := digest.explained(report):
         blocks += _section("Points of linearity lost", _table(tables.losses(explained)))
     if timed := [point for point in points if point.phases_s]:
         blocks += _section("Where the step goes", _table(tables.phases(timed)))
@@ -104,9 +104,8 @@ def comparison_markdown(comparison: Comparison) -> str:
     blocks += map(escaped, comparison.summary)
     differences = _table(tables.differences(comparison)) if comparison.differences else ""
     blocks += _section("What differs", digest.likeness(comparison), differences)
-    for size in comparison.sizes:
-        heading = words.count(size.devices, "device")
-        blocks += _section(heading, _table(tables.compared(comparison, size)))
+    if comparison.sizes:
+        blocks += _section("Side by side", _table(tables.compared(comparison)))
     blocks += _section("Notes", _bullets(comparison.notes))
     blocks += _section("Runs", _bullets(f"{a}: {b}" for a, b in digest.compared_runs(comparison)))
     return _document(blocks)

@@ -2,21 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from scalebench import words
 from scalebench.records import PHASES
 from scalebench.report.phrases import cause_name, work_s
-from scalebench.results import (
-    ComparedSize,
-    Comparison,
-    Entry,
-    Interval,
-    LogView,
-    Point,
-    RankView,
-    Report,
-)
+from scalebench.results import Comparison, Entry, Interval, LogView, Point, RankView, Report
 
 T = TypeVar("T")
 _MOST_EPOCHS = 20
@@ -65,7 +56,7 @@ def tenths(share: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.2f}\u00d7"
+    return (words.number(ratio) if ratio >= 1 else f"{ratio:.2f}") + "\u00d7"
 
 
 def in_points(share: float) -> str:
@@ -195,24 +186,39 @@ def differences(comparison: Comparison) -> Table:
     return Table(headers, rows, frozenset(headers))
 
 
-def compared(comparison: Comparison, size: ComparedSize) -> Table:
-    def change(entry: Entry) -> str:
-        if entry.cause_changed is None or entry.cause_change is None:
-            return ""
-        more = "more" if entry.cause_change > 0 else "fewer"
-        name = cause_name(entry.cause_changed)
-        return f"{name} costs {in_points(abs(entry.cause_change))} {more} points"
+class _Compared(NamedTuple):
+    devices: int
+    label: str
+    is_baseline: bool
+    entry: Entry
 
-    columns: dict[str, Callable[[tuple[str, Entry]], object]] = {
-        "Run": lambda row: Cell(row[0], "" if row[1].state == "ok" else row[1].state),
-        "Against the baseline": lambda row: ranged(times, row[1].ratio, row[1].ratio_interval),
-        "Gate": lambda row: row[1].verdict or "",
-        "FPS": lambda row: ranged(words.number, row[1].fps, row[1].fps_interval),
-        "Linearity": lambda row: ranged(tenths, row[1].linearity, row[1].linearity_interval),
-        "Peak memory": lambda row: words.size(row[1].peak_memory_bytes),
-        "Samples per joule": lambda row: words.number(row[1].samples_per_joule),
-        "Cost per million samples": lambda row: words.number(row[1].cost_per_million),
-        "Largest change": lambda row: change(row[1]),
+
+def _change(entry: Entry) -> str:
+    if entry.cause_changed is None or entry.cause_change is None:
+        return ""
+    more = "more" if entry.cause_change > 0 else "fewer"
+    name = cause_name(entry.cause_changed)
+    return f"{name} costs {in_points(abs(entry.cause_change))} {more} points"
+
+
+def compared(comparison: Comparison) -> Table:
+    columns: dict[str, Callable[[_Compared], object]] = {
+        "Devices": lambda r: r.devices if r.is_baseline else "",
+        "Run": lambda r: Cell(r.label, "" if r.entry.state == "ok" else r.entry.state),
+        "Against the baseline": lambda r: (
+            "" if r.is_baseline else ranged(times, r.entry.ratio, r.entry.ratio_interval)
+        ),
+        "Gate": lambda r: r.entry.verdict or "",
+        "FPS": lambda r: ranged(words.number, r.entry.fps, r.entry.fps_interval),
+        "Linearity": lambda r: ranged(tenths, r.entry.linearity, r.entry.linearity_interval),
+        "Peak memory": lambda r: words.size(r.entry.peak_memory_bytes),
+        "Samples per joule": lambda r: words.number(r.entry.samples_per_joule),
+        "Cost per million samples": lambda r: words.number(r.entry.cost_per_million),
+        "Largest change": lambda r: _change(r.entry),
     }
-    rows = list(zip(comparison.labels, size.runs, strict=True))
+    rows = [
+        _Compared(size.devices, label, index == 0, entry)
+        for size in comparison.sizes
+        for index, (label, entry) in enumerate(zip(comparison.labels, size.runs, strict=True))
+    ]
     return _table(rows, columns, ["Run", "Gate", "Largest change"])

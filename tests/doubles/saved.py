@@ -7,8 +7,18 @@ import random
 import numpy as np
 from msgspec.structs import replace
 
-from scalebench.records import WINDOWS, Attempt, Card, GpuSample, Hardware, HostSample, Step
-from scalebench.results import ComparedSize, Comparison, Difference, Entry
+from scalebench.records import PHASES, WINDOWS, Attempt, Card, GpuSample, Hardware, HostSample, Step
+from scalebench.results import (
+    ComparedSize,
+    Comparison,
+    Difference,
+    Entry,
+    Failure,
+    Finding,
+    Gate,
+    LogView,
+    Point,
+)
 from scalebench.store import layout
 from scalebench.store.files import Appender, write_whole
 from tests.doubles.runs import built, launch, run_of
@@ -176,3 +186,55 @@ def comparison(**changes):
         "notes": ("Only last-week has a result at 16 devices.",),
     }
     return Comparison(**fields | changes)
+
+
+def logged(report, fps=True, table=False, command="import"):
+    """The report as it would be had its figures come from logs, or from a table."""
+
+    def point(whole):
+        files = ("all.csv",) if table else (f"my logs/n{whole.devices}.log",)
+        unknown = dict.fromkeys(LogView.__struct_fields__)
+        said = {"files": files, "format": "mmcv", "took": "time", "lines": 0, "accuracy": {}}
+        data_s = whole.phases_s["data"]
+        phases_s = dict.fromkeys(PHASES) | {"data": data_s, "other": whole.step_s - data_s}
+        return Point(
+            devices=whole.devices,
+            status="ok",
+            fps=whole.fps if fps else None,
+            step_s=None if table else whole.step_s,
+            linearity=whole.linearity,
+            phases_s=None if table else phases_s,
+            log=LogView(**unknown | said),
+        )
+
+    absent = dict.fromkeys(("machine", "hardware", "workload"))
+    points = tuple(map(point, report.points))
+    return replace(report, command=command, points=points, findings=(), **absent)
+
+
+MARKUP = "<b id=mine>x</b> [y](z) [bold]*w* $a^$ `|``` &amp; @me #1 \x1b[2J"
+"""Something that each of the formats would act on."""
+
+
+def with_markup(report):
+    """A user's text in every place that can hold one."""
+    failure = Failure(
+        rank=0, kind="exception", message=f"={MARKUP}\n```\n# line", action=MARKUP, log=MARKUP
+    )
+    finding = Finding(id="straggler", devices=1, message=MARKUP, action=MARKUP)
+    return replace(
+        report,
+        status="partial",
+        request=replace(report.request, target=f"={MARKUP}", options={"key": MARKUP}),
+        folder=MARKUP + "\udcff" + "long" * 50,
+        points=(*report.points, Point(devices=64, status="failed", failure=failure)),
+        findings=(finding,),
+        notes=(MARKUP, "1. www.example.com", "- https://example.com"),
+        gate=Gate(min_linearity=0.9, verdict="fail", message=MARKUP),
+    )
+
+
+def comparison_with_markup():
+    different = Difference(name=MARKUP, values=(MARKUP, "-"), changes_work=True)
+    pair = (MARKUP, "long" * 50)
+    return comparison(labels=pair, folders=pair, summary=pair, notes=pair, differences=(different,))

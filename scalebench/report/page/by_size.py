@@ -94,8 +94,10 @@ def share_chart(
             axes.annotate(
                 "fails the gate", (0.02, floor), (0, -12), where, textcoords="offset points"
             )
-        axes.set_ylim(0, max(1.1, min(axes.get_ylim()[1] * 1.03, 1.5 * max(values))))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.0%}"))
+        ends = [1.0, *values, *(end for _, ms in lines for m in ms for end in m.interval or ())]
+        lowest = min(*ends, 1.0 if floor is None else floor)
+        axes.set_ylim(max(0, lowest - 0.1), max(1, min(max(ends), 1.5 * max(values))) + 0.04)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
 
     if any(mark.interval for _, marks in lines for mark in marks):
         caption += "; whiskers are 95% intervals"

@@ -30,7 +30,7 @@ def comparison_page(comparison: Comparison) -> str:
         differences=tables.differences(comparison),
         legend=[(pen(index), label) for index, label in enumerate(comparison.labels)],
         charts=charts,
-        sizes=[(size.devices, tables.compared(comparison, size)) for size in comparison.sizes],
+        sizes=tables.compared(comparison),
         runs=digest.compared_runs(comparison),
     )
 

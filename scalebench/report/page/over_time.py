@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -47,7 +48,7 @@ def _mark_epochs(axes: Axes, launches: Sequence[Curves]) -> None:
         starts = starts[:: -(-len(starts) // _MOST_EPOCH_MARKS) or 1]
         if len(starts):
             top = 1.09 - 0.025 * index
-            lane = {"transform": where, "color": colour, "clip_on": False}
+            lane: dict[str, Any] = {"transform": where, "color": colour, "clip_on": False}
             axes.vlines(starts, top - 0.05, top, linewidth=1.6, **lane)
             if few:
                 axes.vlines(starts, 0, top, linewidth=0.7, linestyles=":", alpha=0.7, **lane)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from scalebench.report import tables
 from scalebench.report.page.bars import Stack, stacks
@@ -49,9 +50,10 @@ def _by_rank(title: str, seconds: tuple[float, ...], colour: str) -> Chart:
     def draw(axes: Axes) -> None:
         # An outline, so that one slow rank among a thousand is still a visible line.
         heights = np.array(seconds) * 1000
-        edges = np.arange(len(heights) + 1) - 0.5
-        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.2)
-        axes.stairs(heights, edges, baseline=None, color=colour, linewidth=1)
+        axes.fill_between(range(len(heights)), heights, step="mid", color=colour, alpha=0.2, lw=0)
+        axes.plot(heights, drawstyle="steps-mid", color=colour, linewidth=1)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 4, 8, 10]))
+        axes.xaxis.set_major_formatter("{x:.0f}")
         axes.set_ylim(0, 1.1 * heights.max() or 1)
 
     return chart(f"{title} of every rank", "Milliseconds per step", "rank", draw)

@@ -10,7 +10,8 @@ from scalebench import words
 from scalebench.report.page.palette import PHASE_COLOURS
 from scalebench.report.screen import plain
 
-_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][a-z-]*)")
+_CODE = re.compile(r"`([^`\n]{1,36})`|(?<![\w-])(--[a-z][a-z-]{,28}(?: [a-z]{,2}\d{1,7}\b)?)")
+_FLAG = re.compile(r"(?<= )(--?[a-z][a-z-]{,28})")
 
 
 def _with_code(text: str) -> Markup:
@@ -21,6 +22,12 @@ def _with_code(text: str) -> Markup:
         for index, part in enumerate(parts)
         if part
     )
+
+
+def _with_whole_flags(command: str) -> Markup:
+    """A browser would break the line after a flag's hyphens."""
+    parts = enumerate(_FLAG.split(plain(command)))
+    return Markup().join(Markup("<b>{}</b>").format(p) if i % 2 else p for i, p in parts)
 
 
 def _shown(value: object) -> object:
@@ -39,7 +46,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {"words": words, "phase_colours": PHASE_COLOURS}
     environment.filters["width"] = lambda share: f"{100 * share:.2f}%"
-    environment.filters["with_code"] = _with_code
+    environment.filters |= {"with_code": _with_code, "with_whole_flags": _with_whole_flags}
     return environment
 
 

@@ -22,16 +22,17 @@ from scalebench.results import Point, Report
 MOST_POINTS = 240
 """Of one curve: about one to every two pixels."""
 _MOST_CURVES = 5
-_MOST_SIZES_IN_DETAIL = 12
+_MOST_WATERFALLS = 3
+_MOST_RANK_SHEETS = 12
 _GATE_TONES = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
 
 
 def sweep_page(report: Report, launches: Sequence[Curves]) -> str:
     points, verdict = digest.measured(report), digest.verdict(report)
     shown = _spread(launches)
-    largest_first = points[::-1][:_MOST_SIZES_IN_DETAIL]
+    explained = digest.explained(report)
     timed = [point for point in points if point.phases_s]
-    ranked = [point for point in largest_first if len(point.ranks) > 1]
+    ranked = [point for point in points[::-1] if len(point.ranks) > 1][:_MOST_RANK_SHEETS]
     resumable = report.status == "partial" and report.command == "run"
     return render(
         "sweep.html",
@@ -45,11 +46,8 @@ def sweep_page(report: Report, launches: Sequence[Curves]) -> str:
         scaling_charts=_scaling_charts(report, points),
         sizes=tables.sizes(report) if points else None,
         method=digest.method(report),
-        waterfalls=[
-            (point, bars.waterfall(point))
-            for point in largest_first
-            if point.lost and any(point.lost.values()) and point.linearity and point.fps
-        ],
+        waterfalls=[(p, bars.waterfall(p)) for p in explained[::-1][:_MOST_WATERFALLS]],
+        losses=tables.losses(explained) if len(explained) > _MOST_WATERFALLS else None,
         stacks=bars.stacks([(words.count(p.devices, "device"), p.phases_s or {}) for p in timed]),
         phases=tables.phases(timed),
         is_logged=digest.is_logged(report),

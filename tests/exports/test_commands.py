@@ -1,0 +1,107 @@
+import dataclasses
+import json
+import shutil
+import signal
+
+import pytest
+from msgspec.structs import replace
+
+import scalebench
+from scalebench import api, export
+from scalebench.cli.output import Interrupted
+from scalebench.progress import Opened
+from scalebench.report.page import sweep
+from tests.doubles.runs import launch, run_of
+from tests.doubles.saved import save
+
+
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    """These tests are about where a page goes; test_page.py looks at what is on it."""
+    monkeypatch.setattr(sweep, "sweep_page", lambda report, _: f"a page, {report.status}")
+
+
+def test_files_and_text_can_be_asked_for_together(cli, tmp_path, busy_folder):
+    done = cli("report", busy_folder, "--html", "new/[b].html", "--trace", "t.json", "--markdown")
+    assert done.code == 0 and done.out == scalebench.to_markdown(scalebench.load(busy_folder))
+    assert "Wrote new/[b].html" in done.err
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["[b].html"]
+    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert cli("report", busy_folder, "--html", "a.html", "--json").json["status"] == "ok"
+
+
+def test_csv_is_steps_and_csv_sizes_is_sizes(cli, busy_folder):
+    assert len(cli("report", busy_folder, "--csv").out.splitlines()) == 1 + 5 * 2 * 24
+    assert len(cli("report", busy_folder, "--csv-sizes").out.splitlines()) == 1 + 2
+    done = cli("report", busy_folder, "--csv-sizes", "--markdown")
+    assert done.code == 2 and "exclude each other" in done.said
+
+
+@pytest.mark.parametrize("flag", ["--html", "--trace", "--tensorboard"])
+def test_a_place_that_cannot_be_written_is_an_error_with_a_remedy(cli, tmp_path, busy_folder, flag):
+    (tmp_path / "file").touch()
+    done = cli("report", busy_folder, flag, "file/out")
+    assert done.code == 2 and "Cannot write" in done.said and "Name another place" in done.said
+
+
+def test_a_write_that_fails_leaves_the_earlier_file(tmp_path, busy, monkeypatch):
+    def chunks(*_):
+        yield b"half"
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(export.trace, "trace_chunks", chunks)
+    (tmp_path / "t.json").write_text("earlier")
+    with pytest.raises(scalebench.UsageError, match="No space left"):
+        export.write_trace(busy, tmp_path / "t.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    "flags", ["--html x", "--trace x", "--tensorboard x", "--markdown", "--csv-sizes"]
+)
+def test_a_reader_run_has_no_sweeps_exports(cli, tmp_path, flags):
+    run = run_of(launch(1, {"real": 0.1}))
+    header = replace(run.header, command="reader")
+    save(dataclasses.replace(run, header=header, trials={}), tmp_path / "run")
+    done = cli("report", "run", *flags.split())
+    assert done.code == 2 and "`scalebench reader` run" in done.said
+    assert not (tmp_path / "x").exists()
+
+
+@pytest.fixture
+def run(cli, tmp_path, busy_folder, monkeypatch):
+    """`scalebench run`, with a made-up run in place of measuring."""
+    folder = shutil.copytree(busy_folder, tmp_path / "run")
+
+    def call(*flags, stop=None):
+        def measure(progress, **_):
+            progress(Opened(folder))
+            if stop:
+                raise stop
+            return api.load(folder)
+
+        monkeypatch.setattr(api, "run", measure)
+        return cli("run", "tiny", *flags)
+
+    return call
+
+
+def test_an_interrupted_run_leaves_a_page_and_resuming_rewrites_it(run, tmp_path):
+    last, aside = tmp_path / "run/trials/n4-r1-a0", tmp_path / "aside"
+    last.rename(aside)
+    assert run(stop=Interrupted(signal.SIGINT)).code == 130
+    assert (tmp_path / "run/report.html").read_text() == "a page, partial"
+    aside.rename(last)
+    done = run("--resume", "--json")
+    assert done.json["status"] == "ok" and done.err.splitlines()[-1].endswith("report.html")
+    assert (tmp_path / "run/report.html").read_text() == "a page, ok"
+
+
+@pytest.mark.parametrize("error", [OSError("full"), ValueError("bug"), Interrupted(signal.SIGINT)])
+def test_a_page_that_fails_is_only_a_warning(run, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(sweep, "sweep_page", fail)
+    done = run("--json")
+    assert done.code == 0 and done.json["status"] == "ok" and "but not its page" in done.said
