@@ -42,7 +42,8 @@ _STYLE = {
 }
 # Ids of groups would repeat from chart to chart, and the style sheet would apply to the whole page.
 _SURPLUS = re.compile(r'(?<=<g) id="[^"]*"|<style.*?</style>|<metadata.*?</metadata>', re.DOTALL)
-_FINE_DIGITS = re.compile(r"(?<=\d\.\d\d)\d+(?=[^<>]*>)")
+_OUTLINE = re.compile(r' d="[^"]*"')
+_FINE_DIGITS = re.compile(r"(?<=\.\d\d)\d+")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def chart(
         text = io.StringIO()
         canvas.savefig(text, format="svg", transparent=True)
     box, body = re.split(r'<svg[^>]*viewBox="([^"]*)"[^>]*>', text.getvalue())[1:]
-    body = " ".join(_FINE_DIGITS.sub("", _SURPLUS.sub("", body)).split())
+    body = _OUTLINE.sub(lambda path: _FINE_DIGITS.sub("", path[0]), _SURPLUS.sub("", body))
+    body = " ".join(body.split())
     opening = Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, title)
     return Chart(title, caption, opening + Markup(body))
