@@ -58,6 +58,14 @@ class Problem:
     fix: str
 
 
+def selector(device: str, environ: Mapping[str, str]) -> str | None:
+    """The variable that has the last word on which devices of this kind are seen."""
+    names = [_SELECTORS.get(device)]
+    if device == "cuda":
+        names = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
+    return next((name for name in names if name in environ), None)
+
+
 def showing_only(device: str, ids: Sequence[int], environ: Mapping[str, str]) -> dict[str, str]:
     """The variable that leaves just these of the visible devices, numbered from 0."""
     name = _SELECTORS.get(device)

@@ -5,8 +5,8 @@ import platform
 from pathlib import Path
 
 from scalebench import environment
-from scalebench.probes import host, nvidia
-from scalebench.records import Machine
+from scalebench.probes import host, nvidia, visibility
+from scalebench.records import Hardware, Machine
 
 _DEVICE_FILES = {
     "nvidia[0-9]*": "an NVIDIA GPU",
@@ -27,6 +27,18 @@ def describe() -> Machine:
         driver=nvidia.driver_version(),
         environ=environment.recorded(os.environ),
     )
+
+
+def hardware_without_torch(device: str) -> Hardware:
+    """The visible cards by the vendors' own libraries. Only torch can tell a backend or bf16."""
+    kind = "cuda" if device == "rocm" else device
+    found = nvidia.visible() if kind in ("auto", "cuda") else None
+    if kind == "auto":
+        kind = "cuda" if found else "cpu"
+    if found is None:
+        listed = os.environ.get(environment.selector(kind, os.environ) or "", "")
+        found = visibility.unnamed(len(visibility.entries(listed)))
+    return Hardware(kind, "", tuple(found), False, {})
 
 
 def accelerator_present(root: Path = Path("/")) -> str | None:

@@ -1,13 +1,16 @@
 """NVIDIA cards through NVML. Every field is read on its own, as support differs by card."""
 
 import functools
+import itertools
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
-from scalebench.records import GpuSample
+from scalebench.probes import visibility
+from scalebench.records import Card, GpuSample
 
 THROTTLE_REASONS = {
     0x4: "power cap",
@@ -56,10 +59,14 @@ def _either(first: Any, second: Any) -> Any:
     return second if first is None else first
 
 
+def _bare(uuid: str) -> str:
+    return uuid.removeprefix("GPU-").removeprefix("MIG-")
+
+
 @functools.cache
 def _handle(uuid: str) -> Any:
     """By UUID, since NVML's order need not be CUDA's. torch leaves the prefix out."""
-    bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
+    bare = _bare(uuid)
     return _either(_get("HandleByUUID", f"GPU-{bare}"), _get("HandleByUUID", f"MIG-{bare}"))
 
 
@@ -157,3 +164,33 @@ def pairs() -> list[Pair]:
         path = _PATHS.get(_get("TopologyCommonAncestor", *both))
         found.append(Pair(first, second, path, None if status is None else status == 0))
     return found
+
+
+def _slot(handle: Any) -> tuple[int, ...]:
+    pci = _get("PciInfo", handle)
+    return () if pci is None else (pci.domain, pci.bus, pci.device)
+
+
+def _card(index: int, handle: Any) -> Card:
+    uuid, memory = _get("UUID", handle), _get("MemoryInfo", handle)
+    return Card(index, _get("Name", handle), uuid and _bare(uuid), memory and memory.total)
+
+
+def visible() -> list[Card] | None:
+    """The cards as CUDA would number them; None if NVML lists none at all."""
+    handles = sorted(_handles().values(), key=_slot)
+    if not handles:
+        return None
+    value = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if value and value.startswith("MIG-"):
+        slices = (_get("HandleByUUID", entry) for entry in visibility.entries(value))
+        return [_card(*found) for found in enumerate(itertools.takewhile(bool, slices))]
+    left = visibility.positions([_get("UUID", handle) for handle in handles], value)
+    # By default CUDA puts the fastest card first, which keeps the bus's order only among equals.
+    alike = len({_get("Name", handle) for handle in handles}) == 1
+    by_bus = alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    # CUDA gives a slice in place of a card that is in MIG mode.
+    sliced = any((_get("MigMode", handle) or [0])[0] for handle in handles)
+    if sliced or not (by_bus or visibility.by_uuid(value)):
+        return visibility.unnamed(len(left))
+    return [_card(index, handles[at]) for index, at in enumerate(left)]

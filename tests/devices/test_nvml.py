@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 
+import msgspec
 import pytest
 import torch
 
-from scalebench.probes import nvidia
+from scalebench.probes import machine, nvidia
+from scalebench.records import Card, Hardware
 from tests.support import ROOT, Program
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the stub would hide a real GPU")
@@ -50,6 +52,59 @@ def test_cards_are_sampled_by_uuid_and_a_missing_reading_is_null(stub, tmp_path)
     assert hot["util_pct"] is hot["energy_j"] is None
     assert (hot["temperature_c"], hot["throttle"]) == (91, ["hardware thermal"])
     assert host["memory_bytes"] > 0
+
+
+def test_cards_are_listed_without_torch_as_cuda_would_number_them(stub):
+    shown, mixed = "CUDA_VISIBLE_DEVICES", {"STUB_MIXED": "1"}
+    cases = [
+        ({}, ["abbb", "aaaa"]),
+        ({shown: "1"}, ["aaaa"]),
+        ({shown: "1, 0"}, ["aaaa", "abbb"]),
+        ({shown: "0,7,1"}, ["abbb"]),
+        ({shown: "0,0"}, []),
+        ({shown: ""}, []),
+        ({shown: "-1"}, []),
+        ({shown: "GPU-aa,GPU-ab"}, ["aaaa", "abbb"]),
+        ({shown: "GPU-a"}, []),
+        ({shown: "MIG-bbbb,MIG-gone"}, ["abbb"]),
+        (mixed, [None, None]),
+        ({**mixed, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, ["abbb", "aaaa"]),
+        ({**mixed, shown: "GPU-ab"}, ["abbb"]),
+        ({"STUB_MIG": "1", shown: "0"}, [None]),
+    ]
+    script = (
+        "import json, os, sys, msgspec\nfrom unittest.mock import patch\n"
+        "from scalebench.probes.machine import hardware_without_torch\n"
+        "for environ in json.loads(sys.argv[1]):\n"
+        "    with patch.dict(os.environ, environ):\n"
+        "        print(msgspec.json.encode(hardware_without_torch('auto')).decode())\n"
+        "assert 'torch' not in sys.modules"
+    )
+    command = [sys.executable, "-c", script, json.dumps([environ for environ, _ in cases])]
+    lines = subprocess.check_output(command, env=os.environ | stub, cwd=ROOT).splitlines()
+    found = [msgspec.json.decode(line, type=Hardware) for line in lines]
+    assert [[card.uuid for card in each.cards] for each in found] == [uuids for _, uuids in cases]
+    assert [each.device for each in found] == ["cuda" if uuids else "cpu" for _, uuids in cases]
+    assert found[1] == Hardware("cuda", "", (Card(0, "Stub", "aaaa", 16 << 30),), False, {})
+
+
+@pytest.mark.parametrize(
+    ("device", "environ", "kind", "count"),
+    [
+        ("auto", {"CUDA_VISIBLE_DEVICES": "0,1"}, "cpu", 0),
+        ("cpu", {"CUDA_VISIBLE_DEVICES": "0,1"}, "cpu", 0),
+        ("cuda", {"CUDA_VISIBLE_DEVICES": "4,5,-1,6"}, "cuda", 2),
+        ("rocm", {"ROCR_VISIBLE_DEVICES": "1,2,3", "HIP_VISIBLE_DEVICES": "2"}, "cuda", 1),
+        ("npu", {"ASCEND_RT_VISIBLE_DEVICES": "4,5,6"}, "npu", 3),
+        ("gcu", {}, "gcu", 0),
+        ("tpu", {}, "tpu", 0),
+    ],
+)
+def test_with_no_probe_the_variable_gives_the_count(monkeypatch, device, environ, kind, count):
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    hardware = machine.hardware_without_torch(device)
+    assert (hardware.device, hardware.cards) == (kind, tuple(map(Card, range(count))))
 
 
 def test_with_no_driver_there_are_no_readings():

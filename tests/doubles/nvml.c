@@ -1,6 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1 with two cards. Card 0 is healthy. Card 1 is hot, busy with
    another process, on a narrow link, and supports few readings. Only the older names of the
-   temperature and throttle calls exist, as in an older driver. */
+   temperature and throttle calls exist, as in an older driver. Card 1 comes first on the bus.
+   STUB_MIXED makes it another model, and STUB_MIG puts it in MIG mode. */
+#include <stdlib.h>
 #include <string.h>
 
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
@@ -15,7 +17,21 @@ int nvmlSystemGetDriverVersion(char *text, unsigned size) { return strcpy(text, 
 int nvmlSystemGetCudaDriverVersion(int *version) { GIVE(version, 11040); }
 int nvmlDeviceGetCount_v2(unsigned *count) { GIVE(count, 2); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **card) { GIVE(card, &cards[index]); }
-int nvmlDeviceGetName(int *card, char *text, unsigned size) { return strcpy(text, "Stub"), OK; }
+
+int nvmlDeviceGetName(int *card, char *text, unsigned size) {
+  return strcpy(text, SECOND(card) && getenv("STUB_MIXED") ? "Other" : "Stub"), OK;
+}
+
+int nvmlDeviceGetUUID(int *card, char *text, unsigned size) {
+  return strcpy(text, SECOND(card) ? "GPU-abbb" : "GPU-aaaa"), OK;
+}
+
+/* The bus number follows a 16-byte name and the domain. */
+int nvmlDeviceGetPciInfo_v3(int *card, unsigned *pci) { GIVE(&pci[5], SECOND(card) ? 7 : 9); }
+
+int nvmlDeviceGetMigMode(int *card, unsigned *now, unsigned *pending) {
+  GIVE(now, SECOND(card) && getenv("STUB_MIG"));
+}
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, int **card) {
   if (!strcmp(uuid, "GPU-aaaa")) GIVE(card, &cards[0]);
@@ -29,7 +45,11 @@ int nvmlDeviceGetUtilizationRates(int *card, unsigned *rates) {
   GIVE(rates, 87);
 }
 
-int nvmlDeviceGetMemoryInfo(int *card, u64 *memory) { GIVE(&memory[2], 3ULL << 30); }
+int nvmlDeviceGetMemoryInfo(int *card, u64 *memory) {
+  memory[0] = 16ULL << 30;
+  GIVE(&memory[2], 3ULL << 30);
+}
+
 int nvmlDeviceGetPowerUsage(int *card, unsigned *mw) { GIVE(mw, 250500); }
 
 int nvmlDeviceGetTotalEnergyConsumption(int *card, u64 *mj) {
