@@ -60,7 +60,7 @@ class Problem:
 
 def selector(device: str, environ: Mapping[str, str]) -> str | None:
     """The variable that has the last word on which devices of this kind are seen."""
-    names = [_SELECTORS.get(device)]
+    names = [_SELECTORS[device]] if device in _SELECTORS else []
     if device == "cuda":
         names = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
     return next((name for name in names if name in environ), None)
