@@ -24,9 +24,11 @@ _OFF = ("", "0")
 _HARMFUL: dict[str, tuple[str, tuple[str, ...]]] = {
     "CUDA_LAUNCH_BLOCKING": ("makes the host wait for every kernel", _OFF),
     "HIP_LAUNCH_BLOCKING": ("makes the host wait for every kernel", _OFF),
+    "AMD_SERIALIZE_KERNEL": ("makes the host wait for every kernel", _OFF),
     "ASCEND_LAUNCH_BLOCKING": ("makes the host wait for every kernel", _OFF),
     "PYTORCH_NO_CUDA_MEMORY_CACHING": ("turns off the caching allocator", _OFF),
     "TORCH_NCCL_BLOCKING_WAIT": ("makes the host wait for every collective", _OFF),
+    "NCCL_BLOCKING_WAIT": ("makes the host wait for every collective", _OFF),
     "TORCH_DISTRIBUTED_DEBUG": ("checks every collective across ranks", ("", "OFF", "INFO")),
     "NCCL_P2P_DISABLE": ("sends traffic between cards through host memory", _OFF),
     "NCCL_SHM_DISABLE": ("sends traffic that has no peer path over the network", _OFF),
@@ -67,15 +69,29 @@ def selector(device: str, environ: Mapping[str, str]) -> str | None:
 
 
 def showing_only(device: str, ids: Sequence[int], environ: Mapping[str, str]) -> dict[str, str]:
-    """The variable that leaves just these of the visible devices, numbered from 0."""
-    name = _SELECTORS.get(device)
-    if device == "cuda" and "HIP_VISIBLE_DEVICES" in environ:
-        name = "HIP_VISIBLE_DEVICES"
-    if name is None:
+    """The variables that leave just these of the visible devices, numbered from 0."""
+    cuda, hip, rocr = VISIBILITY[:3]
+    # Each variable to set, and the one whose list the ids count in.
+    sources = {_SELECTORS[device]: _SELECTORS[device]} if device in _SELECTORS else {}
+    if device in ("cuda", "cpu"):
+        # Slurm sets ROCR's on any vendor's node, and a ROCm torch then ignores CUDA's.
+        sources = {cuda: cuda} if cuda in environ or hip not in environ else {}
+        if hip in environ or rocr in environ:
+            sources[hip] = hip if hip in environ else cuda
+    if device == "cpu":
         # CPU ranks must not find a card to move to.
-        return {VISIBILITY[0]: ""} if device == "cpu" else {}
-    visible = environ[name].split(",") if environ.get(name) else None
-    return {name: ",".join(visible[index].strip() if visible else str(index) for index in ids)}
+        return dict.fromkeys((cuda, *sources), "")
+    # A repeated entry would hide every device.
+    chosen = list(dict.fromkeys(ids))
+    narrowed = {}
+    for name, source in sources.items():
+        listed = [entry.strip() for entry in environ.get(source, "").split(",")]
+        if not environ.get(source):
+            narrowed[name] = ",".join(map(str, chosen))
+        elif all(index < len(listed) for index in chosen):
+            # One that is too short for the ids is the other vendor's, which nothing here reads.
+            narrowed[name] = ",".join(listed[index] for index in chosen)
+    return narrowed
 
 
 def _misspelt(name: str) -> bool:

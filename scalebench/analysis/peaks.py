@@ -17,11 +17,12 @@ _PEAKS: dict[str, _Peaks] = {
     r"RTX 4090$": (165.2, 82.6, 82.6),
     r"\bMI300X\b": (1307.4, 653.7, 163.4),
 }
+# A MIG slice, or a virtual GPU such as A100-4C, bears the whole card's name and has part of it.
+_SHARE = re.compile(r"MIG|-\d+[ABCQ]$")
 
 
 def peak_tflops(card: str | None, precision: Precision) -> float | None:
-    # A MIG slice bears the whole card's name, and has a fraction of its units.
-    if card is None or "MIG" in card:
+    if card is None or _SHARE.search(card):
         return None
     for pattern, (half, tf32, fp32) in _PEAKS.items():
         if re.search(pattern, card):

@@ -30,6 +30,7 @@ _PATHS = {
 _MAX_NVLINKS = 36
 # pynvml's constant for this is a tuple by accident, and ctypes refuses it.
 _P2P_READ = 0
+_P2P_UNKNOWN = 6
 
 
 @functools.cache
@@ -95,7 +96,8 @@ def sample(uuid: str) -> GpuSample | None:
     if handle is None:
         return None
     rates = _get("UtilizationRates", handle)
-    memory = _get("MemoryInfo", handle)
+    # The first version counts what the driver reserves as used.
+    memory = _get("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _get("MemoryInfo", handle)
     power_mw = _get("PowerUsage", handle)
     energy_mj = _get("TotalEnergyConsumption", handle)
     sensor = pynvml.NVML_TEMPERATURE_GPU
@@ -162,7 +164,9 @@ def pairs() -> list[Pair]:
         both = handles[first], handles[second]
         status = _get("P2PStatus", *both, _P2P_READ)
         path = _PATHS.get(_get("TopologyCommonAncestor", *both))
-        found.append(Pair(first, second, path, None if status is None else status == 0))
+        found.append(
+            Pair(first, second, path, None if status in (None, _P2P_UNKNOWN) else status == 0)
+        )
     return found
 
 

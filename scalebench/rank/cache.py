@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import map_tensors, size_bytes
+from scalebench.rank.nests import map_tensors, size_bytes, tensors
 
 MAX_BYTES = 2 << 30
 SHARE_OF_FREE = 0.25
@@ -16,6 +16,16 @@ SHARE_OF_FREE = 0.25
 def capacity(step_bytes: int, free_bytes: int | None) -> int:
     room = MAX_BYTES if free_bytes is None else min(MAX_BYTES, int(free_bytes * SHARE_OF_FREE))
     return max(1, room // max(step_bytes, 1))
+
+
+def reserve_pinned(batches: list[Batch], steps: int) -> None:
+    """Has torch get pinned blocks now, for keeping `steps` steps of a script's batches like these.
+
+    A kept batch never returns its block, so the loader would have to pin new pages in every
+    measured step. Blocks freed here stay in torch's cache.
+    """
+    sizes = [t.nbytes for t in tensors([b.content for b in batches]) if t.is_cpu and t.is_pinned()]
+    _held = [torch.empty(size, dtype=torch.uint8, pin_memory=True) for size in sizes * steps]
 
 
 def _private(tensor: torch.Tensor) -> torch.Tensor:

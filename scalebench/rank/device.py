@@ -1,5 +1,6 @@
 """A rank's device: its clock, its memory and how batches get onto it."""
 
+import functools
 import os
 import resource
 import sys
@@ -38,6 +39,9 @@ class Device:
         The peak starts anew, so read it first.
         """
 
+    def forget_peak(self) -> None:
+        """After the first step, in which cuDNN's autotuning tries workspaces of any size."""
+
     def free_memory_bytes(self) -> int | None:
         return host.free_memory_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
@@ -49,14 +53,35 @@ class Device:
         return torch.amp.GradScaler(self.where.type)
 
 
+class _OnCard:
+    """A device module whose calls go to one card. A script need never make its card current."""
+
+    _PER_CARD = (
+        "Stream",
+        "current_stream",
+        "synchronize",
+        "max_memory_allocated",
+        "mem_get_info",
+        "reset_peak_memory_stats",
+    )
+
+    def __init__(self, module: Any, index: int) -> None:
+        self._module, self._index = module, index
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        return functools.partial(found, self._index) if name in self._PER_CARD else found
+
+
 class Accelerator(Device):
     """Any device behind a module like torch.cuda. Parts that a vendor lacks read as None."""
 
     def __init__(self, where: torch.device, module: Any) -> None:
         self.where = where
-        self._module = module
+        # A module for a single device, such as torch.mps, takes no index.
+        self._module = _OnCard(module, where.index) if hasattr(module, "set_device") else module
         self.pins_memory = hasattr(module, "Stream")
-        self._copies = module.Stream() if self.pins_memory else None
+        self._copies = self._module.Stream() if self.pins_memory else None
 
     def card(self) -> Card:
         return describe_card(self._module, self.where.index)
@@ -90,11 +115,18 @@ class Accelerator(Device):
             # A freed block serves only the stream that asked for it.
             with self._module.stream(self._copies), suppress(torch.OutOfMemoryError):
                 torch.empty(size_bytes, dtype=torch.uint8, device=self.where)
-            if hasattr(self._module, "reset_peak_memory_stats"):
-                self._module.reset_peak_memory_stats()
+            self.forget_peak()
+
+    def forget_peak(self) -> None:
+        if hasattr(self._module, "reset_peak_memory_stats"):
+            self._module.reset_peak_memory_stats()
 
     def free_memory_bytes(self) -> int | None:
-        return self._module.mem_get_info()[0] if hasattr(self._module, "mem_get_info") else None
+        try:
+            return self._module.mem_get_info()[0]
+        except (AttributeError, RuntimeError):
+            # Some Intel cards have the call and refuse it.
+            return None
 
     def peak_memory_bytes(self) -> int | None:
         read = getattr(self._module, "max_memory_allocated", None)
@@ -108,14 +140,24 @@ class Accelerator(Device):
         return own() if own else super().grad_scaler()
 
 
-def describe_card(module: Any, index: int) -> Card:
+def _properties(module: Any, index: int) -> Any:
     read = getattr(module, "get_device_properties", None)
-    properties = read(index) if read else None
-    uuid = getattr(properties, "uuid", None)
+    return read(index) if read else None
+
+
+def _uuid(module: Any, index: int) -> str:
+    return str(getattr(_properties(module, index), "uuid", None) or "")
+
+
+def describe_card(module: Any, index: int) -> Card:
+    properties, uuid = _properties(module, index), _uuid(module, index)
+    # AMD cards with no serial number share one UUID, and would pass for a single card.
+    count = module.device_count() if hasattr(module, "device_count") else 0
+    shared = any(_uuid(module, other) == uuid for other in range(count) if other != index)
     return Card(
         index,
         getattr(properties, "name", None),
-        str(uuid) if uuid else None,
+        uuid if uuid and not shared else None,
         getattr(properties, "total_memory", None),
     )
 
@@ -124,6 +166,8 @@ def open_device(plan: Plan, request: Request, rank: int) -> Device:
     # Only the older setters: mixed with `fp32_precision`, reading either of them can raise.
     torch.backends.cuda.matmul.allow_tf32 = plan.precision != "fp32"
     torch.backends.cudnn.allow_tf32 = plan.precision != "fp32"
+    if plan.device == "xpu":
+        torch.backends.mkldnn.allow_tf32 = plan.precision != "fp32"  # type: ignore[assignment]
     torch.backends.cudnn.benchmark = not request.deterministic
     if request.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -1,8 +1,10 @@
 """Finds what torch can train on, and refuses to pass over a card that it cannot use."""
 
 import importlib.metadata
+import inspect
 import os
 from contextlib import suppress
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -36,6 +38,9 @@ def discover(request: Request) -> Hardware:
     if kind == "cpu":
         return Hardware(kind, backend, (), True, _versions())
     module = torch.get_device_module(kind)
+    if kind == "cuda":
+        # Until then the count is NVML's, which takes in cards that CUDA cannot use, as under MIG.
+        torch.cuda.init()
     cards = tuple(describe_card(module, index) for index in range(module.device_count()))
     usable = [index for index in request.device_ids or (0,) if index < len(cards)]
     if usable:
@@ -107,9 +112,12 @@ def _try_kernel(device: str) -> None:
 
 
 def _has_bf16(kind: str) -> bool:
-    if kind == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(getattr(torch.get_device_module(kind), "is_bf16_supported", lambda: False)())
+    ask: Any = getattr(torch.get_device_module(kind), "is_bf16_supported", lambda: False)
+    # CUDA's and Intel's count a slow emulation as support, unless they are told not to.
+    with suppress(ValueError):
+        if "including_emulation" in inspect.signature(ask).parameters:
+            return bool(ask(including_emulation=False))
+    return bool(ask())
 
 
 def _versions() -> dict[str, str]:
@@ -117,7 +125,13 @@ def _versions() -> dict[str, str]:
     with suppress(importlib.metadata.PackageNotFoundError):
         versions["torchvision"] = importlib.metadata.version("torchvision")
     if torch.cuda.is_initialized():
-        versions["cudnn"] = str(torch.backends.cudnn.version() or "")
+        # On ROCm these calls answer for AMD's libraries.
+        convolutions, collectives = ("miopen", "rccl") if torch.version.hip else ("cudnn", "nccl")
+        try:
+            versions[convolutions] = str(torch.backends.cudnn.version() or "")
+        except RuntimeError:
+            # It raises if cuDNN does not suit the build or the card, and not every model needs it.
+            versions[convolutions] = "incompatible"
         if dist.is_nccl_available():
-            versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+            versions[collectives] = ".".join(map(str, torch.cuda.nccl.version()))
     return {name: str(version) for name, version in versions.items() if version}

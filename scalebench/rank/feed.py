@@ -12,7 +12,7 @@ from torch.utils.data._utils import worker
 
 from scalebench.errors import UsageError
 from scalebench.rank.job import Job
-from scalebench.rank.nests import guess_samples, map_tensors
+from scalebench.rank.nests import guess_samples, pinned
 from scalebench.records import Loader
 from scalebench.workload import Workload
 
@@ -171,10 +171,7 @@ class Feed:
         if workload.pool:
             self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
             if job.device.pins_memory:
-                self._pool = [
-                    batch._replace(content=map_tensors(torch.Tensor.pin_memory, batch.content))
-                    for batch in self._pool
-                ]
+                self._pool = [b._replace(content=pinned(b.content)) for b in self._pool]
 
     def describe(self) -> Loader:
         loader, data = self._loader, self._workload.data
@@ -207,7 +204,7 @@ class Feed:
                 yield Batch(item[0], item[1], item[2], self.epoch)
             else:
                 size = _guess(item, self._loader.batch_size or self._expected)
-                yield Batch(item, size, count(item) if count else 0, self.epoch)
+                yield Batch(item, size, int(count(item)) if count else 0, self.epoch)
 
     def next_epoch(self) -> Iterator[Batch]:
         """Lazy, so that the restart is timed as the wait for the epoch's first batch."""

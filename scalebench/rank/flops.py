@@ -1,5 +1,6 @@
 """Estimates the arithmetic in one sample's training step."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,11 +15,29 @@ def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
     return sdpa_flop_count(query, key, value)
 
 
+def _recurrence(source: Any, weights: Any, *_: Any, **__: Any) -> int:
+    """Each position of the input meets each matrix once."""
+    matrices = (shape for shape in weights if len(shape) == 2)
+    return 2 * math.prod(source[:-1]) * sum(map(math.prod, matrices))
+
+
+def _recurrent_layer(source: Any, from_input: Any, from_state: Any, *_: Any, **__: Any) -> int:
+    return _recurrence(source, (from_input, from_state))
+
+
+# Kernels for which the counter knows no formula, and which it would count as zero.
+_FORMULAS = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention,
+    torch.ops.aten._scaled_dot_product_fused_attention_overrideable: _attention,
+    torch.ops.aten._cudnn_rnn: _recurrence,
+    torch.ops.aten.miopen_rnn: _recurrence,
+    torch.ops.aten.mkldnn_rnn_layer: _recurrent_layer,
+}
+
+
 def flops_per_sample(trainer: Trainer, batch: Batch) -> float | None:
     """Three times one forward pass: torch's counter overcounts grouped convolutions' backward."""
-    # The counter knows no formula for the CPU's attention kernel, and would count it as zero.
-    cpu_attention = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention}
-    counter = FlopCounterMode(display=False, custom_mapping=cpu_attention)
+    counter = FlopCounterMode(display=False, custom_mapping=_FORMULAS)
     try:
         with torch.no_grad(), counter:
             trainer.loss(trainer.replica.plain, map_tensors(torch.Tensor.clone, batch.content))

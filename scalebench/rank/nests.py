@@ -47,6 +47,18 @@ def tensors(nest: Any) -> list[torch.Tensor]:
     return found
 
 
+def pinned(nest: Any) -> Any:
+    """Unlike torch's own, it reaches into dataclasses and passes over what cannot be pinned."""
+
+    def pin(tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_cpu or tensor.layout != torch.strided:
+            return tensor
+        # Pinning keeps the strides, and cannot write to the overlapping ones that expand() gives.
+        return (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
+
+    return map_tensors(pin, nest)
+
+
 def size_bytes(nest: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors(nest))
 

@@ -51,12 +51,16 @@ class Trainer:
             self.loss = torch.autocast(job.device.where.type, dtype)(workload.loss)
         self._forward: Callable[[Any], torch.Tensor] = self._first_forward
         self._scaler = job.device.grad_scaler() if dtype is torch.float16 else None
+        self._steps = 0
 
     def step(
         self, window: Window, source: Iterator[Batch], ranks: Ranks = "synchronised"
     ) -> list[Batch]:
         """One optimizer update. Returns its batches as they lie on the device."""
         clock, mark = self.clock, self.clock.mark
+        self._steps += 1
+        if self._steps == 2:
+            self._device.forget_peak()
         batches = []
         samples = units = 0
         host_wait_s = 0.0

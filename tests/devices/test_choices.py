@@ -106,12 +106,27 @@ def test_only_channels_tell_nccls_transport():
         ("cuda", {}, {"CUDA_VISIBLE_DEVICES": "2,0"}),
         ("cuda", {"CUDA_VISIBLE_DEVICES": "4, 5,GPU-f"}, {"CUDA_VISIBLE_DEVICES": "GPU-f,4"}),
         ("cuda", {"HIP_VISIBLE_DEVICES": "4,5,6"}, {"HIP_VISIBLE_DEVICES": "6,4"}),
+        (
+            "cuda",
+            {"ROCR_VISIBLE_DEVICES": "4,5,6", "CUDA_VISIBLE_DEVICES": "0,2,1"},
+            {"CUDA_VISIBLE_DEVICES": "1,0", "HIP_VISIBLE_DEVICES": "1,0"},
+        ),
+        (
+            "cuda",
+            {"HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "4,5,6"},
+            {"CUDA_VISIBLE_DEVICES": "6,4"},
+        ),
+        (
+            "cpu",
+            {"HIP_VISIBLE_DEVICES": "4"},
+            {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""},
+        ),
         ("npu", {}, {"ASCEND_RT_VISIBLE_DEVICES": "2,0"}),
         ("cpu", {}, {"CUDA_VISIBLE_DEVICES": ""}),
     ],
 )
 def test_a_script_sees_only_the_chosen_devices(device, inherited, expected):
-    assert environment.showing_only(device, (2, 0), inherited) == expected
+    assert environment.showing_only(device, (2, 0, 0), inherited) == expected
 
 
 @pytest.mark.parametrize(

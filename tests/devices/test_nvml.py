@@ -42,7 +42,7 @@ def test_cards_are_sampled_by_uuid_and_a_missing_reading_is_null(stub, tmp_path)
         "at_s": 0,
         "uuid": "aaaa",
         "util_pct": 87,
-        "memory_bytes": 3 << 30,
+        "memory_bytes": 2 << 30,
         "power_w": 250.5,
         "energy_j": 5e6,
         "temperature_c": 60,
@@ -50,6 +50,7 @@ def test_cards_are_sampled_by_uuid_and_a_missing_reading_is_null(stub, tmp_path)
         "throttle": [],
     }
     assert hot["util_pct"] is hot["energy_j"] is None
+    assert hot["memory_bytes"] == 3 << 30
     assert (hot["temperature_c"], hot["throttle"]) == (91, ["hardware thermal"])
     assert host["memory_bytes"] > 0
 

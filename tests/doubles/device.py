@@ -47,6 +47,45 @@ class SimulatedDevice:
         return SimpleNamespace(name="Simulated", uuid=f"0000-{index}", total_memory=1 << 34)
 
 
+class SimulatedCards:
+    """Several of them. As in torch.cuda, a call that names no card goes to the current one."""
+
+    def __init__(self, count):
+        self.cards = [SimulatedDevice() for _ in range(count)]
+        self.peaks = [0] * count
+        self._current = 0
+
+    def _index(self, device):
+        return self._current if device is None else device
+
+    def device_count(self):
+        return len(self.cards)
+
+    def set_device(self, index):
+        self._current = index
+
+    def synchronize(self, device=None):
+        self.cards[self._index(device)].synchronize()
+
+    def current_stream(self, device=None):
+        return self.cards[self._index(device)].current_stream()
+
+    def Stream(self, device=None):
+        return self.cards[self._index(device)].Stream()
+
+    def Event(self, enable_timing=False):
+        return _Event(None, enable_timing)
+
+    def max_memory_allocated(self, device=None):
+        return self.peaks[self._index(device)]
+
+    def reset_peak_memory_stats(self, device=None):
+        self.peaks[self._index(device)] = 0
+
+    def get_device_properties(self, index):
+        return self.cards[index].get_device_properties(index)
+
+
 class _Stream:
     def __init__(self, device):
         self._device = device
@@ -65,7 +104,7 @@ class _Event:
         self.at_ms = None
 
     def record(self, stream):
-        self.at_ms = stream.free_at()
+        self._device, self.at_ms = stream._device, stream.free_at()
 
     def query(self):
         return self.at_ms is None or self.at_ms <= self._device.host_ms

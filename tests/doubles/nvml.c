@@ -50,6 +50,12 @@ int nvmlDeviceGetMemoryInfo(int *card, u64 *memory) {
   GIVE(&memory[2], 3ULL << 30);
 }
 
+/* A version, then total, reserved, free and used. */
+int nvmlDeviceGetMemoryInfo_v2(int *card, u64 *memory) {
+  if (SECOND(card)) return NOT_SUPPORTED;
+  GIVE(&memory[4], 2ULL << 30);
+}
+
 int nvmlDeviceGetPowerUsage(int *card, unsigned *mw) { GIVE(mw, 250500); }
 
 int nvmlDeviceGetTotalEnergyConsumption(int *card, u64 *mj) {

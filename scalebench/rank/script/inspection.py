@@ -44,6 +44,7 @@ def device_in_use(job: BareJob, optimizer: Any) -> Device:
     if where.type == "cpu":
         return Device()
     device = Accelerator(where, torch.get_device_module(where.type))
+    device.forget_peak()
     card = device.card()
     (used,) = job.group.gather(card.uuid or card.index)
     if len(set(used)) < len(set(job.plan.device_ids[:ranks])):
