@@ -9,6 +9,7 @@ import argparse
 from harness import Targets, bare_loop, scratch
 
 import scalebench
+from scalebench.probes.machine import hardware_without_torch
 from scalebench.results import Point, Report
 
 
@@ -41,7 +42,7 @@ def against_bare_loop(targets: Targets, report: Report) -> None:
         targets.check(f"{phase} against torch.profiler, within 5% of the step", figure, close)
 
 
-def telemetry(targets: Targets, point: Point) -> None:
+def telemetry(targets: Targets, point: Point, nvidia: bool) -> None:
     gpu = point.ranks[0].gpu
     for name, low, high in (
         ("util_pct", 80, 100),
@@ -51,9 +52,18 @@ def telemetry(targets: Targets, point: Point) -> None:
         ("clock_mhz", 200, 4000),
     ):
         value = getattr(gpu, name)
-        targets.check(f"NVML {name}", str(value), value is not None and low <= value <= high)
-    targets.check("NVML throttle reasons", str(gpu.throttled), gpu.throttled is not None)
+        targets.check(f"the card's {name}", str(value), value is not None and low <= value <= high)
+    if nvidia:
+        targets.check("NVML throttle reasons", str(gpu.throttled), gpu.throttled is not None)
     print(f"TFLOP/s {point.tflops_per_device}, MFU {point.mfu}, J/sample {point.joules_per_sample}")
+
+
+def without_torch(targets: Targets, report: Report) -> None:
+    """A card that cannot be told apart has no UUID; one that has must have torch's."""
+    ours = [card.uuid for card in hardware_without_torch(report.plan.device).cards]
+    torchs = [card.uuid for card in report.hardware.cards]
+    same = len(ours) == len(torchs) and all(ours[n] in (None, u) for n, u in enumerate(torchs))
+    targets.check("cards listed without torch", f"{ours} against {torchs}", same)
 
 
 def main() -> None:
@@ -72,7 +82,8 @@ def main() -> None:
         if report.status == "ok":
             against_bare_loop(targets, report)
             if cards:
-                telemetry(targets, report.points[0])
+                telemetry(targets, report.points[0], "cuda" in report.hardware.versions)
+                without_torch(targets, report)
 
         shared = {"device_ids": [0, 0], "backend": "gloo"} if len(cards) == 1 else {}
         two = sweep(agent, "resnet18", gpus=[1, 2], device=device, **shared)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from scalebench import environment, words
 from scalebench.analysis.failures import verdict
+from scalebench.card_checks import check_cards, check_telemetry
 from scalebench.errors import ScalebenchError
 from scalebench.launch.agent import Agent
 from scalebench.launch.supervisor import supervise
-from scalebench.probes import host, nvidia
+from scalebench.probes import cards, host
 from scalebench.records import Finished, Hardware
 from scalebench.results import Check, Checkup
 from scalebench.spec import Plan, Request, Trial
@@ -27,8 +28,9 @@ _TIMEOUT_S = 120
 def check_machine(request: Request) -> Checkup:
     request = replace(request, start_timeout=_TIMEOUT_S)
     # Before any rank exists, or our own processes would count as other load.
-    boards = nvidia.boards()
-    surroundings = [_load(), *_cards(boards), _shared_memory(), *_settings()]
+    vendor = cards.vendor()
+    boards = vendor.boards() if vendor else []
+    surroundings = [_load(), *check_cards(vendor, boards), _shared_memory(), *_settings()]
     hardware = None
     try:
         with Agent() as agent:
@@ -42,7 +44,8 @@ def check_machine(request: Request) -> Checkup:
             Check("torch", "failed", error.message, fix),
             Check("two ranks", "skipped", "It needs a working torch."),
         ]
-    checks = (*software, _cores(len(hardware.cards) if hardware else len(boards)), *surroundings)
+    devices = len(hardware.cards) if hardware else len(boards)
+    checks = (*software, _cores(devices), *surroundings, *check_telemetry(hardware))
     found = {check.status for check in checks}
     status = "failed" if "failed" in found else "warning" if "warning" in found else "ok"
     return Checkup(status=status, checks=checks)  # type: ignore[arg-type]
@@ -50,18 +53,18 @@ def check_machine(request: Request) -> Checkup:
 
 def _torch(hardware: Hardware) -> Iterator[Check]:
     versions = ", ".join(f"{name} {version}" for name, version in hardware.versions.items())
-    driver = nvidia.driver_version()
+    driver = cards.driver_version()
     yield Check("torch", "ok", versions + (f"; driver {driver}" if driver else ""))
     names = Counter(card.name or hardware.device for card in hardware.cards)
-    cards = ", ".join(f"{number} x {name}" for name, number in names.items())
+    listed = ", ".join(f"{number} x {name}" for name, number in names.items())
     if not names:
         fix = "Run where the accelerators are; CPU ranks serve only to try scalebench out."
         yield Check("devices", "warning", "No accelerator: runs will use CPU ranks.", fix)
     elif len(names) > 1:
         fix = "Choose like cards with --device-ids: the slowest sets the pace."
-        yield Check("devices", "warning", f"The cards differ: {cards}.", fix)
+        yield Check("devices", "warning", f"The cards differ: {listed}.", fix)
     else:
-        yield Check("devices", "ok", cards)
+        yield Check("devices", "ok", listed)
     yield Check("backend", "ok", hardware.backend)
 
 
@@ -106,53 +109,6 @@ def _load() -> Check:
     if busy < max(_BUSY_CORES, host.usable_cores() / 10):
         return Check("load", "ok", message)
     return Check("load", "warning", message, "Wait for them to end; `top` shows which they are.")
-
-
-def _cards(boards: list[nvidia.Board]) -> Iterator[Check]:
-    if not boards:
-        reason = nvidia.start_error() or "it lists no card"
-        yield Check("cards", "skipped", f"Topology, links and other users need NVML: {reason}.")
-        return
-    if used := [board.index for board in boards if board.processes]:
-        fix = "End them (`nvidia-smi` lists them), or choose free cards with --device-ids."
-        yield Check("other users", "warning", f"Processes are on GPU {words.series(used)}.", fix)
-    elif all(board.processes == 0 for board in boards):
-        yield Check("other users", "ok", "No process is on any card.")
-    else:
-        yield Check("other users", "skipped", "NVML does not list processes here.")
-    yield _link_width(boards)
-    if pairs := nvidia.pairs():
-        paths = Counter(pair.path or "an unknown path" for pair in pairs)
-        message = ", ".join(f"{words.count(n, 'pair')} through {p}" for p, n in paths.items())
-        links = min(board.nvlinks for board in boards)
-        yield Check("topology", "ok", f"PCIe: {message}; {links or 'no'} NVLinks per card.")
-        yield _peer_access(pairs)
-
-
-def _link_width(boards: list[nvidia.Board]) -> Check:
-    known = [board for board in boards if board.link_width and board.max_link_width]
-    if not known:
-        return Check("link width", "skipped", "NVML does not give it here.")
-    narrow = [
-        f"GPU {board.index} at x{board.link_width} of x{board.max_link_width}"
-        for board in known
-        if (board.link_width or 0) < (board.max_link_width or 0)
-    ]
-    if not narrow:
-        return Check("link width", "ok", "Every card has its full PCIe width.")
-    fix = "An idle card may narrow its link. If it stays so under load, use a full-width slot."
-    return Check("link width", "warning", f"{words.series(narrow)}.", fix)
-
-
-def _peer_access(pairs: list[nvidia.Pair]) -> Check:
-    if cut := [f"{pair.first}-{pair.second}" for pair in pairs if pair.peer_access is False]:
-        fix = (
-            "Traffic will go through host memory. If the cards support it, turn off ACS and IOMMU."
-        )
-        return Check("peer access", "warning", f"None between GPUs {words.series(cut)}.", fix)
-    if all(pair.peer_access for pair in pairs):
-        return Check("peer access", "ok", "Between all pairs.")
-    return Check("peer access", "skipped", "NVML does not give it here.")
 
 
 def _shared_memory() -> Check:

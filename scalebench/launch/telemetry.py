@@ -1,10 +1,12 @@
 """Samples the host and the cards from outside the ranks, so that steps pay nothing for it."""
 
+import functools
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from scalebench.probes import host, nvidia
+from scalebench.probes import cards, host
 from scalebench.records import Neighbours
 from scalebench.store import layout
 from scalebench.store.files import Appender
@@ -17,19 +19,21 @@ _REST_PER_COST = 50
 class Telemetry:
     def __init__(self, folder: Path, uuids: Sequence[str]) -> None:
         self._out = Appender(folder / layout.TELEMETRY)
-        self._uuids = list(dict.fromkeys(uuids))
+        self._sources = {uuid: source for uuid in uuids if (source := cards.source_of(uuid))}
         self._host_due_s = self._gpu_due_s = 0.0
         # Before any rank exists: a container's process ids do not match NVML's.
-        for uuid in self._uuids:
-            if processes := nvidia.processes(uuid):
+        for uuid, source in self._sources.items():
+            if processes := source.processes(uuid):
                 self._out.write(Neighbours(uuid, processes))
 
     def sample_if_due(self, rank_pids: set[int]) -> None:
         now_s = time.monotonic()
         if now_s >= self._gpu_due_s:
-            self._gpu_due_s = now_s + PERIOD_S
-            for sample in filter(None, map(nvidia.sample, self._uuids)):
-                self._out.write(sample)
+            for uuid, source in self._sources.items():
+                if sample := source.sample(uuid):
+                    self._out.write(sample)
+            # A library that is slow to answer must still leave time to watch the ranks.
+            self._gpu_due_s = now_s + max(PERIOD_S, 2 * (time.monotonic() - now_s))
         if now_s >= self._host_due_s:
             before_s = time.thread_time()
             self._out.write(host.sample(rank_pids))
@@ -38,3 +42,10 @@ class Telemetry:
 
     def close(self) -> None:
         self._out.close()
+        for failure in cards.plugin_failures():
+            _warn_once(failure)
+
+
+@functools.cache
+def _warn_once(failure: str) -> None:
+    logging.getLogger("scalebench").warning("%s Its cards go without readings.", failure)

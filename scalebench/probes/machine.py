@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 from scalebench import environment
-from scalebench.probes import host, nvidia, visibility
+from scalebench.probes import cards, host, visibility
 from scalebench.records import Hardware, Machine
 
 _DEVICE_FILES = {
@@ -24,7 +24,7 @@ def describe() -> Machine:
         cpu=host.cpu_name(),
         cores=host.usable_cores(),
         memory_bytes=host.usable_memory_bytes(),
-        driver=nvidia.driver_version(),
+        driver=cards.driver_version(),
         environ=environment.recorded(os.environ),
     )
 
@@ -32,9 +32,9 @@ def describe() -> Machine:
 def hardware_without_torch(device: str) -> Hardware:
     """The visible cards by the vendors' own libraries. Only torch can tell a backend or bf16."""
     kind = "cuda" if device == "rocm" else device
-    found = nvidia.visible() if kind in ("auto", "cuda") else None
     if kind == "auto":
-        kind = "cuda" if found else "cpu"
+        kind = next(filter(cards.visible, cards.kinds()), "cpu")
+    found = cards.visible(kind)
     if found is None:
         listed = os.environ.get(environment.selector(kind, os.environ) or "", "")
         found = visibility.unnamed(len(visibility.entries(listed)))
@@ -45,16 +45,16 @@ def accelerator_present(root: Path = Path("/")) -> str | None:
     """An accelerator that is installed and not hidden on purpose, in words."""
     if any(os.environ.get(name) in ("", "-1") for name in environment.VISIBILITY):
         return None
-    for board in nvidia.boards():
-        return f"a GPU ({board.name or 'NVIDIA'})"
+    if vendor := cards.vendor():
+        return f"a GPU ({vendor.boards()[0].name or f'seen by {vendor.LIBRARY}'})"
     for pattern, name in _DEVICE_FILES.items():
         if any((root / "dev").glob(pattern)):
             return name
     for device in root.glob("sys/bus/pci/devices/*"):
         try:
-            vendor, kind = (device / "vendor").read_text(), (device / "class").read_text()
+            maker, kind = (device / "vendor").read_text(), (device / "class").read_text()
         except OSError:
             continue
-        if vendor.strip() == "0x10de" and kind.startswith("0x03"):
+        if maker.strip() == "0x10de" and kind.startswith("0x03"):
             return "an NVIDIA GPU (on the PCI bus, with no working driver)"
     return None

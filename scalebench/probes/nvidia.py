@@ -4,14 +4,15 @@ import functools
 import itertools
 import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from scalebench.probes import visibility
+from scalebench.probes.boards import Board, Pair
 from scalebench.records import Card, GpuSample
 
+LIBRARY, TOOL = "NVML", "nvidia-smi"
 THROTTLE_REASONS = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -118,24 +119,6 @@ def sample(uuid: str) -> GpuSample | None:
         clock_mhz=_get("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
         throttle=None if bits is None else reasons,
     )
-
-
-@dataclass(frozen=True)
-class Board:
-    index: int
-    name: str | None
-    processes: int | None
-    link_width: int | None
-    max_link_width: int | None
-    nvlinks: int
-
-
-@dataclass(frozen=True)
-class Pair:
-    first: int
-    second: int
-    path: str | None
-    peer_access: bool | None
 
 
 def _handles() -> dict[int, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from scalebench.probes import host
+from scalebench.probes import cards, host
 from scalebench.rank.clock import Clock, EventClock, HostClock, Sink, events_can_time
 from scalebench.rank.nests import map_tensors
 from scalebench.records import Card
@@ -84,7 +84,7 @@ class Accelerator(Device):
         self._copies = self._module.Stream() if self.pins_memory else None
 
     def card(self) -> Card:
-        return describe_card(self._module, self.where.index)
+        return describe_card(self._module, self.where.index, self.where.type)
 
     def clock(self, sink: Sink) -> Clock:
         if events_can_time(self._module):
@@ -149,7 +149,7 @@ def _uuid(module: Any, index: int) -> str:
     return str(getattr(_properties(module, index), "uuid", None) or "")
 
 
-def describe_card(module: Any, index: int) -> Card:
+def describe_card(module: Any, index: int, kind: str = "") -> Card:
     properties, uuid = _properties(module, index), _uuid(module, index)
     # AMD cards with no serial number share one UUID, and would pass for a single card.
     count = module.device_count() if hasattr(module, "device_count") else 0
@@ -157,7 +157,7 @@ def describe_card(module: Any, index: int) -> Card:
     return Card(
         index,
         getattr(properties, "name", None),
-        uuid if uuid and not shared else None,
+        uuid if uuid and not shared else cards.plugged_uuid(kind, index),
         getattr(properties, "total_memory", None),
     )
 

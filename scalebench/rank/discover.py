@@ -41,7 +41,7 @@ def discover(request: Request) -> Hardware:
     if kind == "cuda":
         # Until then the count is NVML's, which takes in cards that CUDA cannot use, as under MIG.
         torch.cuda.init()
-    cards = tuple(describe_card(module, index) for index in range(module.device_count()))
+    cards = tuple(describe_card(module, index, kind) for index in range(module.device_count()))
     usable = [index for index in request.device_ids or (0,) if index < len(cards)]
     if usable:
         if hasattr(module, "set_device"):

@@ -71,7 +71,7 @@ def test_a_build_that_starts_its_device_on_import_is_not_forked(monkeypatch, ini
 
 
 def test_a_card_is_noticed_without_its_driver_unless_it_is_hidden(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine.nvidia, "boards", list)
+    monkeypatch.setattr(machine.cards, "vendor", lambda: None)
     assert machine.accelerator_present(tmp_path) is None
     slot = tmp_path / "sys/bus/pci/devices/0000:01:00.0"
     slot.mkdir(parents=True)
