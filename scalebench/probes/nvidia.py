@@ -1,14 +1,18 @@
 """NVIDIA cards through NVML. Every field is read on its own, as support differs by card."""
 
 import functools
+import itertools
+import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
-from scalebench.records import GpuSample
+from scalebench.probes import visibility
+from scalebench.probes.boards import Board, Pair
+from scalebench.records import Card, GpuSample
 
+LIBRARY, TOOL = "NVML", "nvidia-smi"
 THROTTLE_REASONS = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -27,6 +31,7 @@ _PATHS = {
 _MAX_NVLINKS = 36
 # pynvml's constant for this is a tuple by accident, and ctypes refuses it.
 _P2P_READ = 0
+_P2P_UNKNOWN = 6
 
 
 @functools.cache
@@ -56,10 +61,14 @@ def _either(first: Any, second: Any) -> Any:
     return second if first is None else first
 
 
+def _bare(uuid: str) -> str:
+    return uuid.removeprefix("GPU-").removeprefix("MIG-")
+
+
 @functools.cache
 def _handle(uuid: str) -> Any:
     """By UUID, since NVML's order need not be CUDA's. torch leaves the prefix out."""
-    bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
+    bare = _bare(uuid)
     return _either(_get("HandleByUUID", f"GPU-{bare}"), _get("HandleByUUID", f"MIG-{bare}"))
 
 
@@ -88,7 +97,8 @@ def sample(uuid: str) -> GpuSample | None:
     if handle is None:
         return None
     rates = _get("UtilizationRates", handle)
-    memory = _get("MemoryInfo", handle)
+    # The first version counts what the driver reserves as used.
+    memory = _get("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _get("MemoryInfo", handle)
     power_mw = _get("PowerUsage", handle)
     energy_mj = _get("TotalEnergyConsumption", handle)
     sensor = pynvml.NVML_TEMPERATURE_GPU
@@ -109,24 +119,6 @@ def sample(uuid: str) -> GpuSample | None:
         clock_mhz=_get("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
         throttle=None if bits is None else reasons,
     )
-
-
-@dataclass(frozen=True)
-class Board:
-    index: int
-    name: str | None
-    processes: int | None
-    link_width: int | None
-    max_link_width: int | None
-    nvlinks: int
-
-
-@dataclass(frozen=True)
-class Pair:
-    first: int
-    second: int
-    path: str | None
-    peer_access: bool | None
 
 
 def _handles() -> dict[int, Any]:
@@ -155,5 +147,37 @@ def pairs() -> list[Pair]:
         both = handles[first], handles[second]
         status = _get("P2PStatus", *both, _P2P_READ)
         path = _PATHS.get(_get("TopologyCommonAncestor", *both))
-        found.append(Pair(first, second, path, None if status is None else status == 0))
+        found.append(
+            Pair(first, second, path, None if status in (None, _P2P_UNKNOWN) else status == 0)
+        )
     return found
+
+
+def _slot(handle: Any) -> tuple[int, ...]:
+    pci = _get("PciInfo", handle)
+    return () if pci is None else (pci.domain, pci.bus, pci.device)
+
+
+def _card(index: int, handle: Any) -> Card:
+    uuid, memory = _get("UUID", handle), _get("MemoryInfo", handle)
+    return Card(index, _get("Name", handle), uuid and _bare(uuid), memory and memory.total)
+
+
+def visible() -> list[Card] | None:
+    """The cards as CUDA would number them; None if NVML lists none at all."""
+    handles = sorted(_handles().values(), key=_slot)
+    if not handles:
+        return None
+    value = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if value and value.startswith("MIG-"):
+        slices = (_get("HandleByUUID", entry) for entry in visibility.entries(value))
+        return [_card(*found) for found in enumerate(itertools.takewhile(bool, slices))]
+    left = visibility.positions([_get("UUID", handle) for handle in handles], value)
+    # By default CUDA puts the fastest card first, which keeps the bus's order only among equals.
+    alike = len({_get("Name", handle) for handle in handles}) == 1
+    by_bus = alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    # CUDA gives a slice in place of a card that is in MIG mode.
+    sliced = any((_get("MigMode", handle) or [0])[0] for handle in handles)
+    if sliced or not (by_bus or visibility.by_uuid(value)):
+        return visibility.unnamed(len(left))
+    return [_card(index, handles[at]) for index, at in enumerate(left)]
