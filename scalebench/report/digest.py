@@ -116,14 +116,15 @@ def method(report: Report) -> list[str]:
         return []
     first, last = points[0], points[-1]
     said = ["FPS is samples per second." if last.fps else "With no batch size, there is no FPS."]
-    fewest, most = min(p.steps for p in points), max(p.steps for p in points)
+    counts = [point.steps or 0 for point in points]
+    fewest, most = min(counts), max(counts)
     if fewest:
         steps = words.count(most, "step") if fewest == most else f"{fewest:,} to {most:,} steps"
         launches = min(point.launches for point in points)
         said.append(f"Each size had {words.count(launches, 'launch', 'launches')} of {steps}.")
     if any(point.fps_interval or point.linearity_interval for point in points):
         said.append("Ranges are 95% intervals over launches.")
-    if len(points) > 1:
+    if len(points) > 1 and all(point.global_batch for point in points):
         said.append(f"The global batch {BATCH_MODES[report.scaling]}.")
     if shares := [
         f"{words.percent(point.validation_s / point.step_s)} at {point.devices}"

@@ -22,11 +22,10 @@ def reproducing_command(report: Report) -> str:
 
 
 def _imported_files(report: Report) -> list[str]:
-    logs = {point.devices: point.log for point in report.points if point.log}
-    # A table holds every size itself.
-    if len(logs) > 1 and len({log.files for log in logs.values()}) == 1:
-        return list(next(iter(logs.values())).files)
-    return [f"{devices}={file}" for devices, log in logs.items() for file in log.files]
+    logs = [(point, point.log) for point in report.points if point.log]
+    if logs and logs[0][1].format == "table":
+        return list(logs[0][1].files)
+    return [f"{point.devices}={file}" for point, log in logs for file in log.files]
 
 
 def _flags(request: Request, names: tuple[str, ...]) -> list[str]:

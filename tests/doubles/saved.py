@@ -194,7 +194,8 @@ def logged(report, fps=True, table=False, command="import"):
     def point(whole):
         files = ("all.csv",) if table else (f"my logs/n{whole.devices}.log",)
         unknown = dict.fromkeys(LogView.__struct_fields__)
-        said = {"files": files, "format": "mmcv", "took": "time", "lines": 0, "accuracy": {}}
+        said = {"files": files, "format": "table" if table else "mmcv", "took": "time"}
+        said |= {"lines": 0, "accuracy": {}}
         data_s = whole.phases_s["data"]
         phases_s = dict.fromkeys(PHASES) | {"data": data_s, "other": whole.step_s - data_s}
         return Point(
