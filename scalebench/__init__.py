@@ -8,17 +8,30 @@ from scalebench.version import VERSION as __version__
 from scalebench.workload import Context, Workload
 
 if TYPE_CHECKING:
-    from scalebench.api import doctor, load, models, reader, run, verify
+    from scalebench.api import (
+        comm,
+        compare,
+        doctor,
+        import_files,
+        load,
+        models,
+        predict,
+        reader,
+        run,
+        verify,
+    )
     from scalebench.export import to_csv, to_html, to_markdown, to_tensorboard, to_trace
     from scalebench.launch.agent import Agent
     from scalebench.live_board import LiveBoard
 
 # Imported on use, so that `scalebench --help` and a rank's start do not pay for them.
-_HOMES = dict.fromkeys(("doctor", "load", "models", "reader", "run", "verify"), "api") | {
-    "Agent": "launch.agent"
+_HOMES = {
+    **dict.fromkeys(("comm", "doctor", "models", "reader", "run", "verify"), "api"),
+    **dict.fromkeys(("compare", "import_files", "load", "predict"), "api"),
+    **dict.fromkeys(("to_csv", "to_html", "to_markdown", "to_tensorboard", "to_trace"), "export"),
+    "Agent": "launch.agent",
+    "LiveBoard": "live_board",
 }
-_HOMES |= {f"to_{form}": "export" for form in ("csv", "html", "markdown", "tensorboard", "trace")}
-_HOMES["LiveBoard"] = "live_board"
 
 __all__ = [
     "Agent",
@@ -28,9 +41,13 @@ __all__ = [
     "UsageError",
     "Workload",
     "__version__",
+    "comm",
+    "compare",
     "doctor",
+    "import_files",
     "load",
     "models",
+    "predict",
     "reader",
     "run",
     "to_csv",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scalebench.errors import UsageError
-from scalebench.spec import Launch
+from scalebench.spec import Launch, Request, Trial
 
 _PLACEHOLDER = re.compile(r"\{(gpus|device_ids|batch|global_batch)\}")
 _PYTHON = re.compile(r"python[\d.]*")
@@ -26,11 +26,14 @@ def script_words(command: Sequence[str]) -> list[str]:
     if words in ([], ["-m"]):
         raise UsageError("No script follows --.", _FORMS)
     name = words[words[0] == "-m"]
+    if name.startswith(("paddle.", "oneflow.")):
+        raise UsageError(f"{name} is no PyTorch script.", "Add --from-log, to read what it prints.")
     if Path(name).name in _LAUNCHERS:
         raise UsageError(f"scalebench starts the ranks itself, in place of {name}.", _FORMS)
     if words[0] != "-m" and not (name.endswith(".py") and Path(name).is_file()):
         cause = "does not exist" if name.endswith(".py") else "is not a Python script"
-        raise UsageError(f"{name} {cause}.", _FORMS)
+        other = "" if name.endswith(".py") else " Any other command needs --from-log."
+        raise UsageError(f"{name} {cause}.", _FORMS + other)
     return words
 
 
@@ -49,14 +52,33 @@ def names_batch(words: Sequence[str]) -> bool:
     return any("{batch}" in word or "{global_batch}" in word for word in words)
 
 
-def filled(launch: Launch) -> list[str]:
-    """The script's words for one launch. Braces that are no placeholder stay as they are."""
-    trial = launch.trial
+def foreign_words(command: Sequence[str]) -> list[str]:
+    """Any program's command line, for --from-log."""
+    words = [os.fspath(word) for word in command]
+    if not words:
+        raise UsageError("No command follows --.", "Write `--from-log -- python train.py ARGS`.")
+    if not _PLACEHOLDER.search(words[0]) and not shutil.which(words[0]):
+        hints = {
+            "=": "Set variables with env: `-- env NAME=VALUE COMMAND`.",
+            " ": "Write the command as separate words, or as `-- sh -c 'COMMAND'`.",
+            ".py": f"Put the interpreter first: `-- python {words[0]}`.",
+        }
+        remedy = next((hint for mark, hint in hints.items() if mark in words[0]), "Check the path.")
+        raise UsageError(f"{words[0]} is not a program that can be run.", remedy)
+    return words
+
+
+def fill(request: Request, trial: Trial, device_ids: str) -> list[str]:
+    """The words for one launch. Braces that are no placeholder stay as they are."""
     values = {
         "gpus": trial.devices,
-        # Only the chosen devices are visible to the script, so they count from 0.
-        "device_ids": ",".join(map(str, range(trial.devices))),
+        "device_ids": device_ids,
         "batch": trial.batch_size,
-        "global_batch": trial.batch_size * trial.devices * launch.request.grad_accum,
+        "global_batch": trial.batch_size * trial.devices * request.grad_accum,
     }
-    return [_PLACEHOLDER.sub(lambda name: str(values[name[1]]), w) for w in launch.request.script]
+    return [_PLACEHOLDER.sub(lambda name: str(values[name[1]]), word) for word in request.script]
+
+
+def filled(launch: Launch) -> list[str]:
+    """A script's words. Only the chosen devices are visible to it, so they count from 0."""
+    return fill(launch.request, launch.trial, ",".join(map(str, range(len(launch.ranks)))))

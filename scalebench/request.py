@@ -11,9 +11,11 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import asdict
 
-from scalebench import command, words
+from scalebench import command, quantities, words
 from scalebench.errors import UsageError, did_you_mean
-from scalebench.spec import SYNTHETIC_JPEG, Request, flag
+from scalebench.masking import MASK
+from scalebench.parsing.formats import ALIASES, users_format
+from scalebench.spec import COLLECTIVES, SYNTHETIC_JPEG, Request, flag
 from scalebench.workloads import catalog
 
 Target = str | os.PathLike[str] | Sequence[str]
@@ -31,7 +33,11 @@ _SEPARATORS = re.compile(r"[\s,;\uff0c\u3001\uff1b]+")
 def make_request(target: Target, **settings: Any) -> Request:
     """Settings are named as the fields of Request; None stands for one that was not given."""
     given = _given(settings)
-    if isinstance(target, str | os.PathLike):
+    if given.get("from_log"):
+        request = _command_request(target, given)
+    elif given.keys() & {"pattern", "fps_is"}:
+        raise UsageError("--pattern and --fps-is are for reading a log.", "Add --from-log.")
+    elif isinstance(target, str | os.PathLike):
         request = _convert({**given, "target": _target(os.fspath(target))})
     else:
         request = _script_request(command.script_words(target), given)
@@ -40,6 +46,55 @@ def make_request(target: Target, **settings: Any) -> Request:
     if request.gpus:
         check_divides(request, request.gpus)
     return request
+
+
+def checked_settings(**settings: Any) -> Request:
+    """For the commands that have no target."""
+    request = _convert({**_given(settings), "target": ""})
+    if request.pattern is not None:
+        users_format(request.pattern)
+    return request
+
+
+def comm_request(**settings: Any) -> Request:
+    names = settings.pop("collectives", None) or COLLECTIVES
+    spelt = {name.replace("_", ""): name for name in COLLECTIVES}
+    named = _SEPARATORS.split(names) if isinstance(names, str) else names
+    chosen = [spelt.get(re.sub("[-_]", "", name.lower()), name) for name in named if name]
+    for name in settings.keys() & {"min_bytes", "max_bytes"}:
+        if settings[name] is not None:
+            settings[name] = quantities.size_bytes(settings[name], flag(name))
+    collectives = list(dict.fromkeys(chosen or COLLECTIVES))
+    request = _convert({**_given(settings), "target": "collectives", "collectives": collectives})
+    if (request.min_bytes or 0) > (request.max_bytes or math.inf):
+        raise UsageError("--min-bytes is above --max-bytes.", "Swap them.")
+    _check_combinations(request)
+    return request
+
+
+def _command_request(target: Target, given: dict[str, Any]) -> Request:
+    if isinstance(target, str | os.PathLike):
+        remedy = "Write `scalebench run --from-log -- COMMAND`; a saved log goes to `import`."
+        raise UsageError("--from-log runs a command, which comes after --.", remedy)
+    words_ = command.foreign_words(target)
+    for name in sorted(given.keys() & {*_WORKLOAD_ONLY, "epochs", "explain", "plugin", "nnodes"}):
+        if given[name] and (name, given[name]) != ("nnodes", 1):
+            raise UsageError(
+                f"{flag(name)} does not apply to --from-log, which only reads what is printed.",
+                "Give the command its own arguments after --; it starts its own ranks.",
+            )
+    if given.get("batch_size") == "max":
+        raise UsageError("--batch-size max does not apply to a command.", "Give it a number.")
+    if command.names_batch(words_) and not given.keys() & set(EXCLUSIVE[0]):
+        raise UsageError("The command has a batch placeholder.", "Give -b or --global-batch-size.")
+    if pattern := given.get("pattern"):
+        groups = {ALIASES.get(name, name) for name in users_format(pattern).line.groupindex}
+        if not groups & {"step_s", "step_ms"} and "fps_is" not in given:
+            message = "--pattern does not say whether its rate is per device or for all devices."
+            raise UsageError(message, "Add --fps-is per-device or --fps-is total.")
+    files = [word for word in words_ if re.fullmatch(r"[\w./-]+\.(py|sh)", word)]
+    own = {"target": Path([*files, words_[0]][0]).name, "script": words_, "cwd": os.getcwd()}
+    return _convert({**given, **own, "explain": False})
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +120,11 @@ def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def amend(stored: Request, **settings: Any) -> Request:
     """A stored request with the settings that were given again, to resume its run."""
-    return _convert({**asdict(stored), **_given(settings)})
+    request = _convert({**asdict(stored), **_given(settings)})
+    if any(MASK in text for text in (*request.script, *request.options.values())):
+        message = "The run's secrets were not saved, so it cannot be resumed from its folder alone."
+        raise UsageError(message, "Give the whole command again, with --resume.")
+    return request
 
 
 def _script_request(script: list[str], given: dict[str, Any]) -> Request:
@@ -183,13 +242,17 @@ def _check_combinations(request: Request) -> None:
     if len(set(ids)) < len(ids) and request.backend != "gloo":
         remedy = "Name each once; only with --backend gloo can ranks share a device."
         raise UsageError("--device-ids names a device twice.", remedy)
-    if ids and request.gpus and request.gpus[-1] > len(ids):
+    each = f" on each of {request.nnodes} nodes" if request.nnodes > 1 else ""
+    if ids and request.gpus and request.gpus[-1] > len(ids) * request.nnodes:
         raise UsageError(
-            f"--gpus asks for {request.gpus[-1]} devices, and --device-ids names {len(ids)}.",
+            f"--gpus asks for {request.gpus[-1]} devices, and --device-ids names {len(ids)}{each}.",
             "Name more devices, or ask for fewer.",
         )
-    if request.gpus and request.gpus[-1] > (request.nproc_per_node or request.gpus[-1]):
-        message = f"--gpus asks for {request.gpus[-1]} devices, more than --nproc-per-node."
+    if (
+        request.gpus
+        and request.gpus[-1] > (request.nproc_per_node or request.gpus[-1]) * request.nnodes
+    ):
+        message = f"--gpus asks for {request.gpus[-1]} devices, more than --nproc-per-node{each}."
         raise UsageError(message, "Raise or drop --nproc-per-node.")
     if request.strategy == "fsdp":
         for name in ("bucket_mb", "grad_compression", "find_unused_parameters", "channels_last"):

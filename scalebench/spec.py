@@ -1,8 +1,11 @@
 """What was asked for, and what that became on this machine."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from scalebench import masking
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Command = Literal["run", "reader", "verify", "import", "comm"]
@@ -12,6 +15,7 @@ Task = Literal[
 ]  # fmt: skip
 Scope = Literal["per-device", "total"]
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
+COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
 
 MAX_DEVICES = 4096
 MAX_CPU_RANKS = 64
@@ -93,7 +97,7 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def is_builtin(self) -> bool:
-        return not (self.script or self.file)
+        return not (self.script or self.file or self.collectives)
 
     @property
     def source(self) -> str | None:
@@ -101,6 +105,10 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.script:
             return None if self.from_log or self.script[0] == "-m" else self.target
         return self.file[0] if self.file else None
+
+    def masked(self) -> "Request":
+        options = masking.masked_options(self.options)
+        return replace(self, script=masking.masked_words(self.script), options=options)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -120,6 +128,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     per_node: int | None = None
     """Ranks fill nodes in order, this many to each. None: there is one node."""
+
+    def masked(self) -> "Plan":
+        return replace(self, options=masking.masked_options(self.options))
 
     def node_of(self, rank: int) -> int:
         return rank // self.per_node if self.per_node else 0
@@ -167,6 +178,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     def ranks(self) -> range:
         """Those on this node."""
         return self.plan.ranks_on(self.node, self.trial.devices)
+
+    def local(self, rank: int) -> int:
+        return rank - self.ranks.start
 
 
 def round_of_trials(request: Request, plan: Plan, repeat: int) -> list[Trial]:

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import settings
 
 import scalebench
-from scalebench import api, checkup, environment
+from scalebench import checkup, environment
 from scalebench.cli import exports
 from scalebench.cli.main import main
-from scalebench.sweep import session
+from scalebench.sweep import preflight
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -79,7 +79,7 @@ class _Lent:
 def cli(request, monkeypatch, capsys, tmp_path):
     """The command line, in this process and on the shared agent, from an empty folder."""
     monkeypatch.chdir(tmp_path)
-    for home in (session, api, checkup):
+    for home in (preflight, checkup):
         monkeypatch.setattr(home, "Agent", lambda *_: _Lent(request))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     # Drawing takes a second; tests/exports puts it back.

@@ -7,10 +7,21 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from scalebench import command, words
+from scalebench.analysis.logs.stretches import stretches, what_is_missing
 from scalebench.frames import is_users
-from scalebench.records import EXIT_CANNOT_RECORD, Asked, Ending, Finished, Raised, RankExit
+from scalebench.masking import masked_text
+from scalebench.records import (
+    EXIT_CANNOT_RECORD,
+    Asked,
+    Ending,
+    FailureKind,
+    Finished,
+    Raised,
+    RankExit,
+)
 from scalebench.results import Failure
 from scalebench.spec import Request
+from scalebench.store import layout
 from scalebench.store.reading import TrialData
 
 RESUME = "Finish the run with --resume."
@@ -47,9 +58,15 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         return None
     real = data.window("real")
     wall_s = real["wall_s"].sum() / len(real)
+    log = None if failure.rank is None else data.ranks[failure.rank].log
+    if data.folder and request.from_log:
+        log = data.folder / layout.OUTPUT
+    on_node = data.nodes > 1 and failure.rank is not None
     return replace(
         failure,
-        log=None if failure.rank is None else str(data.ranks[failure.rank].log),
+        message=masked_text(failure.message),
+        node=data.node_of(failure.rank or 0) if on_node else failure.node,
+        log=None if log is None else str(log),
         steps_saved=real.shape[1],
         fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
     )
@@ -60,13 +77,25 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
     if ending is None or ending.reason in ("interrupted", "launcher-died"):
         message = "The sweep was ended during this launch."
         return Failure(rank=None, kind="interrupted", message=message, action=RESUME)
+    if ending.lost:
+        return Failure(
+            rank=None,
+            node=ending.lost.node,
+            kind="hang" if ending.lost.silent else "early-exit",
+            message=ending.lost.message,
+            action=f"Check that node{' and its link' * ending.lost.silent}. {RESUME}",
+        )
+    if data.trial.task == "logged":
+        return _command_failure(data, request, ending)
     # A rank that raises stays alive, so one that has died did so on its own account.
     for rank, (exit_, own) in enumerate(zip(ending.ranks, data.ranks, strict=True)):
         if exit_.code or (exit_.code == 0 and not own.first(Finished)):
             return _death(data, request, ending, rank)
     raised = [(r, rank) for rank, own in enumerate(data.ranks) if (r := own.first(Raised))]
     if raised:
-        error, rank = min(raised, key=lambda pair: pair[0].at_s)
+        # Clocks order one node's errors. Across nodes, a lost connection is an effect.
+        firsts = {data.node_of(r): (e, r) for e, r in sorted(raised, key=lambda p: -p[0].at_s)}
+        error, rank = min(firsts.values(), key=lambda p: ("Connection" in p[0].message, p[1]))
         return _exception(data, request, error, rank)
     if ending.reason != "exited":
         return _hang(data, ending)
@@ -78,8 +107,41 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
     return None
 
 
+def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failure | None:
+    """Its ranks are its own affair, so none can be named."""
+    code = ending.ranks[0].code if ending.ranks else 0
+    said = f" It printed: {ending.last_words}" if ending.last_words else ""
+    kind: FailureKind = "early-exit"
+    action = "Read the command's output."
+    if ending.reason in ("stalled", "no-start"):
+        started, limit = ending.reason == "stalled", words.duration(ending.limit_s)
+        kind, message = "hang", f"No {'' if started else 'known '}step line came for {limit}.{said}"
+        action = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
+        action += "" if started else " If it prints another format, give --pattern."
+    elif code:
+        kind = "exception" if code > 0 else "signal"
+        how = f"exited with {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
+        message = f"The command {how}.{said}"
+        if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
+            kind, action = "out-of-memory", "Give the command a smaller batch."
+    elif not data.logged:
+        message = f"The command ended with no speed in a known format.{said}"
+        action = "Have it print its step times, and name them with --pattern."
+    elif missing := what_is_missing(stretches(data, request), "The command's output"):
+        message, action = missing
+    else:
+        return None
+    return Failure(rank=None, kind=kind, message=message, action=action)
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
 def _smaller_batch(data: TrialData, request: Request) -> str:
     batch = data.trial.batch_size
+    if request.collectives:
+        return "Lower --max-bytes."
     if request.script and not command.names_batch(request.script):
         return "Halve the script's own batch size."
     if batch == 1:
@@ -101,7 +163,7 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
         message = f"The process exited with code {code} before it had finished."
         action = "Look for a call to exit in your code, and read the rank's log."
         return Failure(rank=rank, kind="early-exit", message=message, action=action)
-    name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
+    name = _signal_name(-code)
     if name == "SIGKILL" and ending.oom_kills:
         message = "The kernel killed it, as the host ran out of memory."
         action = _smaller_batch(data, request)

@@ -5,23 +5,36 @@ from collections.abc import Sequence
 from typing import Any
 
 from scalebench.analysis.stats import largest, mean
-from scalebench.records import GpuSample, HostSample, Started
+from scalebench.records import GpuSample, HostSample, Record, Started
 from scalebench.results import Gpu, Host
 from scalebench.store.reading import RankData, TrialData
 
 # CPU times are counted in ticks, which say little over less than this.
 _SHORTEST_LOAD_S = 1.0
+Span = tuple[float, float]
 
 
-def _span(rank: RankData, to_the_end: bool = False) -> tuple[float, float]:
+def _span(rank: RankData, to_the_end: bool = False) -> Span:
     real = rank.window("real")
     last = rank.steps if to_the_end else real
     return real["end_s"][0] - real["wall_s"][0], last["end_s"][-1]
 
 
-def _within(data: TrialData, kind: Any, span: tuple[float, float]) -> list[Any]:
-    samples: list[Any] = [sample for sample in data.telemetry if isinstance(sample, kind)]
+def _within(records: Sequence[Record], kind: Any, span: Span) -> list[Any]:
+    samples: list[Any] = [sample for sample in records if isinstance(sample, kind)]
     return [sample for sample in samples if span[0] <= sample.at_s <= span[1]]
+
+
+def _by_card(records: Sequence[Record], span: Span) -> dict[str | None, list[GpuSample]]:
+    by_uuid: dict[str | None, list[GpuSample]] = {}
+    for sample in _within(records, GpuSample, span):
+        by_uuid.setdefault(sample.uuid, []).append(sample)
+    return by_uuid
+
+
+def _first_rank(launch: TrialData, node: int) -> RankData:
+    """It shares a clock with that node's readings."""
+    return launch.ranks[node * (launch.per_node or 0)]
 
 
 def _rate(samples: Sequence[Any], total: str, shortest_s: float = 0.0) -> float | None:
@@ -42,12 +55,19 @@ def gpu_views(launches: Sequence[TrialData]) -> list[Gpu]:
     """One per rank."""
     by_rank: list[list[list[GpuSample]]] = [[] for _ in launches[0].ranks]
     for launch in launches:
-        by_uuid: dict[str | None, list[GpuSample]] = {}
-        for sample in _within(launch, GpuSample, _span(launch.ranks[0])):
-            by_uuid.setdefault(sample.uuid, []).append(sample)
-        for runs, rank in zip(by_rank, launch.ranks, strict=True):
-            runs.append(by_uuid.get(uuid_of(rank), []))
+        nodes = [
+            _by_card(launch.telemetry_of(node), _span(_first_rank(launch, node)))
+            for node in range(launch.nodes)
+        ]
+        for rank, (runs, own) in enumerate(zip(by_rank, launch.ranks, strict=True)):
+            runs.append(nodes[launch.node_of(rank)].get(uuid_of(own), []))
     return [_gpu(runs) for runs in by_rank]
+
+
+def cards_within(launches: Sequence[TrialData], spans: Sequence[Span]) -> list[Gpu]:
+    """One per card that was sampled."""
+    found = [_by_card(data.telemetry, span) for data, span in zip(launches, spans, strict=True)]
+    return [_gpu([cards.get(uuid, []) for cards in found]) for uuid in found[0]]
 
 
 def _gpu(runs: list[list[GpuSample]]) -> Gpu:
@@ -73,9 +93,26 @@ def _other_load(samples: Sequence[HostSample]) -> float | None:
 
 
 def host_view(launches: Sequence[TrialData]) -> Host:
-    real = [_within(launch, HostSample, _span(launch.ranks[0])) for launch in launches]
-    # Load from outside spoils the controlled windows as much as the real one.
-    whole = [_within(launch, HostSample, _span(launch.ranks[0], True)) for launch in launches]
+    """The node that others disturbed most, or else the busiest: it sets the pace."""
+    views = [
+        host_within(
+            [launch.telemetry_of(node) for launch in launches],
+            [_span(_first_rank(launch, node)) for launch in launches],
+            # Load from outside spoils the controlled windows as much as the real one.
+            [_span(_first_rank(launch, node), to_the_end=True) for launch in launches],
+        )
+        for node in range(launches[0].nodes)
+    ]
+    return max(views, key=lambda v: (round(v.other_load_cores or 0, 1), v.cpu_busy_cores or 0))
+
+
+def host_within(
+    launches: Sequence[Sequence[Record]], measured: Sequence[Span], watched: Sequence[Span]
+) -> Host:
+    real, whole = (
+        [_within(records, HostSample, span) for records, span in zip(launches, spans, strict=True)]
+        for spans in (measured, watched)
+    )
     samples = [sample for run in real for sample in run]
     return Host(
         cpu_busy_cores=mean(_rate(run, "cpu_busy_s") for run in real),

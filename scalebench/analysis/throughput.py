@@ -7,8 +7,9 @@ import numpy as np
 
 from scalebench.analysis import stats, telemetry
 from scalebench.analysis.attribution import Ladder
+from scalebench.analysis.links import link_of
 from scalebench.records import PHASES, Built, Finished, Reading, Started
-from scalebench.results import EpochView, Point, RankView
+from scalebench.results import EpochView, Phases, Point, RankView
 from scalebench.spec import Request
 from scalebench.store.reading import TrialData
 
@@ -22,7 +23,7 @@ def measure(launches: Sequence[TrialData], ladder: Ladder, request: Request) -> 
     fps = float(devices / cost.mean())
     # Launches count equally, however many steps the budget left each of them.
     by_rank = {p: np.mean([real[f"{p}_s"].mean(axis=1) for real in reals], axis=0) for p in PHASES}
-    phases_s = {phase: float(seconds.mean()) for phase, seconds in by_rank.items()}
+    phases_s: Phases = {phase: float(seconds.mean()) for phase, seconds in by_rank.items()}
     walls = [real["wall_s"].mean(axis=0) for real in reals]
     # The usual batch: an epoch's last may be short.
     seen = Counter(reals[0]["samples"].sum(axis=0).astype(int).tolist())
@@ -34,7 +35,7 @@ def measure(launches: Sequence[TrialData], ladder: Ladder, request: Request) -> 
     ranks = _rank_views(launches, by_rank)
     power_w = [rank.gpu.power_w for rank in ranks]
     # Ranks that share a card would each count all its power.
-    cards = {rank.card.uuid: rank.gpu.power_w or 0.0 for rank in ranks if rank.card}
+    cards = {(rank.node, rank.card.uuid): rank.gpu.power_w or 0.0 for rank in ranks if rank.card}
     finished = [done for launch in launches for r in launch.ranks if (done := r.first(Finished))]
     return Point(
         devices=devices,
@@ -50,7 +51,7 @@ def measure(launches: Sequence[TrialData], ladder: Ladder, request: Request) -> 
         fps_per_device=fps / devices,
         units_per_s=units_per_s,
         tokens_per_s=units_per_s if built and built.unit == "tokens" else None,
-        step_s=sum(phases_s.values()),
+        step_s=sum(filter(None, phases_s.values())),
         phases_s=phases_s,
         validation_s=stats.mean(r["validation_s"].max(axis=0).mean() for r in reals) or None,
         host_wait_s=stats.mean(real["host_wait_s"].mean() for real in reals),
@@ -64,6 +65,9 @@ def measure(launches: Sequence[TrialData], ladder: Ladder, request: Request) -> 
         ranks=ranks,
         epochs=_epoch_views(reals) if request.epochs else (),
         fps_over_time=_over_time(reals[0]),
+        launch_fps=tuple(float(devices / each) for each in cost),
+        nodes=launches[0].nodes,
+        link=link_of(launches),
     )
 
 
@@ -89,6 +93,7 @@ def _rank_views(
                 free_step_s=stats.mean(free[rank].mean() for free in frees if free.size),
                 peak_memory_bytes=max(done.peak_memory_bytes or 0 for done in finished) or None,
                 gpu=gpu,
+                node=launches[0].node_of(rank),
             )
         )
     return tuple(views)

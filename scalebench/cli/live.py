@@ -1,24 +1,27 @@
 """Runs a measuring command with progress on stderr, and shows what it saved however it ends."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from rich.live import Live
 from rich.text import Text
 
 from scalebench import api, words
 from scalebench.cli import exports
-from scalebench.cli.output import Interrupted, show_saved
+from scalebench.cli.output import Interrupted, exit_code, print_json, show_saved
 from scalebench.errors import ScalebenchError, UsageError
+from scalebench.launch.nodes.place import in_step, is_spare_task
 from scalebench.progress import Event, FirstRound, Notice, Opened, Progress, Tick
+from scalebench.report.common import show_failure
 from scalebench.report.screen import Screen
 from scalebench.report.terminal import show_table
 from scalebench.results import Saved
 
 _REDRAW_S = 0.25
 _PLAIN_LINE_S = 10.0
-_QUIET = (": starting", ": warming up")
+_QUIET = (": starting", ": warming up", ": waiting")
 
 
 class _Display:
@@ -76,8 +79,17 @@ class _Display:
             self._live.stop()
 
 
-def measure(command: Callable[[Progress], Saved], as_json: bool, **views: bool) -> int:
+def measure(
+    command: Callable[[Progress], Saved],
+    as_json: bool,
+    settings: Mapping[str, Any] | None = None,
+    **views: bool,
+) -> int:
+    """`settings` are those of a command that can span nodes."""
     display = _Display()
+    if settings and is_spare_task(settings["node_rank"]):
+        display.screen.say("scalebench needs one task on each node, and this one is spare.")
+        return 0
     try:
         try:
             saved = command(display)
@@ -90,6 +102,15 @@ def measure(command: Callable[[Progress], Saved], as_json: bool, **views: bool) 
         display.screen.say(f"{said} What was measured is saved.", hang=2, style="red")
         _show(api.load(display.folder), as_json, **views)
         return error.exit_code
+    if display.folder is None:
+        # Another node's run. Its folder is a name from the network, so nothing is written there.
+        display.screen.say(f"This node is done. The run is {saved.status}, and node 0 has it.")
+        for size in getattr(saved, "points", getattr(saved, "sizes", ())):
+            if size.failure:
+                show_failure(display.screen, words.count(size.devices, "device"), size.failure)
+        if as_json and not in_step():
+            print_json(saved.to_dict())
+        return exit_code(saved)
     display.screen.line()
     return _show(saved, as_json, **views)
 

@@ -9,7 +9,18 @@ from typing import NoReturn
 
 import click
 
-from scalebench.cli import doctor, models, reader, report, run, verify
+from scalebench.cli import (
+    comm,
+    compare,
+    doctor,
+    import_,
+    models,
+    predict,
+    reader,
+    report,
+    run,
+    verify,
+)
 from scalebench.cli.output import Interrupted, fail
 from scalebench.errors import ScalebenchError
 from scalebench.version import VERSION
@@ -21,7 +32,10 @@ from scalebench.version import VERSION
         # torchrun's flags are spelt both ways.
         "token_normalize_func": lambda token: token.replace("_", "-"),
     },
-    commands=[run.run, report.report, reader.reader, verify.verify, doctor.doctor, models.models],
+    commands=[
+        *(run.run, report.report, compare.compare, import_.import_, verify.verify),
+        *(reader.reader, comm.comm, predict.predict, doctor.doctor, models.models),
+    ],
     epilog="Example: scalebench run resnet50 --gpus 1,4,8",
 )
 @click.version_option(VERSION, prog_name="scalebench")

@@ -68,6 +68,38 @@ parallel_options = together(
     option("--find-unused-parameters", is_flag=True, help="For models that skip parameters."),
 )
 
+node_options = together(
+    option("--nnodes", type=int, metavar="N", help="As in torchrun; srun sets these five itself."),
+    option("--node-rank", type=int, metavar="N", help="This node's number. Node 0 keeps the run."),
+    option("--nproc-per-node", type=int, metavar="N", help="Devices per node. Default: all."),
+    option("--master-addr", metavar="HOST", help="Node 0's address."),
+    option("--master-port", type=int, metavar="N", help="Its port. Default: 29500."),
+    option("--join-timeout", type=float, metavar="SECONDS", help="For late nodes. Default: 120."),
+)
+
+log_options = together(
+    option(
+        "--pattern",
+        "--regex",
+        metavar="REGEX",
+        help="A step line in any other format, with a group named step_s, step_ms or fps.",
+    ),
+    option("--fps-is", type=choice("per-device", "total"), help="Where the log does not say."),
+)
+
+collective_choice = choice("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
+
+gate_option = option(
+    "--min-linearity", metavar="0.85", help="Exit with 3 if a size is below it; 4 if unsure."
+)
+
+out_option = option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Default: a new folder under runs/.",
+)
+
 run_folder_options = together(
     option(
         "--time-budget",
@@ -92,12 +124,7 @@ run_folder_options = together(
         type=choice("forkserver", "spawn"),
         help="Default: forkserver where it is safe.",
     ),
-    option(
-        "--out",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Default: a new folder under runs/.",
-    ),
+    out_option,
     option(
         "--config",
         type=click.Path(path_type=Path),

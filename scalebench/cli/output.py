@@ -10,6 +10,8 @@ import click
 if TYPE_CHECKING:
     from scalebench.results import Saved
 
+GATE_CODES = {"pass": 0, "fail": 3, "regression": 3, "inconclusive": 4}
+
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else, on stdout."
 )
@@ -41,11 +43,12 @@ def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
 
 def show_saved(saved: Saved, as_json: bool, **views: bool) -> int:
     """Returns the exit code that the run has earned."""
+    from scalebench.report.links import show_links
     from scalebench.report.reader import show_reader
     from scalebench.report.screen import Screen
     from scalebench.report.terminal import show_report
     from scalebench.report.verify import show_verification
-    from scalebench.results import ReaderReport, Report, Verification
+    from scalebench.results import CommReport, ReaderReport, Report, Verification
 
     if as_json:
         print_json(saved.to_dict())
@@ -55,4 +58,17 @@ def show_saved(saved: Saved, as_json: bool, **views: bool) -> int:
         show_reader(Screen(), saved)
     elif isinstance(saved, Verification):
         show_verification(Screen(), saved)
-    return {"ok": 0, "fault": 3}.get(saved.status, 1)
+    elif isinstance(saved, CommReport):
+        show_links(Screen(), saved)
+    return exit_code(saved)
+
+
+def exit_code(saved: Saved) -> int:
+    if saved.status != "ok":
+        return 3 if saved.status == "fault" else 1
+    return gate_code(saved)
+
+
+def gate_code(saved: Saved) -> int:
+    gate = getattr(saved, "gate", None)
+    return GATE_CODES[gate.verdict] if gate else 0

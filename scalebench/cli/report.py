@@ -3,7 +3,8 @@ from pathlib import Path
 
 import click
 
-from scalebench.cli.output import json_option, show_saved
+from scalebench.cli.options import gate_option
+from scalebench.cli.output import gate_code, json_option, show_saved
 from scalebench.errors import UsageError
 
 _PATH = click.Path(path_type=Path)
@@ -27,6 +28,7 @@ Examples:
 @click.option(
     "--all-windows", is_flag=True, help="With --csv or --trace: warm-up and controlled steps too."
 )
+@gate_option
 @json_option
 def report(
     folder: Path,
@@ -38,6 +40,7 @@ def report(
     tensorboard: Path | None,
     trace: Path | None,
     all_windows: bool,
+    min_linearity: str | None,
     as_json: bool,
 ) -> int:
     """Show or export a saved run."""
@@ -51,10 +54,10 @@ def report(
         remedy = "Drop one." if len(printed) == 2 else "Keep one."
         raise UsageError(f"{words.series(printed)} exclude each other.", remedy)
     to_files = html or tensorboard or trace
-    if as_csv and not to_files:
+    if as_csv and not (to_files or min_linearity):
         write_steps(read_run(folder), sys.stdout, all_windows)
         return 0
-    saved = api.load(folder)
+    saved = api.load(folder, min_linearity)
     if to_files:
         write_files(saved, html, tensorboard, trace, all_windows)
     if markdown:
@@ -63,4 +66,4 @@ def report(
         print_text(export.to_csv(saved, "step" if as_csv else "size", all_windows))
     elif as_json or not to_files:
         show_saved(saved, as_json, chart=True, ranks=ranks)
-    return 0
+    return gate_code(saved)

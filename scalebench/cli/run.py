@@ -8,13 +8,15 @@ from scalebench.cli.options import (
     WithScript,
     as_settings,
     choice,
+    gate_option,
+    log_options,
+    node_options,
     option,
     parallel_options,
     run_folder_options,
     workload_options,
 )
 from scalebench.cli.output import json_option
-from scalebench.errors import UsageError
 
 
 @click.command(
@@ -24,6 +26,8 @@ Examples:
   scalebench run resnet50 --gpus 1,4,8
   scalebench run my_model.py --gpus 1,4,8 --global-batch-size 256 --data DIR
   scalebench run --gpus 1,4,8 -b 64 -- train.py --batch {batch}
+  scalebench run --gpus 1,4,8 --from-log -- bash train.sh {device_ids}
+  srun scalebench run resnet50 --gpus 1,8,16
 """,
 )
 @click.argument("target", required=False)
@@ -44,11 +48,10 @@ Examples:
 @option("--broadcast-buffers/--no-broadcast-buffers", help="DDP's broadcast. Default: on.")
 @option("--channels-last/--no-channels-last", help="Default: as the workload says.")
 @option("--deterministic", is_flag=True, help="Deterministic kernels; no autotuning.")
-@option("--nproc-per-node", type=int, metavar="N", help="As in torchrun: the most devices to use.")
-@option("--nnodes", type=int, hidden=True)
-@option("--node-rank", type=int, hidden=True)
-@option("--master-addr", hidden=True)
-@option("--master-port", type=int, hidden=True)
+@option("--from-log", is_flag=True, help="Run any command after --, and read what it prints.")
+@log_options
+@node_options
+@gate_option
 @option("--resume", is_flag=True, help="Finish the run in --out, or this target's latest.")
 @run_folder_options
 @option("--ranks", is_flag=True, help="Also show each rank and its device.")
@@ -73,17 +76,8 @@ def run(context: click.Context, /, **_: Any) -> int:
 
     settings = as_settings(context, given_values(context))
     as_json, ranks, resume = (bool(settings.pop(name)) for name in ("as_json", "ranks", "resume"))
-    _take_torchrun_flags(settings)
     command = with_live_board(
         settings.pop("tensorboard"),
         lambda progress: api.run(resume=resume, progress=progress, **settings),
     )
-    return measure(command, as_json, ranks=ranks)
-
-
-def _take_torchrun_flags(settings: dict[str, Any]) -> None:
-    """A one-machine run meets through a file, so it needs no address or port."""
-    nodes, rank = settings.pop("nnodes"), settings.pop("node_rank")
-    del settings["master_addr"], settings["master_port"]
-    if nodes not in (None, 1) or rank:
-        raise UsageError("This scalebench measures one machine only.", "Use --nnodes 1.")
+    return measure(command, as_json, settings, ranks=ranks)

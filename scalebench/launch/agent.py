@@ -15,6 +15,7 @@ from scalebench.errors import ScalebenchError, UsageError
 from scalebench.launch import lifeline
 from scalebench.launch.boot import RANK_MODULE
 from scalebench.launch.messages import AgentSettings, Event
+from scalebench.probes import host
 from scalebench.spec import Launch
 
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
@@ -28,16 +29,21 @@ class AgentDied(ScalebenchError):
     """The agent is gone, most often because torch cannot be imported."""
 
 
-def rank_environment(inherited: Mapping[str, str]) -> dict[str, str]:
-    """The user's environment, less another launcher's settings, and kept to loopback."""
+def rank_environment(
+    inherited: Mapping[str, str], meeting: tuple[str, int] | None = None
+) -> dict[str, str]:
+    """The user's environment less another launcher's settings; on one node, kept to loopback."""
     environ = {
         name: value
         for name, value in inherited.items()
         if not name.startswith(_LAUNCHER_PREFIXES) and name not in _LAUNCHER_NAMES
     }
     # Naming the interface also spares gloo a look-up of the host's name, which may stall.
-    for library in ("GLOO", "NCCL"):
-        environ[f"{library}_SOCKET_IFNAME"] = _LOOPBACK
+    if meeting is None:
+        environ.update(GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK)
+    elif interface := host.interface_towards(meeting[0]):
+        # NCCL is left to its own choice, which prefers a faster fabric.
+        environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     # Libraries size their pools when they are imported; ranks set torch's count themselves.
     environ.setdefault("OMP_NUM_THREADS", "1")
     environ["PYTHONUNBUFFERED"] = "1"
@@ -90,9 +96,9 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def environment_changes(self) -> dict[str, str | None]:
+    def environment_changes(self, meeting: tuple[str, int] | None = None) -> dict[str, str | None]:
         """A forked rank has the environment of the agent's start, which may be long ago."""
-        now = rank_environment(os.environ)
+        now = rank_environment(os.environ, meeting)
         names = {name for name, _ in now.items() ^ self._environ.items()}
         return {name: now.get(name) for name in names}
 

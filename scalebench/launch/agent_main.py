@@ -58,19 +58,19 @@ def _import_initialises_device() -> bool:
 def _run(launch: Launch, method: str) -> Iterator[Event]:
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-    ranks = range(launch.trial.devices)
+    ranks = launch.ranks
     # Not elastic_launch: that restarts failed jobs, and its store listens on every interface.
     context = start_processes(
         name="scalebench",
         entrypoint=boot,
-        args={rank: (launch, rank) for rank in ranks},
-        envs={rank: {} for rank in ranks},
+        args={launch.local(rank): (launch, rank) for rank in ranks},
+        envs={launch.local(rank): {} for rank in ranks},
         logs_specs=DefaultLogsSpecs(log_dir=os.devnull),
         start_method=method,
     )
     # The context's own wait() reports one failure and kills the rest, which hides who was first.
-    processes = context._pc.processes  # type: ignore[attr-defined]
-    yield Pids(tuple(process.pid for process in processes))
+    processes = dict(zip(ranks, context._pc.processes, strict=True))  # type: ignore[attr-defined]
+    yield Pids(tuple(process.pid for process in processes.values()))
     alive = set(ranks)
     while alive:
         # The timeout matters under spawn, where loader workers keep a dead rank's sentinel open.

@@ -37,9 +37,11 @@ def boot(launch: Launch, rank: int) -> NoReturn:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    devices = str(launch.trial.devices)
     os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=devices, LOCAL_WORLD_SIZE=devices
+        RANK=str(rank),
+        WORLD_SIZE=str(launch.trial.devices),
+        LOCAL_RANK=str(launch.local(rank)),
+        LOCAL_WORLD_SIZE=str(len(launch.ranks)),
     )
     os.chdir(launch.cwd)
     # Otherwise each DataLoader starts a forkserver of its own, with a slow import of torch.

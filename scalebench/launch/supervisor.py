@@ -1,33 +1,25 @@
-"""Sees one launch through: starts it, watches it, ends it and records how it ended."""
+"""Sees one launch through, on all its nodes: watches it, ends it and records how it ended."""
 
-import os
-import shutil
-import signal
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
 
-from scalebench.launch import lifeline
+from msgspec.structs import replace
+
 from scalebench.launch.agent import Agent, AgentDied
-from scalebench.launch.messages import QUESTION, Pids, stack_file
-from scalebench.launch.telemetry import Telemetry
+from scalebench.launch.local import POLL_S, REAP_S, LocalRanks, started
+from scalebench.launch.nodes.leader import Cluster, RemoteRanks
 from scalebench.launch.watchdog import Pace, Watchdog
-from scalebench.probes import host
-from scalebench.records import Ending, RankExit
-from scalebench.spec import Launch, Plan, Request, Trial
+from scalebench.records import Ending, RankExit, Reason
+from scalebench.spec import Plan, Request, Trial
 from scalebench.store import layout
 from scalebench.store.files import write_whole
 from scalebench.store.reading import TrialData, read_trial
 from scalebench.store.writing import new_attempt
 
-_POLL_S = 0.1
 _GRACE_S = 0.3
 """After a first failure: a killed rank's exit may be reported later than its peers' errors."""
-_ANSWER_S = 0.5
-_REAP_S = 30.0
+_GRACE_ACROSS_NODES_S = 1.5
 
 
 def supervise(
@@ -40,24 +32,14 @@ def supervise(
     allowance_s: float = 0.0,
     uuids: Sequence[str] = (),
     on_pace: Callable[[Pace | None], None] = lambda pace: None,
+    cluster: Cluster | None = None,
 ) -> TrialData:
     """Runs a trial in a new folder under `root`, or in the agent's scratch if it is not kept."""
-    folder = new_attempt(root or agent.scratch / trial.task, trial)
-    scratch = Path(tempfile.mkdtemp(dir=agent.scratch))
-    launch = Launch(
-        trial=trial,
-        request=request,
-        plan=plan,
-        folder=str(folder.resolve()),
-        allowance_s=allowance_s,
-        cwd=request.cwd or os.getcwd(),
-        environ=agent.environment_changes(),
-        scratch=str(scratch),
-    )
-    with closing(Telemetry(folder, uuids)) as telemetry:
-        _Supervisor(agent, launch, telemetry, on_pace).run()
-    for temporary in (scratch, folder / layout.SHADOW):
-        shutil.rmtree(temporary, ignore_errors=True)
+    folder = new_attempt(root or agent.scratch / trial.task, trial, plan.per_node)
+    remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
+    meeting = cluster.meeting if cluster and remote else None
+    with started(agent, trial, request, plan, folder, allowance_s, uuids, 0, meeting) as local:
+        _Supervisor(local, remote, folder, request, on_pace).run()
     data = read_trial(folder)
     assert data
     return data
@@ -66,120 +48,95 @@ def supervise(
 class _Supervisor:
     def __init__(
         self,
-        agent: Agent,
-        launch: Launch,
-        telemetry: Telemetry,
+        local: LocalRanks,
+        remote: Sequence[RemoteRanks],
+        folder: Path,
+        request: Request,
         on_pace: Callable[[Pace | None], None],
     ) -> None:
-        self._agent = agent
-        self._launch = launch
-        self._telemetry = telemetry
+        self._local, self._remote = local, remote
+        self._nodes: list[LocalRanks | RemoteRanks] = [local, *remote]
+        self._folder = folder
         self._on_pace = on_pace
-        self._folder = Path(launch.folder)
-        self._scratch = Path(launch.scratch)
-        self._ranks = range(launch.trial.devices)
+        self._ranks = range(self._nodes[-1].ranks.stop)
         self._began_s = time.monotonic()
-        self._oom_kills = host.oom_kills()
-        self._watchdog = Watchdog(self._folder, len(self._ranks), launch.request, self._began_s)
-        self._pids: tuple[int, ...] = ()
-        self._codes: dict[int, int] = {}
+        self._watchdog = Watchdog(folder, len(self._ranks), request, self._began_s)
+
+    @property
+    def _codes(self) -> dict[int, int]:
+        return {rank: code for node in self._nodes for rank, code in node.codes.items()}
 
     @property
     def _alive(self) -> set[int]:
         return set(self._ranks) - self._codes.keys()
 
     def run(self) -> None:
-        os.mkfifo(self._scratch / QUESTION, 0o600)
-        with ExitStack() as stack:
-            stack.callback(os.close, lifeline.hold(self._scratch))
-            try:
-                self._agent.start(self._launch)
-                ending = self._watch()
-            except KeyboardInterrupt:
-                write_whole(self._folder / layout.ENDING, self._ending("interrupted"))
-                raise
-            except AgentDied:
-                write_whole(self._folder / layout.ENDING, self._ending("launcher-died"))
-                raise
-        # The lifeline has killed what was left. The next launch must find the devices free.
-        self._wait(_REAP_S)
+        try:
+            ending = self._watch()
+        except KeyboardInterrupt:
+            write_whole(self._folder / layout.ENDING, self._ending("interrupted"))
+            raise
+        except AgentDied:
+            write_whole(self._folder / layout.ENDING, self._ending("launcher-died"))
+            raise
+        for node in self._nodes:
+            node.kill()
+        for node in self._nodes:
+            node.reap()
         write_whole(self._folder / layout.ENDING, ending)
-        if self._alive:
+        if self._local.alive:
             raise AgentDied(
-                f"Rank {min(self._alive)} is still there {_REAP_S:.0f} s after it was killed.",
+                f"Rank {min(self._local.alive)} is still there {REAP_S:.0f} s after it was killed.",
                 "It is probably stuck in a driver or a file system; see the kernel's log.",
             )
 
-    def _listen(self, timeout_s: float) -> None:
-        for event in self._agent.events(timeout_s):
-            if isinstance(event, Pids):
-                self._pids = event.pids
-            else:
-                self._codes[event.rank] = event.code
-
-    def _wait(self, limit_s: float) -> None:
-        deadline_s = time.monotonic() + limit_s
-        while self._alive and (left_s := deadline_s - time.monotonic()) > 0:
-            self._listen(min(left_s, _POLL_S))
+    def _listen(self) -> None:
+        self._local.listen(POLL_S)
+        for node in self._remote:
+            node.listen(0)
 
     def _watch(self) -> Ending:
         watchdog = self._watchdog
         while True:
-            self._listen(_POLL_S)
-            now_s = time.monotonic()
+            self._listen()
+            now_s, codes = time.monotonic(), self._codes
             watchdog.look(now_s)
-            clean = {r for r, code in self._codes.items() if code == 0} & watchdog.finished
-            if watchdog.raised or self._codes.keys() - clean:
-                self._wait(_GRACE_S)
-                return self._ending("failed")
-            if not self._alive:
+            clean = {rank for rank, code in codes.items() if code == 0} & watchdog.finished
+            if len(clean) == len(self._ranks):
                 return self._ending("exited")
+            if watchdog.raised or codes.keys() - clean or any(n.lost for n in self._remote):
+                until_s = now_s + (_GRACE_ACROSS_NODES_S if self._remote else _GRACE_S)
+                while self._alive and time.monotonic() < until_s:
+                    self._listen()
+                return self._ending("failed")
             if watchdog.overdue(now_s, self._alive):
                 return self._question_ranks(now_s)
-            self._telemetry.sample_if_due(set(self._pids))
             self._on_pace(watchdog.pace())
 
     def _question_ranks(self, now_s: float) -> Ending:
-        """Before a stalled launch is killed, has each rank say where it is."""
-        stopped = [host.is_stopped(pid) for pid in self._pids] or [False for _ in self._ranks]
-        question = os.open(self._scratch / QUESTION, os.O_RDWR)
-        for rank in self._alive if self._pids else ():
-            with suppress(ProcessLookupError):
-                os.kill(self._pids[rank], signal.SIGUSR1)
-        time.sleep(_ANSWER_S)
-        os.close(question)
+        for remote in self._remote:
+            remote.ask()
+        answers = {rank: exit_ for node in self._nodes for rank, exit_ in node.question().items()}
         ranks = tuple(
-            RankExit(
-                self._codes.get(rank),
-                stopped[rank],
-                now_s - self._watchdog.progress_s[rank],
-                self._stack(rank),
-            )
-            for rank in self._ranks
+            replace(answers.get(rank, RankExit(None)), idle_s=now_s - progress_s)
+            for rank, progress_s in enumerate(self._watchdog.progress_s)
         )
-        reason = "stalled" if self._watchdog.under_way else "no-start"
+        reason: Reason = "stalled" if self._watchdog.under_way else "no-start"
         return self._ending(reason, ranks, self._watchdog.limit_s)
 
-    def _stack(self, rank: int) -> tuple[str, ...]:
-        """The main thread's frames, innermost first. The whole dump goes to the rank's log."""
-        try:
-            dump = (self._scratch / stack_file(rank)).read_text(errors="replace")
-            with layout.rank_log(self._folder, rank).open("a") as log:
-                log.write(f"\nscalebench ended this launch as stalled. This rank was at:\n{dump}")
-        except OSError:
-            return ()
-        # faulthandler lists the main thread last.
-        lines = dump.strip().rpartition("\n\n")[2].splitlines()
-        return tuple(line.strip() for line in lines if line.lstrip().startswith("File "))
-
     def _ending(
-        self, reason: Any, ranks: tuple[RankExit, ...] = (), limit_s: float | None = None
+        self, reason: Reason, ranks: tuple[RankExit, ...] = (), limit_s: float | None = None
     ) -> Ending:
-        before, after = self._oom_kills, host.oom_kills()
+        kills = [kills for node in self._nodes if (kills := node.oom_kills) is not None]
+        lost = next((node.lost for node in self._remote if node.lost), None)
+        codes = self._codes
+        # Whatever the other ranks did then, they did because of it.
+        is_cause = lost and reason in ("failed", "stalled", "no-start")
         return Ending(
-            reason=reason,
-            ranks=ranks or tuple(RankExit(self._codes.get(rank)) for rank in self._ranks),
+            reason="node-lost" if is_cause else reason,
+            ranks=ranks or tuple(RankExit(codes.get(rank)) for rank in self._ranks),
             wall_s=time.monotonic() - self._began_s,
             limit_s=limit_s,
-            oom_kills=None if before is None or after is None else after - before,
+            oom_kills=sum(kills) if kills else None,
+            lost=lost if is_cause else None,
         )

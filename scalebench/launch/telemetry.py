@@ -17,8 +17,8 @@ _REST_PER_COST = 50
 
 
 class Telemetry:
-    def __init__(self, folder: Path, uuids: Sequence[str]) -> None:
-        self._out = Appender(folder / layout.TELEMETRY)
+    def __init__(self, folder: Path, uuids: Sequence[str], node: int = 0) -> None:
+        self._out = Appender(layout.telemetry(folder, node))
         self._sources = {uuid: source for uuid in uuids if (source := cards.source_of(uuid))}
         self._host_due_s = self._gpu_due_s = 0.0
         # Before any rank exists: a container's process ids do not match NVML's.

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from scalebench.records import Alive, Expect, Finished, Raised, RankRecord, Step
+from scalebench.records import Alive, Exchanged, Expect, Finished, Raised, RankRecord, Step
 from scalebench.spec import Request
 from scalebench.store import layout
 from scalebench.store.files import Follower
@@ -53,6 +53,10 @@ class Watchdog:
                 elif isinstance(record, Alive):
                     # Often one rank validates while the others wait for it.
                     self.progress_s = [now_s] * len(self.progress_s)
+                elif isinstance(record, Exchanged):
+                    self.under_way, self.progress_s = True, [now_s] * len(self.progress_s)
+                    # The next size is four times as large, and is run twice.
+                    self._longest_s = max(self._longest_s, 2 * record.time_s)
                 elif isinstance(record, Raised):
                     self.raised.add(rank)
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -112,6 +113,18 @@ def file_system(path: str) -> str | None:
     target = Path(path).resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if target.is_relative_to(m.mountpoint)]
     return max(mounts, key=lambda mount: len(mount.mountpoint)).fstype if mounts else None
+
+
+def interface_towards(address: str) -> str | None:
+    """The one that the routing table picks. Connecting a datagram socket sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))
+        own = probe.getsockname()[0]
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(each.address.partition("%")[0] == own for each in addresses):
+                return name
+    return None
 
 
 def is_stopped(pid: int) -> bool:

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -28,20 +30,54 @@ def transports_in(nccl_log: str) -> tuple[str, ...]:
     return tuple(sorted(set(_TRANSPORT.findall(nccl_log))))
 
 
+def reduced_on(backend: str, device: torch.device) -> torch.device:
+    """Where a tensor must be for this backend's all-reduce: gloo knows no device but CUDA's."""
+    return torch.device("cpu") if backend == "gloo" and device.type != "cuda" else device
+
+
+def _open_store(launch: Launch, rank: int) -> dist.Store:
+    size = launch.trial.devices
+    if launch.store is None:
+        # A file, so that nothing listens for the rendezvous.
+        return dist.FileStore(str(Path(launch.scratch, RENDEZVOUS)), size)
+    host, port = launch.store
+    if rank:
+        # torch's own retries back off for seconds, and fill the log.
+        while not _listens(launch.store):
+            time.sleep(0.05)
+        return dist.TCPStore(host, port, size, timeout=_NEVER)
+    # Left to itself, the store would listen on every interface.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server(launch.store, family=family, backlog=4096).detach()
+    return dist.TCPStore(
+        host, port, size, True, _NEVER, wait_for_workers=False, master_listen_fd=listener
+    )
+
+
+def _listens(address: tuple[str, int]) -> bool:
+    try:
+        with socket.create_connection(address, timeout=5) as probe:
+            # A loopback port in the ephemeral range can connect to itself.
+            return bool(probe.getsockname() != probe.getpeername())
+    except OSError:
+        return False
+
+
 class Group:
-    """Ranks that agree through a file. That leaves the process group to a script that makes one."""
+    """Ranks that agree through a store, leaving the process group to a script that makes one."""
 
     def __init__(self, launch: Launch, rank: int, out: Appender) -> None:
         self.size, self._rank = launch.trial.devices, rank
         scratch = Path(launch.scratch)
         self._nccl_log = layout.nccl_log(Path(launch.folder), rank)
-        if launch.plan.backend == "nccl" and self.size > 1 and "NCCL_DEBUG" not in os.environ:
+        # Someone who has asked for NCCL's full log expects it where they sent it.
+        is_quiet = os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE")
+        if launch.plan.backend == "nccl" and self.size > 1 and is_quiet:
             os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._nccl_log))
-        # A file, so that nothing listens for the rendezvous.
-        self._store = dist.FileStore(str(scratch / RENDEZVOUS), self.size)
+        threading.Thread(target=self._answer, args=(scratch / QUESTION, out), daemon=True).start()
+        self._store = _open_store(launch, rank)
         self._store.set_timeout(_NEVER)
         self._waits = self._gathers = 0
-        threading.Thread(target=self._answer, args=(scratch / QUESTION, out), daemon=True).start()
 
     def store_for(self, purpose: str) -> dist.Store:
         return dist.PrefixStore(purpose, self._store)
@@ -115,12 +151,16 @@ class Group:
         The group is not destroyed: gloo's destructor joins its threads while it holds the GIL,
         and deadlocks if one of them is still freeing a tensor.
         """
-        # Through the file, since a last collective would itself need the sockets.
+        # Through the store, since a last collective would itself need the sockets.
         Group.gather(self, 0)
+        # Across nodes the store lives in rank 0, which must therefore go last.
+        self._store.set(f"scalebench/left/{self._rank}", "")
+        if self._rank == 0:
+            self._store.wait([f"scalebench/left/{rank}" for rank in range(self.size)])
 
 
 class JoinedGroup(Group):
-    """Ranks in scalebench's own process group, whose collectives are quicker than the file."""
+    """Ranks in scalebench's own process group, whose collectives are quicker than the store."""
 
     def __init__(self, launch: Launch, rank: int, out: Appender, device: torch.device) -> None:
         super().__init__(launch, rank, out)
@@ -129,7 +169,7 @@ class JoinedGroup(Group):
             backend, store=self._store, rank=rank, world_size=self.size, timeout=_NEVER
         )
         self._device = torch.device("cpu") if backend == "gloo" else device
-        self._token = torch.zeros(1, device=self._device)
+        self._token = torch.zeros(1, device=reduced_on(backend, device))
         self._agreeing: Any = None
         # On the host where that can be, or every agreement would empty the device's queue.
         if backend != "gloo" and self.size > 1 and dist.is_gloo_available():

@@ -74,7 +74,7 @@ class Job(BareJob):
     group: JoinedGroup
 
     def _join(self) -> None:
-        self.device = open_device(self.plan, self.request, self.rank)
+        self.device = open_device(self.plan, self.request, self.launch.local(self.rank))
         self.group = JoinedGroup(self.launch, self.rank, self.out, self.device.where)
         self.out.write(Started(self.device.card()))
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from scalebench.rank import checks, discover, reader, windows
+from scalebench.rank import checks, discover, links, reader, windows
 from scalebench.rank.faults import describe_fault
 from scalebench.rank.job import BareJob, Job
 from scalebench.rank.script import start
@@ -29,6 +29,7 @@ TASKS: dict[Task, Callable[[Job], Finished]] = {
     "reference": windows.train,
     "reader": reader.search,
     "verify": verify_workload.on_many,
+    "comm": links.exchange,
     "alone": verify_workload.on_one,
 }
 SCRIPT_TASKS: dict[Task, Callable[[BareJob], start.Watcher]] = {

@@ -7,12 +7,14 @@ from scalebench.errors import UsageError
 from scalebench.rank import cache, pacing
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
+from scalebench.rank.collectives import record_link
 from scalebench.rank.epochs import whole_epochs
 from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
 from scalebench.rank.flops import flops_per_sample
 from scalebench.rank.job import Job
 from scalebench.rank.nests import size_bytes
 from scalebench.rank.reader import Puller
+from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.trainer import Ranks, Trainer
 from scalebench.rank.wrap import localise_batch_norms, wrap
 from scalebench.records import Expect, Finished, Window
@@ -47,9 +49,10 @@ class _Measurement:
         self.feed = Feed(make_loader(workload, job), workload, job)
         replica = wrap(workload.model, workload, job, self.parallel)
         self.trainer = Trainer(workload, replica, job, self.clock)
-        built = describe_workload(workload, replica.plain, self.feed, job, self.trainer.optimizer)
-        job.out.write(built)
-        self.loader = built.loader
+        optimizer = self.trainer.optimizer
+        self.built = describe_workload(workload, replica.plain, self.feed, job, optimizer)
+        job.out.write(self.built)
+        self.loader = self.built.loader
         self.puller = Puller(self.feed, self.clock, self.loader)
         self.last: list[Batch] = []
         self.free_is_void = False
@@ -72,9 +75,11 @@ class _Measurement:
         self.feed.close()
         if self.controlled:
             self._controlled_windows(steps)
+        record_link(job, self.built.gradient_bytes, job.device)
         flops = None
         if job.trial.devices == job.plan.sizes[0] and not self.is_reference:
             flops = flops_per_sample(self.trainer, self.last[0])
+            self.clock.restart()
         return Finished(
             steps=self.clock.recorded,
             peak_memory_bytes=peak_bytes,
@@ -172,7 +177,7 @@ class _Measurement:
         if self.spare_model is not None:
             plain = wrap(self.spare_model, self.workload, self.job, parallel=False)
             self.trainer = Trainer(self.workload, plain, self.job, self.clock)
-            held = (p for group in self.trainer.optimizer.param_groups for p in group["params"])
+            held = parameters_of(self.trainer.optimizer)
             if not {id(p) for p in held} <= {id(p) for p in plain.plain.parameters()}:
                 self.job.note("The optimizer ignores its argument, so no plain copy can train.")
                 return

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from scalebench.records.base import Record
+from scalebench.records.ranks import Exchanged
 from scalebench.spec import Scope
 
 
@@ -59,12 +60,14 @@ class Source(Record, frozen=True, kw_only=True):
     global_batch: int | None = None
     devices: int | None = None
     nodes: int | None = None
+    samples: int | None = None
+    """In the training set."""
     model: str | None = None
     card: str | None = None
     precision: str | None = None
     unit: str | None = None
-    accuracy: dict[str, float] = {}
+    accuracy: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
-LogRecord = Printed | Source
+LogRecord = Printed | Source | Exchanged

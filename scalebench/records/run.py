@@ -55,6 +55,7 @@ class Attempt(Struct, frozen=True):
 
     trial: Trial
     attempt: int
+    per_node: int | None = None
 
 
 class Cut(Struct, frozen=True):

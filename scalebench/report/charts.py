@@ -18,10 +18,11 @@ PHASE_MARKS = {
 PHASE_KEY = "  ".join(f"{mark} {phase}" for phase, (mark, _) in PHASE_MARKS.items())
 
 
-def phase_bar(phases_s: Mapping[str, float], width: int) -> Text:
-    total_s = sum(phases_s.values())
+def phase_bar(phases_s: Mapping[str, float | None], width: int) -> Text:
+    seconds = [each or 0.0 for each in phases_s.values()]
+    total_s = sum(seconds)
     # Rounding the boundaries, not the lengths, keeps every bar at its full width.
-    ends = [round(width * done_s / total_s) for done_s in itertools.accumulate(phases_s.values())]
+    ends = [round(width * done_s / total_s) for done_s in itertools.accumulate(seconds)]
     bar = Text()
     for phase, start, end in zip(phases_s, [0, *ends], ends, strict=False):
         mark, colour = PHASE_MARKS[phase]

@@ -2,13 +2,21 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from scalebench import words
+from scalebench.report.phrases import failed_on, headed_findings
 from scalebench.report.screen import Screen
-from scalebench.results import Failure, Saved
+from scalebench.results import Failure, Finding, Saved
 
 _STACK_FRAMES = 8
+GATE_STYLES = {
+    "pass": "bold green",
+    "fail": "bold red",
+    "regression": "bold red",
+    "inconclusive": "bold yellow",
+}
 
 
 def show_title(screen: Screen, saved: Saved) -> None:
@@ -17,11 +25,13 @@ def show_title(screen: Screen, saved: Saved) -> None:
         used = set(plan.device_ids[: plan.sizes[-1]])
         names = Counter(card.name or plan.device for card in hardware.cards if card.index in used)
         title += f" on {words.series(names) if names else 'CPU ranks'}"
+        title += f", {len(saved.nodes)} nodes" if saved.nodes else ""
         title += "" if saved.request.script else f" ({plan.backend})"
+    title += ", imported" * (saved.command == "import")
     screen.say(title, style="bold")
     if saved.request.script:
         screen.say(shlex.join(saved.request.script))
-    if plan:
+    if plan and not saved.request.collectives:
         screen.say(", ".join(settings_of(saved)))
 
 
@@ -63,10 +73,18 @@ def settings_of(saved: Saved) -> list[str]:
     return parts + [name for name, on in switches.items() if on]
 
 
+def show_findings(screen: Screen, findings: Sequence[Finding]) -> None:
+    headed = headed_findings(findings)
+    screen.heading("Findings, most costly first" if headed else "No findings.")
+    for number, (title, first) in enumerate(headed, 1):
+        screen.say(f"{number}. {title}", hang=3)
+        screen.say(first.message, 3)
+        screen.say(first.action, 3, style="green")
+
+
 def show_failure(screen: Screen, subject: str, failure: Failure) -> None:
-    rank = "" if failure.rank is None else f" on rank {failure.rank}"
     screen.line()
-    screen.say(f"{subject} failed{rank}: {failure.kind}", style="bold red")
+    screen.say(f"{subject} failed{failed_on(failure)}: {failure.kind}", style="bold red")
     screen.say(failure.message, 2)
     if failure.where:
         screen.say(f"At: {failure.where}", 2, 4)
@@ -86,5 +104,6 @@ def show_ending(screen: Screen, saved: Saved) -> None:
         screen.say(f"Note: {note}", hang=6)
     screen.line(f"Saved in {saved.folder}")
     if saved.status == "partial" and saved.command == "run":
-        screen.line("The run is partial. To finish it:")
+        everywhere = ", on every node and with its flags" * bool(saved.nodes)
+        screen.line(f"The run is partial. To finish it{everywhere}:")
         screen.line(f"  scalebench run --resume --out {shlex.quote(saved.folder)}")

@@ -18,6 +18,11 @@ def show_efficiency(screen: Screen, report: Report, points: list[Point]) -> None
         "MFU": [words.percent(point.mfu) for point in points],
         "Joules per\nsample": [words.number(point.joules_per_sample) for point in points],
     }
+    show_known(screen, points, columns)
+
+
+def show_known(screen: Screen, points: list[Point], columns: dict[str, list[str]]) -> None:
+    """A row for each size, without the columns that none has."""
     known = {name: cells for name, cells in columns.items() if set(cells) != {words.UNKNOWN}}
     if known:
         screen.line()
@@ -70,7 +75,8 @@ def show_ranks(screen: Screen, points: list[Point]) -> None:
         rows = [
             [
                 str(rank.rank),
-                str(rank.card.index) if rank.card else "cpu",
+                (f"{rank.node}:" if (point.nodes or 1) > 1 else "")
+                + (str(rank.card.index) if rank.card else "cpu"),
                 words.duration(rank.phases_s["data"]),
                 words.duration(work_s(rank)),
                 words.duration(rank.phases_s["sync"]),
@@ -84,7 +90,18 @@ def show_ranks(screen: Screen, points: list[Point]) -> None:
             for rank in ranks
         ]
         times = ["Data\nwait", "Own\nwork", "Sync", "Step when\nfree"]
-        screen.table(["Rank", "Device", *times, "GPU\nutil", "MHz", "Temp\nC", "Watts"], rows)
+        screen.table(
+            [
+                "Rank",
+                "Node:\ndevice" if (point.nodes or 1) > 1 else "Device",
+                *times,
+                "GPU\nutil",
+                "MHz",
+                "Temp\nC",
+                "Watts",
+            ],
+            rows,
+        )
         for rank in ranks:
             if rank.card and rank.card.uuid:
                 reasons = f", {words.series(rank.gpu.throttled)}" if rank.gpu.throttled else ""

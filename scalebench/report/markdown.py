@@ -89,7 +89,7 @@ def report_markdown(report: Report) -> str:
         blocks += _section("Use of the hardware", _table(efficiency))
     findings = (
         f"{number}. **{escaped(heading)}.** {escaped(finding.message)} {_advice(finding.action)}"
-        for number, (heading, finding) in enumerate(headed_findings(report), 1)
+        for number, (heading, finding) in enumerate(headed_findings(report.findings), 1)
     )
     blocks += _section("Findings, most costly first", "\n".join(findings))
     blocks += _section("Notes", _bullets(report.notes))

@@ -1,7 +1,9 @@
 """Wording and ordering that the terminal, the page and the Markdown have in common."""
 
+from collections.abc import Sequence
+
 from scalebench import words
-from scalebench.results import Finding, RankView, Report
+from scalebench.results import Failure, Finding, RankView
 
 BATCH_MODES = {
     "weak": "grows with the devices (weak scaling)",
@@ -19,10 +21,15 @@ def work_s(rank: RankView) -> float:
     return sum(rank.phases_s[phase] for phase in ("forward", "backward", "optimizer", "other"))
 
 
-def headed_findings(report: Report) -> list[tuple[str, Finding]]:
+def failed_on(failure: Failure) -> str:
+    places = {"rank": failure.rank, "node": failure.node}
+    return "".join(f" on {name} {number}" for name, number in places.items() if number is not None)
+
+
+def headed_findings(findings: Sequence[Finding]) -> list[tuple[str, Finding]]:
     """Each kind of finding once, where it costs most, under a heading that names its sizes."""
     groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in report.findings:
+    for finding in findings:
         # Each setting is a finding of its own; the rest repeat from size to size.
         key = finding.id, finding.message if finding.id == "debug-setting" else ""
         groups.setdefault(key, []).append(finding)

@@ -77,7 +77,7 @@ def _show_page_cache(screen: Screen, report: ReaderReport) -> None:
         screen.say(f"The page cache does not flatter this: it served {share} of the bytes.")
     else:
         text = f"The page cache flatters this: it served {share} of the bytes."
-        if report.dataset_bytes:
+        if report.dataset_bytes and report.machine:
             fits = report.dataset_bytes < report.machine.memory_bytes / 2
             text += f" The data (about {words.size(report.dataset_bytes)}) " + (
                 "fits in memory, so only a first epoch or a larger set will be slower."

@@ -5,9 +5,15 @@ import math
 from rich.text import Text
 
 from scalebench import words
-from scalebench.report import charts, details
-from scalebench.report.common import show_ending, show_failure, show_title
-from scalebench.report.phrases import BATCH_MODES, headed_findings
+from scalebench.report import charts, details, logs
+from scalebench.report.common import (
+    GATE_STYLES,
+    show_ending,
+    show_failure,
+    show_findings,
+    show_title,
+)
+from scalebench.report.phrases import BATCH_MODES, failed_on
 from scalebench.report.screen import Cell, Screen
 from scalebench.results import Interval, Point, Report
 
@@ -24,24 +30,29 @@ _REMOVED = {
 
 def show_report(screen: Screen, report: Report, chart: bool = False, ranks: bool = False) -> None:
     show_title(screen, report)
-    measured = [point for point in report.points if point.fps]
+    measured = [point for point in report.points if point.is_measured]
     show_table(screen, report)
     if measured:
         _show_arithmetic(screen, report, measured)
-        _show_steps(screen, report, measured)
+        if measured[0].log:
+            logs.show_logs(screen, measured)
+        else:
+            _show_steps(screen, report, measured)
         details.show_efficiency(screen, report, measured)
         details.show_epochs(screen, measured)
-    if chart and measured:
-        details.show_over_time(screen, measured)
+    if chart and (timed := [point for point in measured if len(point.fps_over_time) > 1]):
+        details.show_over_time(screen, timed)
     if ranks:
-        details.show_ranks(screen, measured)
+        details.show_ranks(screen, [point for point in measured if point.ranks])
     _show_losses(screen, report, [point for point in measured[1:] if point.lost])
     if measured:
-        _show_findings(screen, report)
+        show_findings(screen, report.findings)
     for point in report.points:
         if point.failure and (point.failure.kind != "interrupted" or point.failure.steps_saved):
             show_failure(screen, words.count(point.devices, "device"), point.failure)
     show_ending(screen, report)
+    if report.gate:
+        screen.say(report.gate.message, style=GATE_STYLES[report.gate.verdict])
 
 
 def _bounds(interval: Interval | None) -> str:
@@ -55,50 +66,61 @@ def show_table(screen: Screen, report: Report) -> None:
     if not report.points:
         return
     sign = "\u00b1" if screen.unicode else "+-"
+    is_logged = report.request.from_log or report.command == "import"
     rows: list[list[Cell]] = []
     for point in report.points:
         batches = [
             str(size or words.UNKNOWN) for size in (point.batch_per_device, point.global_batch)
         ]
         start: list[Cell] = [str(point.devices), *batches]
-        if point.fps:
-            high = point.fps_interval and point.fps_interval[1] / point.fps - 1
+        if point.is_measured:
+            high = point.fps and point.fps_interval and point.fps_interval[1] / point.fps - 1
             rows.append(
                 [
                     *start,
                     words.number(point.fps) + (f" {sign}{words.percent(high)}" if high else ""),
                     words.number(point.fps_per_device),
-                    words.percent(point.fps_spread),
+                    words.duration(point.step_s) if is_logged else words.percent(point.fps_spread),
                     words.UNKNOWN if point.speedup is None else f"{point.speedup:.2f}x",
                     words.percent(point.linearity, 1) + _bounds(point.linearity_interval),
                 ]
             )
         if point.failure:
-            rank = "" if point.failure.rank is None else f" on rank {point.failure.rank}"
             state = "a launch failed" if point.fps else "failed"
-            rows.append([*start, Text(f"{state}: {point.failure.kind}{rank}", "red")])
+            rows.append(
+                [*start, Text(f"{state}: {point.failure.kind}{failed_on(point.failure)}", "red")]
+            )
     headers = ["Devices", "Batch/\ndevice", "Global\nbatch", "FPS, all\ndevices", "FPS per\ndevice"]
     screen.line()
-    screen.table([*headers, "Step\nspread", "Speed-\nup", "Linearity"], rows)
+    screen.table(
+        [*headers, "Step" if is_logged else "Step\nspread", "Speed-\nup", "Linearity"], rows
+    )
 
 
 def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> None:
     first, last = report.points[0], measured[-1]
     launches = min(point.launches for point in measured)
-    fewest, most = min(p.steps for p in measured), max(p.steps for p in measured)
-    steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
-    mode = BATCH_MODES[report.scaling]
     screen.line()
-    screen.say(
-        f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of {steps} "
-        f"per size{', with 95% intervals' if launches > 1 else ''}. The global batch {mode}."
-    )
+    if last.log is None:
+        fewest, most = (pick(p.steps or 0 for p in measured) for pick in (min, max))
+        steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
+        screen.say(
+            f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of "
+            f"{steps} per size{', with 95% intervals' if launches > 1 else ''}. The global batch "
+            f"{BATCH_MODES[report.scaling]}."
+        )
+    else:
+        text = f"FPS is {last.log.unit or 'samples per second'}"
+        text += f", from {launches} launches per size, with 95% intervals." if launches > 1 else "."
+        if len(measured) > 1 and all(point.global_batch for point in measured):
+            text += f" The global batch {BATCH_MODES[report.scaling]}."
+        screen.say(text * any(point.fps for point in measured))
     if last.linearity is not None and last is not first:
         ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
-        screen.say(
-            f"Linearity at {last.devices} = {words.number(last.fps)} / "
-            f"({words.number(first.fps)} x {ratio}) = {words.percent(last.linearity, 1)}"
-        )
+        formula = f"{words.number(last.fps)} / ({words.number(first.fps)} x {ratio})"
+        if not (first.fps and last.fps):
+            formula = f"{words.duration(first.step_s)} / {words.duration(last.step_s)} a step"
+        screen.say(f"Linearity at {last.devices} = {formula} = {words.percent(last.linearity, 1)}")
 
 
 def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
@@ -117,7 +139,7 @@ def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
                 str(point.devices),
                 words.duration(point.step_s),
                 charts.phase_bar(point.phases_s, max(10, screen.width - 58)),
-                words.percent(point.phases_s["data"] / point.step_s),
+                words.percent((point.phases_s["data"] or 0) / point.step_s),
                 words.percent(None if point.gpu_util_pct is None else point.gpu_util_pct / 100),
                 words.size(point.peak_memory_bytes),
                 words.duration(samples / point.fps),
@@ -144,8 +166,9 @@ def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
         assert point.lost and point.lost_intervals and point.linearity is not None
         found = {f.id: f for f in report.findings if f.devices == point.devices}
         names = dict(_CAUSES)
-        if "straggler" in found and found["straggler"].rank is not None:
-            names["straggler"] = f"waiting for rank {found['straggler'].rank}:"
+        if (late := found.get("straggler")) and (late.rank, late.node) != (None, None):
+            who = f"node {late.node}" if late.rank is None else f"rank {late.rank}"
+            names["straggler"] = f"waiting for {who}:"
         ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
         causes = [f"{names.get(c, c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
         lost = 1 - point.linearity
@@ -184,12 +207,3 @@ def _show_ladder(screen: Screen, point: Point) -> None:
     screen.table(["", "Points", "FPS", ""], rows, left=[0, 3])
     if point.reader_ceiling_fps:
         screen.say(f"The reader alone gives {words.number(point.reader_ceiling_fps)} FPS.", 2)
-
-
-def _show_findings(screen: Screen, report: Report) -> None:
-    findings = headed_findings(report)
-    screen.heading("Findings, most costly first" if findings else "No findings.")
-    for number, (title, first) in enumerate(findings, 1):
-        screen.say(f"{number}. {title}", hang=3)
-        screen.say(first.message, 3)
-        screen.say(first.action, 3, style="green")

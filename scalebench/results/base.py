@@ -66,3 +66,4 @@ class Saved(Result, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     nodes: tuple[Node, ...] = ()
     """All of them, if there were several."""
+    workload_sha256: str | None = None

@@ -88,8 +88,8 @@ class Point(Result, frozen=True, kw_only=True):
     devices: int
     status: Literal["ok", "failed"]
     launches: int = 0
-    steps: int = 0
-    """Measured in each launch; the fewest, if they differ."""
+    steps: int | None = 0
+    """Measured in each launch; the fewest, if they differ. A table does not say."""
     warmup_steps: int | None = None
     batch_per_device: int | None = None
     global_batch: int | None = None

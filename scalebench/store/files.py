@@ -3,6 +3,7 @@
 import errno
 import functools
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,10 +30,26 @@ class WriteError(ScalebenchError):
 
 
 def write_whole(path: Path, value: object) -> None:
+    _replace(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def write_records(path: Path, records: Sequence[Record]) -> None:
+    _replace(path, msgspec.json.Encoder().encode_lines(records))
+
+
+def append_bytes(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise WriteError.at(path, error) from error
+
+
+def _replace(path: Path, data: bytes) -> None:
     pending = path.with_name(path.name + PENDING)
     try:
         with pending.open("wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         pending.rename(path)

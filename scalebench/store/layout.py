@@ -11,6 +11,8 @@ PAGE = "report.html"
 TRIALS = "trials"
 ATTEMPT = "launch.json"
 TELEMETRY = "node-0.jsonl"
+LOGGED = "log.jsonl"
+OUTPUT = "output.log"
 ENDING = "exit-node-0.json"
 # Only while a script is being measured.
 MADE = "made"
@@ -33,3 +35,7 @@ def rank_log(folder: Path, rank: int) -> Path:
 
 def nccl_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.nccl.log"
+
+
+def telemetry(folder: Path, node: int) -> Path:
+    return folder / f"node-{node}.jsonl"

@@ -18,6 +18,7 @@ from scalebench.records import (
     Ending,
     Finished,
     Header,
+    LogRecord,
     NodeRecord,
     RankRecord,
     Record,
@@ -62,13 +63,31 @@ class TrialData:
     trial: Trial
     attempt: int
     ranks: list[RankData]
+    """Empty for a launch that is known by its log."""
     telemetry: list[Record]
+    """Node 0's."""
     ending: Ending | None
     torn: list[Path]
     _windows: dict[Window, np.ndarray] = field(default_factory=dict)
+    logged: list[Record] = field(default_factory=list)
+    per_node: int | None = None
+    other_telemetry: list[list[Record]] = field(default_factory=list)
+    folder: Path | None = None
+
+    def node_of(self, rank: int) -> int:
+        return rank // self.per_node if self.per_node else 0
+
+    @property
+    def nodes(self) -> int:
+        return self.node_of(self.trial.devices - 1) + 1
+
+    def telemetry_of(self, node: int) -> list[Record]:
+        return self.other_telemetry[node - 1] if node else self.telemetry
 
     def window(self, name: Window) -> np.ndarray:
         """The steps that every rank finished, indexed by rank and then by step."""
+        if not self.ranks:
+            return np.empty((1, 0), STEP_DTYPE)
         if name not in self._windows:
             steps = [rank.window(name) for rank in self.ranks]
             common = min(map(len, steps))
@@ -99,7 +118,9 @@ def read_trial(folder: Path) -> TrialData | None:
         if ending is not None:
             raise UsageError(f"{folder / layout.ATTEMPT} is missing.", "Restore it from a copy.")
         return None
-    if attempt.trial.devices < 1 or (ending and len(ending.ranks) != attempt.trial.devices):
+    devices, per_node = attempt.trial.devices, attempt.per_node
+    has_ranks = attempt.trial.task != "logged"
+    if min(devices, per_node or 1) < 1 or (has_ranks and ending and len(ending.ranks) != devices):
         raise UsageError(f"{folder} is damaged: its rank counts disagree.", "Restore it.")
     torn = []
 
@@ -110,7 +131,7 @@ def read_trial(folder: Path) -> TrialData | None:
         return records
 
     ranks = []
-    for rank in range(attempt.trial.devices):
+    for rank in range(devices if has_ranks else 0):
         records = read(layout.rank_records(folder, rank), RankRecord)
         steps = step_array([record for record in records if type(record) is Step])
         others = [record for record in records if type(record) is not Step]
@@ -118,8 +139,20 @@ def read_trial(folder: Path) -> TrialData | None:
         if (finished := data.first(Finished)) and finished.late_warmup:
             steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
         ranks.append(data)
-    telemetry = read(folder / layout.TELEMETRY, NodeRecord)
-    return TrialData(attempt.trial, attempt.attempt, ranks, telemetry, ending, torn)
+    nodes = range((devices - 1) // (per_node or devices) + 1)
+    telemetry, *elsewhere = (read(layout.telemetry(folder, node), NodeRecord) for node in nodes)
+    return TrialData(
+        attempt.trial,
+        attempt.attempt,
+        ranks,
+        telemetry,
+        ending,
+        torn,
+        logged=[] if has_ranks else read(folder / layout.LOGGED, LogRecord),
+        per_node=per_node,
+        other_telemetry=elsewhere,
+        folder=folder,
+    )
 
 
 def step_array(steps: list[Step]) -> np.ndarray:
@@ -147,7 +180,12 @@ def read_header(folder: Path) -> Header:
     header = read_whole(path, Header) if versioned else None
     if header is None:
         cause = f"has no {layout.HEADER}" if folder.exists() else "does not exist"
-        raise UsageError(f"{folder} is not a run: it {cause}.", "Name the folder of a saved run.")
+        remedy = "Name the folder of a saved run"
+        if inside := next(folder.glob(f"*/{layout.HEADER}"), None):
+            remedy += f", such as {inside.parent}"
+        elif folder.is_file():
+            cause, remedy = "is a file", "Make a run of a log or a table with `scalebench import`"
+        raise UsageError(f"{folder} is not a run: it {cause}.", f"{remedy}.")
     return header
 
 

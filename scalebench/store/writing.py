@@ -7,13 +7,17 @@ import re
 import shutil
 import time
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from scalebench.errors import UsageError
-from scalebench.records import Attempt, Cut, Header, Setup
-from scalebench.spec import Trial
+from scalebench.records import FORMAT, Attempt, Cut, Header, Machine, Setup
+from scalebench.spec import Command, Request, Trial
 from scalebench.store import layout
 from scalebench.store.files import PENDING, WriteError, write_whole
+from scalebench.version import VERSION
 
 RUNS = Path("runs")
 _ELSEWHERE = "Choose another folder with --out."
@@ -48,12 +52,15 @@ class RunWriter:
     def holds_run(self) -> bool:
         return (self.folder / layout.HEADER).exists()
 
-    def begin(self, header: Header) -> None:
+    def check_is_empty(self, if_a_run: str = _ELSEWHERE) -> None:
         if self.holds_run:
-            remedy = "Finish it with --resume, or choose another --out."
-            raise UsageError(f"{self.folder} already holds a run.", remedy)
+            raise UsageError(f"{self.folder} already holds a run.", if_a_run)
         if any(entry.name != layout.HEADER + PENDING for entry in self.folder.iterdir()):
             raise UsageError(f"{self.folder} is not empty, and holds no run.", _ELSEWHERE)
+
+    def begin(self, header: Header) -> None:
+        resume = "Finish it with --resume, or choose another --out."
+        self.check_is_empty(resume if header.command == "run" else _ELSEWHERE)
         try:
             write_whole(self.folder / layout.HEADER, header)
         except WriteError as error:
@@ -69,7 +76,7 @@ class RunWriter:
                 folder.rmdir()
 
     def write_setup(self, setup: Setup) -> None:
-        write_whole(self.folder / layout.SETUP, setup)
+        write_whole(self.folder / layout.SETUP, replace(setup, plan=setup.plan.masked()))
 
     def write_cut(self, repeats: int) -> None:
         write_whole(self.folder / layout.CUT, Cut(repeats))
@@ -84,9 +91,23 @@ class RunWriter:
         os.close(self._lock)
 
 
-def new_attempt(root: Path, trial: Trial) -> Path:
+def new_header(
+    command: Command, request: Request, sha256: str | None = None, machine: Machine | None = None
+) -> Header:
+    return Header(
+        format=FORMAT,
+        tool_version=VERSION,
+        command=command,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        request=request.masked(),
+        workload_sha256=sha256,
+        machine=machine,
+    )
+
+
+def new_attempt(root: Path, trial: Trial, per_node: int | None = None) -> Path:
     """Makes the folder for one more attempt at a trial."""
-    attempts = (Attempt(trial, number) for number in itertools.count())
+    attempts = (Attempt(trial, number, per_node) for number in itertools.count())
     attempt = next(a for a in attempts if not (root / layout.trial_name(a)).exists())
     folder = root / layout.trial_name(attempt)
     try:

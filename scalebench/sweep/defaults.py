@@ -1,8 +1,12 @@
 """The choices that a request leaves open, made once for all sizes."""
 
+import math
+import os
+from collections.abc import Sequence
+
 from scalebench import words
 from scalebench.errors import UsageError
-from scalebench.records import Hardware, Machine
+from scalebench.records import Hardware, Machine, Node
 from scalebench.request import check_divides
 from scalebench.spec import MAX_CPU_RANKS, Command, Plan, Precision, Request
 from scalebench.workloads import catalog
@@ -12,26 +16,34 @@ VERIFY_BATCH_SIZE = 8
 MOST_WORKERS = 12
 
 
-def choose(request: Request, hardware: Hardware, machine: Machine, command: Command) -> Plan:
+def choose(
+    request: Request,
+    hardware: Hardware,
+    machine: Machine,
+    command: Command,
+    others: Sequence[Node] = (),
+) -> Plan:
+    """`others` are the nodes after this one. The smallest of all sets what a rank gets."""
     readers_only, verifies = command == "reader", command == "verify"
     on_cpu = hardware.device == "cpu"
-    device_ids = _device_ids(request, hardware)
-    available = len(device_ids) or max(1, min(int(machine.cores), 8))
-    sizes = request.gpus or _doubling(request.nproc_per_node or available)
-    if command != "run":
-        sizes = sizes[-1:]
-    if verifies and sizes == (1,):
-        remedy = "Use --gpus 2 or more; with --device cpu that needs no second card."
-        raise UsageError("verify compares several devices with one.", remedy)
-    _check(request, hardware, sizes, len(device_ids), readers_only)
+    ids, nodes = device_ids(request, hardware), 1 + len(others)
+    cores = min([machine.cores, *(node.machine.cores for node in others)])
+    each = min([len(ids), *(len(node.hardware.cards) for node in others)])
+    sizes = _sizes(request, command, nodes * (each or max(1, min(int(cores), 8))))
+    per_node = request.nproc_per_node or each or math.ceil(sizes[-1] / nodes)
+    on_node = min(per_node, sizes[-1]) if others else sizes[-1]
+    _check(request, hardware, sizes, on_node, each, readers_only)
 
     entry = catalog.lookup(request.target) if request.is_builtin else None
-    options, smaller = dict(request.options), {}
+    chosen = options(request, hardware)
+    smaller = {
+        k: v
+        for k, v in chosen.items()
+        if entry and k not in request.options and v != entry.options[k]
+    }
     batch_size = FILE_BATCH_SIZE
     if entry:
         batch_size = entry.cpu_batch_size if on_cpu else entry.batch_size
-        smaller = {k: v for k, v in entry.cpu_options.items() if on_cpu and k not in options}
-        options = {**entry.options, **smaller, **options}
     shrunk = [
         f"{key}={value} (not {entry.options[key]})" for key, value in smaller.items() if entry
     ]
@@ -45,7 +57,7 @@ def choose(request: Request, hardware: Hardware, machine: Machine, command: Comm
     total = request.global_batch_size
 
     # The largest size decides, since a rank's share of the cores must not change with N.
-    cores_each = int(machine.cores // sizes[-1])
+    cores_each = int(cores // on_node)
     omp = machine.environ.get("OMP_NUM_THREADS", "")
     threads = int(omp) if omp.isdecimal() else cores_each if on_cpu else 1
     # CPU ranks compute on the cores that workers would take.
@@ -56,22 +68,49 @@ def choose(request: Request, hardware: Hardware, machine: Machine, command: Comm
         sizes=sizes,
         device=hardware.device,
         backend=hardware.backend,
-        device_ids=device_ids,
+        device_ids=ids,
         batch_sizes={n: total // (n * request.grad_accum) if total else batch_size for n in sizes},
         workers=workers if request.workers is None else request.workers,
         threads=request.threads or max(1, threads),
         precision=_precision(request, hardware, verifies),
         data=request.data,
-        options=options,
-        notes=_cpu_notes(request, machine, sizes[-1], shrunk) if on_cpu and not verifies else (),
+        options=chosen,
+        notes=(_cpu_notes(request, cores, on_node, shrunk) if on_cpu and not verifies else ())
+        + _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node)),
+        per_node=per_node if others else None,
     )
+
+
+def options(request: Request, hardware: Hardware) -> dict[str, str]:
+    if not request.is_builtin:
+        return dict(request.options)
+    entry = catalog.lookup(request.target)
+    smaller = entry.cpu_options if hardware.device == "cpu" else {}
+    return {**entry.options, **smaller, **request.options}
+
+
+def uuids_in_use(hardware: Hardware, plan: Plan, devices: int, node: int = 0) -> list[str]:
+    uuids = {card.index: card.uuid for card in hardware.cards if plan.device != "cpu"}
+    used = plan.device_ids[: len(plan.ranks_on(node, devices))]
+    return [uuid for index in used if (uuid := uuids.get(index))]
+
+
+def _sizes(request: Request, command: Command, available: int) -> tuple[int, ...]:
+    sizes = request.gpus or _doubling((request.nproc_per_node or 0) * request.nnodes or available)
+    if command in ("verify", "comm") and sizes == (1,):
+        what = "compares several devices with one" if command == "verify" else "needs two devices"
+        remedy = "Use --gpus 2 or more; with --device cpu that needs no second card."
+        raise UsageError(f"{command} {what}.", remedy)
+    if command == "comm":
+        return tuple(devices for devices in sizes if devices > 1)
+    return sizes if command == "run" else sizes[-1:]
 
 
 def _doubling(most: int) -> tuple[int, ...]:
     return tuple(sorted({*(2**power for power in range(most.bit_length())), most}))
 
 
-def _device_ids(request: Request, hardware: Hardware) -> tuple[int, ...]:
+def device_ids(request: Request, hardware: Hardware) -> tuple[int, ...]:
     present = tuple(card.index for card in hardware.cards)
     if request.device_ids and hardware.device == "cpu":
         message = "--device-ids chooses among accelerators, and this run has only CPU ranks."
@@ -85,16 +124,25 @@ def _device_ids(request: Request, hardware: Hardware) -> tuple[int, ...]:
 
 
 def _check(
-    request: Request, hardware: Hardware, sizes: tuple[int, ...], devices: int, readers_only: bool
+    request: Request,
+    hardware: Hardware,
+    sizes: tuple[int, ...],
+    on_node: int,
+    devices: int,
+    readers_only: bool,
 ) -> None:
     if hardware.device == "cpu" or readers_only:
-        if sizes[-1] > MAX_CPU_RANKS:
-            message = f"{sizes[-1]} CPU ranks are too many: the limit is {MAX_CPU_RANKS}."
+        if on_node > MAX_CPU_RANKS:
+            message = f"{on_node} CPU ranks are too many: the limit is {MAX_CPU_RANKS}."
             raise UsageError(message, "Ask for fewer with --gpus.")
-    elif sizes[-1] > devices:
+    elif on_node > devices or sizes[-1] > devices * request.nnodes:
+        where = f" on each of {request.nnodes} nodes" if request.nnodes > 1 else ""
+        possible = ",".join(map(str, _doubling(devices * request.nnodes)))
+        remedy = f"Use --gpus {possible}, or make more visible."
+        if "SLURM_JOB_ID" in os.environ:
+            remedy += " Give srun --ntasks-per-node=1, so that its one task sees a node's devices."
         raise UsageError(
-            f"--gpus asks for {sizes[-1]} devices, and only {devices} can be seen.",
-            f"Use --gpus {','.join(map(str, _doubling(devices)))}, or make more visible.",
+            f"--gpus asks for {sizes[-1]} devices, and only {devices} can be seen{where}.", remedy
         )
     if request.sync_bn and hardware.device == "cpu":
         message = "torch's SyncBatchNorm does not run on CPU ranks."
@@ -111,13 +159,19 @@ def _precision(request: Request, hardware: Hardware, exact: bool) -> Precision:
     return request.precision or ("fp32" if exact or hardware.device == "cpu" else mixed)
 
 
-def _cpu_notes(
-    request: Request, machine: Machine, ranks: int, shrunk: list[str]
-) -> tuple[str, ...]:
+def _node_notes(nodes: Sequence[Node], used: int) -> tuple[str, ...]:
+    notes = [f"No size needs more than {used} of the {len(nodes)} nodes."] * (used < len(nodes))
+    kinds = {card.name for node in nodes for card in node.hardware.cards if card.name}
+    if len(nodes) > 1 and len(kinds) > 1:
+        notes.append(f"The nodes' cards differ ({words.series(sorted(kinds))}).")
+    return tuple(notes)
+
+
+def _cpu_notes(request: Request, cores: float, ranks: int, shrunk: list[str]) -> tuple[str, ...]:
     why = "No accelerator was found, so these" if request.device == "auto" else "These"
     note = f"{why} are CPU figures: they say nothing about GPUs."
-    if ranks > machine.cores:
-        note += f" Up to {ranks} ranks share {words.count(machine.cores, 'core')}."
+    if ranks > cores:
+        note += f" Up to {ranks} ranks share {words.count(cores, 'core')}."
     if shrunk:
         note += f" To finish in minutes, scalebench chose {words.series(shrunk)}."
     return (note,)

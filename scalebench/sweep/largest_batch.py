@@ -39,10 +39,12 @@ def with_largest_batch(
     devices = plan.sizes[-1]
     # Under DDP the largest size needs most, for its buffers; under FSDP, the smallest.
     hungriest = plan.sizes[0] if request.strategy == "fsdp" else devices
+    # The search stays on one node, which can only overstate what a rank needs.
+    hungriest = plan.on_first_node(hungriest)
     samples = built.loader.samples if built.loader.kind == "map" else None
     most = min(MAX_BATCH, (samples or MAX_BATCH * devices) // (devices * request.grad_accum))
     limit = "the dataset holds no larger global batch" if samples else "that is the limit"
-    room_bytes = _HOST_SHARE * host.free_memory_bytes() / devices
+    room_bytes = _HOST_SHARE * host.free_memory_bytes() / plan.on_first_node(devices)
     refusal: tuple[int, str] | None = None
 
     def fits(batch: int) -> bool:

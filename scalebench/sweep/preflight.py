@@ -1,5 +1,7 @@
 """Looks at the devices and the workload in throwaway ranks, so that mistakes surface first."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from scalebench import words
@@ -9,7 +11,7 @@ from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.supervisor import supervise
 from scalebench.probes import host
 from scalebench.progress import Progress, Tick
-from scalebench.records import Built, Hardware, Header, Setup
+from scalebench.records import Built, Hardware, Header, Node, Setup
 from scalebench.results import Failure
 from scalebench.spec import SYNTHETIC_JPEG, Plan, Request, Task, Trial
 from scalebench.store.reading import RankData
@@ -28,6 +30,11 @@ def _as_mistake(failure: Failure) -> UsageError:
     # A throwaway rank's log is gone by the time the user reads this.
     action = "Correct the workload." if "log" in failure.action else failure.action
     return UsageError(failure.message + where, action)
+
+
+def new_agent(request: Request) -> Agent:
+    preload = (catalog.lookup(request.target).module,) if request.is_builtin else ()
+    return Agent(preload, request.start_method)
 
 
 def ask_one_rank(agent: Agent, task: Task, request: Request) -> RankData:
@@ -53,34 +60,42 @@ def on_cpu(plan: Plan) -> Plan:
     return replace(plan, device="cpu", backend="gloo")
 
 
-def settle(agent: Agent, header: Header, hardware: Hardware, progress: Progress) -> Setup:
+def settle(
+    agent: Agent | None,
+    header: Header,
+    hardware: Hardware,
+    progress: Progress,
+    others: Sequence[Node] = (),
+) -> Setup:
     request, readers_only = header.request, header.command == "reader"
-    plan = defaults.choose(request, hardware, header.machine, header.command)
-    if request.script:
+    assert header.machine
+    plan = defaults.choose(request, hardware, header.machine, header.command, others)
+    nodes = (Node(header.machine, hardware), *others) if others else ()
+    if agent is None or request.script or request.collectives:
         # A script cannot be looked at without running it.
-        return Setup(plan, hardware)
+        return Setup(plan, hardware, nodes=nodes)
     if request.batch_size == "max":
         plan = replace(plan, batch_sizes=dict.fromkeys(plan.sizes, 2))
-    plan = _with_jpegs(request, plan, progress)
+    plan = with_jpegs(request, plan, progress)
     progress(Tick("checking the workload"))
     built = _check_workload(agent, request, on_cpu(plan) if readers_only else plan)
     if built and request.batch_size == "max":
         plan = with_largest_batch(agent, request, plan, built, progress)
-        plan = _with_jpegs(request, plan, progress)
+        plan = with_jpegs(request, plan, progress)
     if built and built.loader.kind == "pool" and readers_only:
         raise UsageError(
             "Synthetic data is made beforehand, so there is no reader to measure.",
             f"Add --data with your own files, or --data {SYNTHETIC_JPEG}",
         )
     file_system = host.file_system(plan.data) if plan.data else None
-    return Setup(plan, hardware, (file_system or "").startswith(_REMOTE))
+    return Setup(plan, hardware, (file_system or "").startswith(_REMOTE), nodes)
 
 
 def _largest_global_batch(request: Request, plan: Plan) -> int:
     return plan.sizes[-1] * plan.batch_sizes[plan.sizes[-1]] * request.grad_accum
 
 
-def _with_jpegs(request: Request, plan: Plan, progress: Progress) -> Plan:
+def with_jpegs(request: Request, plan: Plan, progress: Progress) -> Plan:
     if request.data != SYNTHETIC_JPEG:
         return plan
     # On use, as it needs Pillow.
@@ -98,7 +113,7 @@ def _check_workload(agent: Agent, request: Request, plan: Plan) -> Built | None:
     needed = _largest_global_batch(request, plan)
     mistakes = []
     for devices in dict.fromkeys((plan.sizes[0], plan.sizes[-1])):
-        trial = Trial("describe", devices, plan.batch_sizes[devices])
+        trial = Trial("describe", plan.on_first_node(devices), plan.batch_sizes[devices])
         data = supervise(agent, trial, request, plan)
         if failure := verdict(data, request):
             if failure.kind not in ("exception", "early-exit"):

@@ -72,7 +72,8 @@ class Rounds:
             return _REFERENCE_WEIGHT
         if self._plan.device != "cpu" or self._request.global_batch_size:
             return 1.0
-        return max(1.0, trial.devices * self._plan.threads / self._stored.header.machine.cores)
+        machine, ranks = self._stored.header.machine, self._plan.on_first_node(trial.devices)
+        return max(1.0, ranks * self._plan.threads / machine.cores) if machine else 1.0
 
     def _expected_s(self, trial: Trial, per_weight_s: float = 0.0) -> float:
         earlier = Trial(trial.task, trial.devices, trial.batch_size, 0)

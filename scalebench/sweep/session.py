@@ -1,10 +1,9 @@
 """Opens a run folder, new or resumed, and settles its plan before anything is measured."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 from time import monotonic
 
@@ -13,22 +12,20 @@ from msgspec.structs import replace
 from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
+from scalebench.launch.nodes.leader import Cluster
+from scalebench.launch.nodes.place import Place
 from scalebench.launch.supervisor import supervise
 from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
-from scalebench.records import FORMAT, Header, Setup
-from scalebench.spec import Command, Plan, Request, Trial, flag
+from scalebench.records import Header, Node, Setup
+from scalebench.spec import Command, Plan, Request, Trial
 from scalebench.store import layout
 from scalebench.store.reading import TrialData, read_header, read_run
-from scalebench.store.writing import RUNS, RunWriter
-from scalebench.sweep import preflight
-from scalebench.version import VERSION
-from scalebench.workloads import catalog
+from scalebench.store.writing import RUNS, RunWriter, new_header
+from scalebench.sweep import defaults, from_log, nodes, preflight
+from scalebench.sweep.settings import changes
 
-# They limit how long scalebench waits, not what it measures.
-MAY_CHANGE = ("time_budget", "stall_timeout", "start_timeout")
-_NAMES = {"target": "the target", "script": "the command", "cwd": "the working folder"}
 _START_ANEW = "Resume it as it was, or start a new run with another --out."
 
 
@@ -37,26 +34,37 @@ class Session:
     request: Request
     setup: Setup
     writer: RunWriter
-    agent: Agent
+    agent: Agent | None
+    """None for a command that is read by its output, which needs no torch."""
     progress: Progress
     began_s: float
+    cluster: Cluster | None = None
 
     def launch(
         self, trial: Trial, plan: Plan, allowance_s: float, on_pace: Callable[[Pace | None], None]
     ) -> TrialData:
         """Runs a trial that is kept in the run folder."""
-        uuids = {card.index: card.uuid for card in self.setup.hardware.cards}
-        used = plan.device_ids[: trial.devices] if plan.device != "cpu" else ()
+        assert self.setup.hardware
+        root = self.writer.folder / layout.TRIALS
+        uuids = defaults.uuids_in_use(self.setup.hardware, plan, trial.devices)
+        if self.agent is None:
+            window = from_log.Window(trial, self.request, allowance_s, on_pace, self.progress)
+            return from_log.launch(trial, self.request, plan, root, uuids, window)
         return supervise(
             self.agent,
             trial,
             self.request,
             plan,
-            root=self.writer.folder / layout.TRIALS,
+            root=root,
             allowance_s=allowance_s,
-            uuids=[uuid for index in used if (uuid := uuids[index])],
+            uuids=uuids,
             on_pace=on_pace,
+            cluster=self.cluster,
         )
+
+
+def header_for(command: Command, request: Request) -> Header:
+    return new_header(command, request, _digest(request), machine.describe())
 
 
 @contextmanager
@@ -67,51 +75,59 @@ def open_session(
     resume: bool,
     progress: Progress,
     agent: Agent | None = None,
+    place: Place | None = None,
 ) -> Iterator[Session]:
     """An agent that is passed in outlives the session, and saves the next one torch's import."""
     began_s = monotonic()
-    header = Header(
-        format=FORMAT,
-        tool_version=VERSION,
-        command=command,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        request=request,
-        workload_sha256=_digest(request),
-        machine=machine.describe(),
-    )
+    header = header_for(command, request)
     if resume and out is None:
         out = _latest_like(header)
     with ExitStack() as stack:
         label = Path(request.source).stem if request.source else request.target
         writer = stack.enter_context(closing(RunWriter(out, label)))
-        resuming = resume and writer.holds_run
-        stored = read_run(writer.folder) if resuming else None
+        stored = read_run(writer.folder) if resume and writer.holds_run else None
         if stored is None:
             writer.begin(header)
-        elif changes := _changes(stored.header, header):
-            raise UsageError(f"Cannot resume {out}: {words.series(changes)}.", _START_ANEW)
+        elif changed := changes(stored.header, header):
+            raise UsageError(f"Cannot resume {out}: {words.series(changed)}.", _START_ANEW)
         progress(Opened(writer.folder))
         writer.forget_script_files()
         stack.callback(writer.forget_script_files)
+        cluster = None
         try:
-            progress(Tick("loading torch"))
-            preload = (catalog.lookup(request.target).module,) if request.is_builtin else ()
-            agent = agent or stack.enter_context(Agent(preload, request.start_method))
-            hardware = preflight.find_hardware(agent, request)
+            if request.from_log:
+                agent, hardware = None, from_log.find_hardware(request)
+            else:
+                progress(Tick("loading torch"))
+                agent = agent or stack.enter_context(preflight.new_agent(request))
+                hardware = preflight.find_hardware(agent, request)
+            if place and place.nodes > 1:
+                joining_s = monotonic()
+                cluster = stack.enter_context(nodes.lead(header, hardware, place, progress))
+                # Waiting for a late node is not the measurement's time.
+                began_s += monotonic() - joining_s
+            others = cluster.others if cluster else []
             setup = stored.setup if stored else None
             if setup is None:
-                setup = preflight.settle(agent, header, hardware, progress)
+                header = replace(header, request=request)
+                setup = preflight.settle(agent, header, hardware, progress, others)
                 writer.write_setup(setup)
-            elif setup.hardware != hardware:
+            elif setup.hardware != hardware or _kinds(setup.nodes[1:]) != _kinds(others):
                 message = f"Cannot resume {out}: the devices or torch's version have changed."
                 raise UsageError(message, _START_ANEW)
         except UsageError:
             if stored is None:
                 writer.abandon()
             raise
-        for note in setup.plan.notes:
+        # A stored plan's secrets are masked.
+        plan = replace(setup.plan, options={**setup.plan.options, **request.options})
+        for note in plan.notes:
             progress(Notice(note))
-        yield Session(request, setup, writer, agent, progress, began_s)
+        yield Session(request, replace(setup, plan=plan), writer, agent, progress, began_s, cluster)
+
+
+def _kinds(others: Sequence[Node]) -> list[list[str | None]]:
+    return [[card.name for card in node.hardware.cards] for node in others]
 
 
 def _digest(request: Request) -> str | None:
@@ -122,31 +138,6 @@ def _digest(request: Request) -> str | None:
     except OSError as error:
         message = f"Cannot read {request.source}: {error.strerror}."
         raise UsageError(message, "Check the path and its rights.") from error
-
-
-def _changes(then: Header, now: Header) -> list[str]:
-    old = replace(then.request, **{name: getattr(now.request, name) for name in MAY_CHANGE})
-    changes = [
-        f"{_NAMES.get(name) or flag(name)} was {_shown(before)} and is now {_shown(after)}"
-        for name in Request.__struct_fields__
-        if (before := getattr(old, name)) != (after := getattr(now.request, name))
-    ]
-    if then.command != now.command:
-        changes.append(f"it was made by `scalebench {then.command}`")
-    if then.workload_sha256 != now.workload_sha256 and old.target == now.request.target:
-        changes.append(f"the {'script' if now.request.script else 'workload file'} has changed")
-    if (then.machine.cpu, then.machine.cores) != (now.machine.cpu, now.machine.cores):
-        changes.append("the CPU or the number of usable cores has changed")
-    if then.machine.environ != now.machine.environ:
-        names = {name for name, _ in then.machine.environ.items() ^ now.machine.environ.items()}
-        changes.append(f"{words.series(sorted(names))} changed in the environment")
-    return changes
-
-
-def _shown(value: object) -> str:
-    if value is None or value in ((), {}):
-        return "not given"
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _latest_like(header: Header) -> Path:

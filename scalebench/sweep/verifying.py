@@ -10,6 +10,7 @@ from scalebench.sweep.session import Session
 
 
 def verify_ranks(session: Session) -> None:
+    assert session.agent
     plan = session.setup.plan
     devices = plan.sizes[-1]
     batch_size = plan.batch_sizes[devices]

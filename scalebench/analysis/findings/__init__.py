@@ -26,6 +26,9 @@ RULES = (
 
 
 def find(sizes: Sequence[Evidence]) -> tuple[Finding, ...]:
+    return ranked([finding for size in sizes for rule in RULES for finding in rule(size)])
+
+
+def ranked(found: Sequence[Finding]) -> tuple[Finding, ...]:
     """Most costly first; those whose cost was not measured come last."""
-    found = [finding for size in sizes for rule in RULES for finding in rule(size)]
     return tuple(sorted(found, key=lambda finding: (-(finding.cost or 0), -finding.devices)))

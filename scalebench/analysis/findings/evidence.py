@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scalebench.records import Built
+from scalebench.records import Built, Machine
 from scalebench.results import Finding, Interval, Point
 from scalebench.spec import Plan, Request
 from scalebench.store.reading import RunData, TrialData
@@ -44,7 +44,27 @@ class Evidence:
 
     @property
     def cores(self) -> float:
-        return self.run.header.machine.cores
+        """Of the smallest node."""
+        return min(machine.cores for machine in self.machines)
+
+    @property
+    def machines(self) -> list[Machine]:
+        nodes = self.run.setup.nodes if self.run.setup else ()
+        return [node.machine for node in nodes] or list(filter(None, [self.run.header.machine]))
+
+    @property
+    def ranks_on_node(self) -> int:
+        return self.plan.on_first_node(self.point.devices)
+
+    def node_apart(self, excess: np.ndarray) -> int | None:
+        """The node whose ranks all have much of this excess, if no other rank has."""
+        high = {rank.rank for rank in self.point.ranks if excess[rank.rank] >= excess.max() / 2}
+        node = self.point.ranks[int(excess.argmax())].node
+        is_whole = high == set(self.plan.ranks_on(node, self.point.devices))
+        return node if is_whole and (self.point.nodes or 1) > 1 else None
+
+    def node_name(self, node: int) -> str:
+        return f"node {node} ({self.machines[node].host})"
 
     @property
     def own_cores(self) -> float | None:

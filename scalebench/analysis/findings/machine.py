@@ -1,5 +1,6 @@
 """Ways in which the machine or its settings distort the result."""
 
+import itertools
 from collections.abc import Iterator
 
 from scalebench import environment, words
@@ -16,7 +17,7 @@ _THROTTLED_SHARE = 0.2
 
 def oversubscribed(size: Evidence) -> Iterator[Finding]:
     point, workers = size.point, size.built.loader.workers
-    cards = [rank.card.uuid or rank.card.index for rank in point.ranks if rank.card]
+    cards = [(rank.node, rank.card.uuid or rank.card.index) for rank in point.ranks if rank.card]
     if len(set(cards)) < len(cards):
         yield size.finding(
             "oversubscribed",
@@ -24,11 +25,12 @@ def oversubscribed(size: Evidence) -> Iterator[Finding]:
             "Give each rank a card of its own with --device-ids.",
             confirmed=True,
         )
-    threads, busy = point.devices * size.plan.threads, size.own_cores
+    ranks = size.ranks_on_node
+    threads, busy = ranks * size.plan.threads, size.own_cores
     # Ranks that mostly wait can share cores at no cost; a window too short to sample gets no pass.
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
-    if crowded or (threads + point.devices * workers > size.cores and size.cores_saturated):
-        loaders = f" and {words.count(point.devices * workers, 'loader worker')}" if workers else ""
+    if crowded or (threads + ranks * workers > size.cores and size.cores_saturated):
+        loaders = f" and {words.count(ranks * workers, 'loader worker')}" if workers else ""
         yield size.finding(
             "oversubscribed",
             f"{words.count(threads, 'compute thread')}{loaders} compete for "
@@ -49,7 +51,8 @@ def noisy_machine(size: Evidence) -> Iterator[Finding]:
         )
         if cores >= enough
     ]
-    records = (record for launch in size.launches for record in launch.telemetry)
+    nodes = (launch.telemetry_of(node) for launch in size.launches for node in range(launch.nodes))
+    records = itertools.chain.from_iterable(nodes)
     if shared := {record.uuid for record in records if isinstance(record, Neighbours)}:
         signs.append(f"other processes were on {words.count(len(shared), 'card')}")
     if signs:
@@ -83,7 +86,7 @@ def throttling(size: Evidence) -> Iterator[Finding]:
             f"{words.count(len(hit), 'card')} throttled. Rank {worst}'s ran at "
             f"{words.number(gpu.clock_mhz)} MHz and {words.number(gpu.temperature_c)} C "
             f"({words.series(reasons)}); the fastest clock was {words.number(full_mhz)} MHz.",
-            "Check the card's cooling and power limit: nvidia-smi -q -d PERFORMANCE,POWER",
+            "Check the card's cooling and power limit with its vendor's tool, such as nvidia-smi.",
             rank=worst if len(hit) == 1 else None,
             confirmed=True,
         )
@@ -91,8 +94,9 @@ def throttling(size: Evidence) -> Iterator[Finding]:
 
 def debug_setting(size: Evidence) -> Iterator[Finding]:
     # The environment is the same at every size, so it is told once.
-    if size.point is [point for point in size.points if point.fps][-1]:
-        for problem in environment.problems(size.run.header.machine.environ):
+    if size.point is [point for point in size.points if point.is_measured][-1]:
+        found = (environment.problems(machine.environ) for machine in size.machines)
+        for problem in dict.fromkeys(itertools.chain.from_iterable(found)):
             yield size.finding("debug-setting", problem.message, problem.fix, confirmed=True)
 
 
@@ -100,7 +104,9 @@ def slow_transport(size: Evidence) -> Iterator[Finding]:
     transports = size.point.transports
     costly = (size.point.lost or {}).get("communication", 0) >= NOTABLE
     # Many cards have no peer access, so host memory is worth a finding only when it costs.
-    slow = "sockets" if "NET/Socket" in transports else "SHM" in transports and costly
+    # Nor have many clusters RDMA.
+    by_sockets = "NET/Socket" in transports and (costly or size.point.nodes == 1)
+    slow = "sockets" if by_sockets else "SHM" in transports and costly
     if slow:
         through = "network sockets" if slow == "sockets" else "host memory"
         yield size.finding(

@@ -66,14 +66,18 @@ def reader_bound(size: Evidence) -> Iterator[Finding]:
     # On a shared disk the wait falls to whoever is served last, so its reader must be slow too.
     rates = [r.samples / r.wall_s for rank in size.launches[0].ranks for r in rank.all(Reading)]
     alone = alone and (not rates or rates[worst] < 0.75 * np.median(np.delete(rates, worst)))
-    if alone:
+    node = size.node_apart(waits)
+    if node is not None:
+        message += f" Most of the wait is on {size.node_name(node)}."
+    elif alone:
         message += f" Rank {worst} has most of the wait."
-    copying = point.phases_s["transfer"] > point.phases_s["data"]
+    copying = (point.phases_s["transfer"] or 0) > (point.phases_s["data"] or 0)
     yield size.finding(
         "reader-bound",
         message,
         _copy_advice(size) if copying else _reader_advice(size, wanted_fps),
         rank=worst if alone else None,
+        node=node,
         phase="transfer" if copying else "data",
         cost=share,
     )
@@ -90,7 +94,7 @@ def _copy_advice(size: Evidence) -> str:
 
 def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     point, loader, host = size.point, size.built.loader, size.point.host
-    in_all = loader.workers * point.devices
+    in_all = loader.workers * size.ranks_on_node
     if loader.kind == "iterable" and point.devices * max(1, loader.workers) > 1:
         return (
             "scalebench shards a stream by having each rank read all of it, which causes this. "
@@ -116,7 +120,7 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
             "not help. Make samples cheaper (store smaller images, augment on the device) or "
             "add cores."
         )
-    search = f" `scalebench reader` with --gpus {point.devices} searches for the best setting."
+    search = f" `scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
     search *= not size.request.script
     ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
     if ceiling and first and ceiling / point.devices < 0.75 * first / size.baseline.devices:

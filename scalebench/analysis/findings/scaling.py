@@ -8,7 +8,9 @@ from scalebench import words
 from scalebench.analysis.findings.evidence import NOTABLE_UNCONFIRMED, Evidence, notable
 from scalebench.results import Finding
 
-_FASTER_LINK = "use a faster link (`scalebench doctor` shows the topology)"
+_FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
+# busbw in GB/s: 25 Gbit/s is the least that accelerators are sold with; CPU ranks need far less.
+_SLOW_LINK = {False: 3.0, True: 0.2}
 
 
 def _blamed(size: Evidence, cause: str) -> tuple[float, str] | None:
@@ -30,7 +32,7 @@ def _timed(size: Evidence, seconds: Sequence[np.ndarray]) -> tuple[float, str] |
     return float(shares.mean()), f"takes {words.percent(shares.mean())} of the step, by the timers"
 
 
-def _work_s(real: np.ndarray) -> np.ndarray:
+def work_s(real: np.ndarray) -> np.ndarray:
     return real["wall_s"] - real["sync_s"] - real["data_s"] - real["transfer_s"]
 
 
@@ -45,7 +47,10 @@ def communication_bound(size: Evidence) -> Iterator[Finding]:
     if in_forward:
         message += " Much of that is collectives in the forward pass."
     options = _script_remedies(size) if size.request.script else _flag_remedies(size, in_forward)
-    action = "; ".join([*options, f"or {_FASTER_LINK}."])
+    said, is_slow = _link_verdict(size, blamed[0] * (size.point.step_s or 0))
+    message += said
+    options = [_FASTER_LINK, *options] if is_slow else options + [_FASTER_LINK] * (is_slow is None)
+    action = "; ".join(options[:-1]) + "; or " * (len(options) > 1) + f"{options[-1]}."
     yield size.finding(
         "communication-bound",
         message,
@@ -53,6 +58,27 @@ def communication_bound(size: Evidence) -> Iterator[Finding]:
         phase="forward" if in_forward else "sync",
         cost=blamed[0],
     )
+
+
+def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
+    """Whether the link is slow, or the model too light for a sound one."""
+    link = size.point.link
+    if link is None:
+        return "", None
+    alone_s = link.latency_s + (link.all_reduce_s - link.latency_s) * (
+        size.built.gradient_bytes / link.size_bytes
+    )
+    alone = f"alone, that all-reduce takes {words.duration(alone_s)}"
+    if alone_s < lost_s / 4:
+        return f" The link is not the cause: {alone}. Look at hooks and other collectives.", False
+    if 2 * link.latency_s > alone_s:
+        return f" The model is too light for the link's latency: {alone}.", False
+    speed = f"{words.number(link.busbw_gb_s)} GB/s ({words.number(8 * link.busbw_gb_s)} Gbit/s)"
+    if size.plan.device == "cpu" and size.point.nodes == 1 and size.cores_saturated:
+        return f" CPU ranks exchange on their own busy cores: {alone}, at {speed}.", False
+    if link.busbw_gb_s < _SLOW_LINK[size.plan.device == "cpu"]:
+        return f" The link is slow: {alone}, at {speed} of bus bandwidth.", True
+    return f" The model is too light for the link: {alone}, at a sound {speed}.", None
 
 
 def _script_remedies(size: Evidence) -> list[str]:
@@ -102,7 +128,7 @@ def _lower_median(values: np.ndarray) -> np.ndarray:
 
 
 def straggler(size: Evidence) -> Iterator[Finding]:
-    works = [_work_s(real) for real in size.reals]
+    works = [work_s(real) for real in size.reals]
     blamed = _blamed(size, "straggler")
     if blamed:
         works = [launch.window("free")["wall_s"] for launch in size.launches]
@@ -114,7 +140,20 @@ def straggler(size: Evidence) -> Iterator[Finding]:
     rank, usual_s = int(by_rank.argmax()), float(_lower_median(by_rank))
     # With unequal samples some rank is the slowest by chance, yet explains little of the wait.
     waited_s = np.mean([work.max(axis=0).mean() for work in works]) - usual_s
-    if len(slowest) > 1 or by_rank[rank] - usual_s < 0.7 * waited_s:
+    stands_out = by_rank[rank] - usual_s >= 0.7 * waited_s
+    if stands_out and (node := size.node_apart(by_rank - usual_s)) is not None:
+        yield size.finding(
+            "straggler",
+            f"Waiting for {size.node_name(node)} {blamed[1]}. Its own step takes "
+            f"{words.duration(by_rank[rank])}, against {words.duration(usual_s)} elsewhere.",
+            f"Run `scalebench doctor` on node {node}, and compare its cores, cooling and other "
+            "load with the rest; or leave it out.",
+            node=node,
+            rank=rank if len(size.plan.ranks_on(node, size.point.devices)) == 1 else None,
+            cost=blamed[0],
+        )
+        return
+    if len(slowest) > 1 or not stands_out:
         action = (
             "Give ranks equal work in each step: batch samples of like length together, or "
             "accumulate gradients so that differences average out."
@@ -124,7 +163,8 @@ def straggler(size: Evidence) -> Iterator[Finding]:
         message = f"Waiting for the slowest rank {blamed[1]}; which rank that is keeps changing."
         yield size.finding("straggler", message, action, cost=blamed[0])
         return
-    card = size.point.ranks[rank].card
+    card, node = size.point.ranks[rank].card, size.point.ranks[rank].node
+    spans = (size.point.nodes or 1) > 1
     action = f"Look for work that only rank {rank} does, such as logging or larger samples."
     if card:
         action += (
@@ -132,10 +172,13 @@ def straggler(size: Evidence) -> Iterator[Finding]:
             "the delay with it."
         )
     message = (
-        f"Waiting for rank {rank} {blamed[1]}. Its own step takes "
+        f"Waiting for rank {rank}{f' on {size.node_name(node)}' if spans else ''} {blamed[1]}. "
+        "Its own step takes "
         f"{words.duration(by_rank[rank])}, against {words.duration(usual_s)} for the median rank."
     )
-    yield size.finding("straggler", message, action, rank=rank, cost=blamed[0])
+    yield size.finding(
+        "straggler", message, action, rank=rank, node=node if spans else None, cost=blamed[0]
+    )
 
 
 def contention(size: Evidence) -> Iterator[Finding]:
@@ -147,7 +190,7 @@ def contention(size: Evidence) -> Iterator[Finding]:
         "Look for what the ranks share: cores, memory bandwidth, power or cooling. "
         "`scalebench report --ranks` shows each rank's clock and temperature."
     )
-    if size.plan.device == "cpu" and point.devices * size.plan.threads > size.cores:
+    if size.plan.device == "cpu" and size.ranks_on_node * size.plan.threads > size.cores:
         action = f"The ranks share {words.count(size.cores, 'core')}: use no more ranks than that."
     elif size.cores_saturated:
         action = "The cores are all busy: add cores" + (

@@ -4,7 +4,7 @@ from typing import Any
 
 from scalebench import words
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.summary import NEVER_RAN, saved_fields
+from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.analysis.verify import arithmetic, data
 from scalebench.records import Built, Compared, Pass
 from scalebench.results import Finding, Verification, Verified

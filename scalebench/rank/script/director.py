@@ -15,7 +15,9 @@ from scalebench import command, words
 from scalebench.errors import UsageError
 from scalebench.rank import cache, pacing
 from scalebench.rank.clock import OTHER, SYNC, Facts, HostClock
+from scalebench.rank.collectives import record_link
 from scalebench.rank.device import Device
+from scalebench.rank.group import reduced_on
 from scalebench.rank.job import BareJob
 from scalebench.rank.nests import size_bytes
 from scalebench.rank.script import inspection
@@ -26,7 +28,7 @@ from scalebench.rank.wrap import localise_batch_norms
 from scalebench.records import Alive, Expect, Finished, Started, Step, Window
 
 Steps = Generator[Window, None, None]
-# Ranks agree through a file, which is too slow to do at every step of the warm-up.
+# Ranks agree through a store, which is too slow to do at every step of the warm-up.
 _AGREE_EVERY = 4
 _DESCRIBE_AT = 3
 
@@ -36,6 +38,8 @@ class Measured(BaseException):
 
 
 class Director:
+    token: torch.Tensor
+
     def __init__(self, job: BareJob) -> None:
         self.job, self.request, self.group = job, job.request, job.group
         self.observer = Observer(HostClock(self._record), self._on_step, self._alive)
@@ -174,6 +178,7 @@ class Director:
             step_bytes = size_bytes([batch.content for batch in self.last.batches])
             kept = self.group.least(cache.capacity(step_bytes, Device().free_memory_bytes()))
             self.cache = cache.Cache(min(steps, int(kept)), self.job.launch_seed, self.workers > 0)
+            cache.reserve_pinned(self.last.batches, min(steps, int(kept)))
         self.observer.clock.restart()
         return steps
 
@@ -205,14 +210,18 @@ class Director:
         yield from self._window("cached")
         if self.job.trial.devices == 1:
             return
+        if dist.is_initialized():
+            # The hooks must not take these for the script's own collectives.
+            observer.active = False
+            record_link(self.job, self.built.gradient_bytes, self.device)
+            observer.active = True
         if not observer.wrappers:
             self.job.note("Only DDP's gradient sync can be withheld, and this script uses none.")
             return
         observer.local_gradients = True
         for wrapper in observer.wrappers:
             localise_batch_norms(wrapper)
-        on_host = dist.get_backend() == "gloo"
-        self.token = torch.zeros(1, device="cpu" if on_host else self.device.where)
+        self.token = torch.zeros(1, device=reduced_on(dist.get_backend(), self.device.where))
         yield "between"
         before = self.group.collectives() or 0
         yield from self._window("lockstep")

@@ -84,10 +84,17 @@ def _last_words(job: BareJob) -> str:
 
 
 def _set_environment(job: BareJob) -> None:
-    ranks = str(job.trial.devices)
+    ranks, launch = str(job.trial.devices), job.launch
+    if "SLURM_PROCID" in os.environ:
+        # They describe srun's one task per node, and many scripts would go by them.
+        os.environ.update(
+            SLURM_PROCID=str(job.rank),
+            SLURM_LOCALID=str(launch.local(job.rank)),
+            SLURM_NTASKS=ranks,
+        )
     os.environ.update(
-        GROUP_RANK="0",
-        GROUP_WORLD_SIZE="1",
+        GROUP_RANK=str(launch.node),
+        GROUP_WORLD_SIZE=str(job.plan.nodes_for(job.trial.devices)),
         ROLE_RANK=str(job.rank),
         ROLE_WORLD_SIZE=ranks,
         # Libraries look for these. Nothing listens there: see _take_over_rendezvous.
@@ -98,12 +105,12 @@ def _set_environment(job: BareJob) -> None:
         TORCHELASTIC_MAX_RESTARTS="0",
         OMP_NUM_THREADS=str(job.plan.threads),
     )
-    ids = job.plan.device_ids[: job.trial.devices]
+    ids = job.plan.device_ids[: len(launch.ranks)]
     os.environ.update(environment.showing_only(job.plan.device, ids, os.environ))
 
 
 def _take_over_rendezvous(job: BareJob) -> None:
-    """Whatever address the script names, its ranks meet through the launch's own file."""
+    """Whatever address the script names, its ranks meet through the launch's own store."""
     meetings = iter(range(1 << 30))
 
     @patch("rendezvous", dist.distributed_c10d)
@@ -148,14 +155,14 @@ def _take_over_spawn(job: BareJob) -> None:
     ) -> Any:
         if dist.is_initialized():
             return original(fn, args, nprocs, *more, **kw)
-        if nprocs != job.trial.devices:
+        if nprocs != len(job.launch.ranks):
             raise UsageError(
                 f"The script ignores the launch: it spawns {nprocs} processes, not "
-                f"{job.trial.devices}.",
+                f"{len(job.launch.ranks)}.",
                 "Pass it the count with {gpus}.",
             )
-        fn(job.rank, *args)
-        if job.rank:
+        fn(job.launch.local(job.rank), *args)
+        if job.launch.local(job.rank):
             # What follows the spawn is the parent's to run, once.
             raise SystemExit(0)
         return _Joined()

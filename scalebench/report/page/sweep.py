@@ -62,7 +62,7 @@ def sweep_page(report: Report, launches: Sequence[Curves]) -> str:
         rank_sheets=[rank_sheet(point, point is ranked[0]) for point in ranked],
         reading_charts=over_time.reading_charts(shown),
         efficiency=tables.efficiency(report, points),
-        findings=headed_findings(report),
+        findings=headed_findings(report.findings),
         settings=digest.settings(report),
         logs=tables.logs(points),
         command=reproducing_command(report),

@@ -1,0 +1,42 @@
+"""--min-linearity: whether every size of a sweep keeps it."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from scalebench import words
+from scalebench.results import Gate, Point, Report
+
+_Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+def with_gate(report: Report, least: float | None) -> Report:
+    if least is None:
+        return report
+    limit = f"{least * 100:g}%"
+    judged = [_judge(point, least) for point in report.points[1:]]
+    judged = judged or [("inconclusive", "one size alone has no linearity")]
+    if report.points and report.points[0].failure:
+        judged.insert(0, _judge(report.points[0], least))
+    verdicts = {verdict for verdict, _ in judged}
+    order: tuple[_Verdict, ...] = ("fail", "inconclusive", "pass")
+    verdict = next(each for each in order if each in verdicts)
+    said = "; ".join(why for each, why in judged if each == verdict)
+    message = f"Gate at a linearity of {limit}: {verdict}. {said[0].upper()}{said[1:]}."
+    if verdict == "inconclusive" and any(point.linearity_interval for point in report.points):
+        message += " More --repeats narrow the intervals."
+    return replace(report, gate=Gate(min_linearity=least, verdict=verdict, message=message))
+
+
+def _judge(point: Point, least: float) -> tuple[_Verdict, str]:
+    size = words.count(point.devices, "device")
+    if point.failure and point.failure.kind != "interrupted":
+        return "fail", f"{size} failed"
+    if point.linearity is None:
+        return "inconclusive", f"there is no linearity at {size}"
+    said = f"{size} kept {words.percent(point.linearity, 1)}"
+    if point.linearity_interval is None:
+        return "pass" if point.linearity >= least else "fail", f"{said}, with no interval"
+    low, high = point.linearity_interval
+    said += f" ({words.percent(low, 1)} to {words.percent(high, 1)})"
+    return "pass" if low >= least else "fail" if high < least else "inconclusive", said

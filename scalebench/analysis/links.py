@@ -1,0 +1,181 @@
+"""Collectives' times become bandwidths, as nccl-tests defines them, and the report of `comm`."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from scalebench import words
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.saved import NEVER_RAN, saved_fields
+from scalebench.records import Exchanged, Finished, Source
+from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
+from scalebench.spec import COLLECTIVES, Collective, Plan
+from scalebench.store.reading import RunData, TrialData
+
+_SLOW_PAIR = 0.4
+_FEWEST_PAIRS = 3
+# Below this a pair's time is latency, which the scheduler alone can treble.
+_PAIR_BYTES = 1 << 20
+
+
+def bus_factor(collective: Collective, devices: int) -> float:
+    """How many times the array crosses the slowest link, so that busbw is that link's speed."""
+    share = (devices - 1) / devices
+    return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
+
+
+def _exchanges(data: TrialData) -> list[Exchanged]:
+    records = [*data.logged, *(record for rank in data.ranks for record in rank.records)]
+    return [record for record in records if isinstance(record, Exchanged) and record.time_s > 0]
+
+
+def _rows(launches: Sequence[TrialData]) -> list[CommRow]:
+    found: dict[tuple[int, int, int], list[Exchanged]] = {}
+    for data in launches:
+        for each in _exchanges(data):
+            if each.collective != "pair":
+                key = COLLECTIVES.index(each.collective), data.trial.devices, each.size_bytes
+                found.setdefault(key, []).append(each)
+    rows = []
+    for (index, devices, size_bytes), records in sorted(found.items()):
+        # Every rank of a launch records the slowest one's time, so this is over launches.
+        time_s = median(record.time_s for record in records)
+        counts = [record.wrong for record in records if record.wrong is not None]
+        algbw = size_bytes / time_s / 1e9
+        rows.append(
+            CommRow(
+                collective=COLLECTIVES[index],
+                devices=devices,
+                size_bytes=size_bytes,
+                time_s=time_s,
+                algbw_gb_s=algbw,
+                busbw_gb_s=algbw * bus_factor(COLLECTIVES[index], devices),
+                wrong=sum(counts) if counts else None,
+            )
+        )
+    return rows
+
+
+def link_of(launches: Sequence[TrialData]) -> Link | None:
+    """What a training launch measured of its link."""
+    rows = _rows(launches)
+    reduced = [row for row in rows if row.collective == "all_reduce"]
+    if not reduced:
+        return None
+    return Link(
+        size_bytes=reduced[-1].size_bytes,
+        all_reduce_s=reduced[-1].time_s,
+        busbw_gb_s=reduced[-1].busbw_gb_s,
+        latency_s=reduced[0].time_s,
+        broadcast_s=next((row.time_s for row in rows if row.collective == "broadcast"), None),
+    )
+
+
+def summarise_links(run: RunData) -> CommReport:
+    request, launches = run.header.request, list(run.trials.values())
+    imported = run.header.command == "import"
+    sources = [record for data in launches for record in data.logged if isinstance(record, Source)]
+    sizes = []
+    plan = run.setup.plan if run.setup else Plan(sizes=())
+    for devices in plan.sizes:
+        own = [data for data in launches if data.trial.devices == devices]
+        failures = [] if imported else [verdict(data, request) for data in own] or [NEVER_RAN]
+        done = [record for data in own for rank in data.ranks for record in rank.all(Finished)]
+        said = (r.nodes for data in own for r in data.logged if isinstance(r, Source))
+        sizes.append(
+            CommSize(
+                devices=devices,
+                nodes=next(said, None) if imported else plan.nodes_for(devices),
+                transports=tuple(sorted({name for each in done for name in each.transports})),
+                failure=next(filter(None, failures), None),
+            )
+        )
+    rows = _rows(launches)
+    exchanged = [(data, each) for data in launches for each in _exchanges(data)]
+    pairs = [
+        PairRow(
+            ranks=each.pair,
+            nodes=(data.node_of(each.pair[0]), data.node_of(each.pair[1])),
+            size_bytes=each.size_bytes,
+            gb_s=each.size_bytes / each.time_s / 1e9,
+        )
+        for data, each in exchanged
+        if each.pair
+    ]
+    wrong = [(data.trial.devices, each) for data, each in exchanged if each.wrong]
+    failed = [size.failure for size in sizes if size.failure]
+    status: Status = "partial" if failed or not sizes else "ok"
+    if wrong or (failed and not rows and all(each.kind != "interrupted" for each in failed)):
+        status = "failed"
+    notes = [f"Read from {words.series(s.files)}: took {s.took}." for s in sources]
+    notes += [f"The cards: {source.card}." for source in sources if source.card]
+    findings = [*_wrong_results(wrong), *_slow_pairs(pairs, sizes), *_slow_transports(sizes)]
+    return CommReport(
+        status=status,
+        rows=tuple(rows),
+        pairs=tuple(sorted(pairs, key=lambda pair: pair.ranks)),
+        sizes=tuple(sizes),
+        findings=tuple(findings),
+        **saved_fields(run, notes),
+    )
+
+
+def _wrong_results(wrong: list[tuple[int, Exchanged]]) -> Iterator[Finding]:
+    if wrong:
+        devices, first = wrong[0]
+        what = (
+            f"The echo between ranks {words.series(first.pair)}" if first.pair else first.collective
+        )
+        yield Finding(
+            id="wrong-result",
+            devices=devices,
+            message=f"{what} of {words.size(first.size_bytes)} gave "
+            f"{words.count(first.wrong or 0, 'wrong element')}. Do not train on these links.",
+            action="Peer access may be broken: turn off ACS and the IOMMU, and see whether "
+            "NCCL_P2P_DISABLE=1 mends it.",
+        )
+
+
+def _slow_pairs(pairs: list[PairRow], sizes: list[CommSize]) -> Iterator[Finding]:
+    for across in (False, True):
+        like = [
+            p for p in pairs if (p.nodes[0] != p.nodes[1]) == across and p.size_bytes >= _PAIR_BYTES
+        ]
+        if len(like) < _FEWEST_PAIRS:
+            continue
+        # Not the median: with few ranks, one bad card is in half of the pairs.
+        usual = sorted(pair.gb_s for pair in like)[(3 * len(like)) // 4]
+        slow = sorted((p for p in like if p.gb_s < _SLOW_PAIR * usual), key=lambda p: p.gb_s)
+        if not slow:
+            continue
+        ranks = set.intersection(*(set(pair.ranks) for pair in slow))
+        nodes = set.intersection(*(set(pair.nodes) for pair in slow)) if across else set()
+        rank, node = (each.pop() if len(each) == 1 else None for each in (ranks, nodes))
+        message = (
+            f"{words.count(len(slow), 'pair')} of {len(like)} {'across' if across else 'within'} "
+            f"nodes ran far below the usual {words.number(usual)} GB/s. The slowest, ranks "
+            f"{words.series(slow[0].ranks)}, had {words.number(slow[0].gb_s)}."
+        )
+        if rank is not None or node is not None:
+            message += f" All involve {f'node {node}' if node is not None else f'rank {rank}'}."
+        action = (
+            "Check that node's adapter, cable and switch port."
+            if across
+            else (
+                "See whether the topology explains it (`scalebench doctor`); else check the slot."
+            )
+        )
+        devices = sizes[-1].devices
+        yield Finding(
+            id="slow-link", devices=devices, rank=rank, node=node, message=message, action=action
+        )
+
+
+def _slow_transports(sizes: list[CommSize]) -> Iterator[Finding]:
+    for size in sizes:
+        if "NET/Socket" in size.transports:
+            yield Finding(
+                id="slow-transport",
+                devices=size.devices,
+                message="NCCL sends through network sockets, not by peer access or RDMA.",
+                action="Check peer access, /dev/shm and NCCL's settings with `scalebench doctor`.",
+            )

@@ -1,0 +1,1 @@
+"""What another program's log amounts to. Nothing is concluded that the log does not hold."""

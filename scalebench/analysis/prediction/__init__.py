@@ -1,0 +1,183 @@
+"""Estimates sizes that were not measured: by a model of the step, or failing that by a curve."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from scalebench import words
+from scalebench.analysis.attribution import cost
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.prediction import parts
+from scalebench.analysis.prediction.curve import Curve
+from scalebench.analysis.prediction.model import Model, WhatIf
+from scalebench.errors import UsageError
+from scalebench.results import Estimate, Point, Prediction, Report
+from scalebench.spec import MAX_DEVICES, flag
+from scalebench.store.reading import RunData
+
+CPU_RANKS_PER_NODE = 8
+_CURVE = (
+    "This is a curve through the measured speeds, as the run holds no parts of a step. It cannot "
+    "name a limit, nor see a cliff such as a reader that saturates."
+)
+
+
+def predict(
+    run: RunData, report: Report, sizes: Sequence[int], least: float, what_ifs: dict[str, Any]
+) -> Prediction:
+    """`what_ifs` holds those fields of WhatIf that were given."""
+    points = [point for point in report.points if point.linearity is not None]
+    if not points:
+        remedy = "Predict from a run whose smallest size succeeded."
+        raise UsageError(f"{report.folder} has no measured baseline.", remedy)
+    sizes = sizes or [n for k in (2, 4, 8) if (n := k * points[-1].devices) <= MAX_DEVICES]
+    by_curve = report.workload is None
+    how = _by_curve if by_curve else _by_model
+    estimator, per_node, most, notes = how(run, report, points, sizes, what_ifs)
+    known = {} if what_ifs else {point.devices: point for point in points}
+
+    def estimate(devices: int) -> Estimate:
+        found = estimator(devices)
+        return _as_measured(known[devices], found.limit) if devices in known else found
+
+    largest = first_limit = None
+    first = points[0].devices
+    steps = {*range(first, 2 * per_node), *range(per_node, 16 * per_node, per_node)}
+    steps |= {per_node * k << power for k in range(8, 16) for power in range(10)}
+    searched = sorted(n for n in {*steps, *sizes, *known, most} if first <= n <= most)
+    keeps = True
+    for devices in searched:
+        found = estimate(devices)
+        keeps = keeps and found.linearity >= least
+        largest = devices if keeps else largest
+        first_limit = first_limit or (found if found.limit else None)
+        if not keeps and (first_limit or by_curve):
+            break
+    if largest and estimate(largest).guess:
+        notes.append(f"The largest size, {largest}, rests on a guess at the link.")
+    return Prediction(
+        method="curve" if by_curve else "model",
+        folder=report.folder,
+        target=report.request.target,
+        measured=tuple(_as_measured(point, None) for point in points),
+        points=tuple(map(estimate, sizes)),
+        min_linearity=least,
+        largest_devices=largest,
+        searched_devices=most,
+        first_limit=first_limit.limit if first_limit else None,
+        first_limit_devices=first_limit.devices if first_limit else None,
+        notes=tuple(notes),
+    )
+
+
+def _as_measured(point: Point, limit: str | None) -> Estimate:
+    return Estimate(
+        devices=point.devices,
+        predicted=False,
+        fps=point.fps,
+        fps_interval=point.fps_interval,
+        linearity=point.linearity or 0.0,
+        linearity_interval=point.linearity_interval,
+        nodes=point.nodes,
+        limit=limit,
+    )
+
+
+_Method = tuple[Callable[[int], Estimate], int, int, list[str]]
+"""The estimate for a size; devices per node; the largest size that can be; and notes."""
+
+
+def _by_curve(
+    run: RunData,
+    report: Report,
+    points: list[Point],
+    sizes: Sequence[int],
+    what_ifs: dict[str, Any],
+) -> _Method:
+    for name in what_ifs.keys() - {"per_node"}:
+        raise UsageError(
+            f"A run read from logs holds no parts of a step to which {flag(name)} could apply.",
+            "Drop it, or measure the job with `scalebench run`.",
+        )
+    if len(points) < 2:
+        raise UsageError(f"{report.folder} has one size, and a curve needs two.", "Import another.")
+    last, curve = points[-1], Curve(points)
+    spans = (last.nodes or 1) > 1
+    per_node = what_ifs.pop("per_node", 0) or (
+        last.devices // (last.nodes or 1) if spans else max(last.devices, CPU_RANKS_PER_NODE)
+    )
+    notes = [_CURVE]
+    if not spans and max(sizes, default=0) > per_node:
+        notes.append(
+            f"Beyond {per_node} devices this is a guess: that may cross nodes, and nothing says "
+            "that a link between nodes was measured."
+        )
+
+    def estimate(devices: int) -> Estimate:
+        return curve.estimate(devices, is_guess=not spans and devices > per_node)
+
+    return estimate, per_node, MAX_DEVICES, notes
+
+
+def _by_model(
+    run: RunData,
+    report: Report,
+    points: list[Point],
+    sizes: Sequence[int],
+    what_ifs: dict[str, Any],
+) -> _Method:
+    assert run.setup and run.setup.hardware
+    plan, request = run.setup.plan, run.header.request
+    done = [data for data in run.trials.values() if verdict(data, request) is None]
+    trained = [data for data in done if data.trial.task == "train"]
+    found = [
+        parts.measured(p, [d for d in trained if d.trial.devices == p.devices]) for p in points
+    ]
+    solo_s = {
+        data.trial.batch_size: each * float(data.window("cached")["samples"].mean())
+        for data in done
+        if data.trial.task == "reference" and (each := cost(data, "cached"))
+    }
+    model = Model(report, found, solo_s, run.setup.remote_data)
+    cards = len(run.setup.hardware.cards) or CPU_RANKS_PER_NODE
+    as_run = WhatIf(per_node=plan.per_node or max(cards, points[-1].devices))
+    case = replace(as_run, **what_ifs)
+    batch, _ = model.batch_at(1, case)
+    is_fixed = model.batch_at(2, case)[0] < batch
+    most = min(MAX_DEVICES, int(batch)) if is_fixed else MAX_DEVICES
+    if max(sizes, default=0) > most or most < points[0].devices:
+        raise UsageError(
+            f"The global batch has too few samples for more than {most} devices.",
+            "Raise it with --global-batch-size, or let it grow with --batch-size.",
+        )
+    notes = _model_notes(model, report, case, sizes)
+    return lambda devices: model.estimate(devices, case, as_run), case.per_node, most, notes
+
+
+def _model_notes(model: Model, report: Report, case: WhatIf, sizes: Sequence[int]) -> list[str]:
+    notes = []
+    if max(sizes, default=0) > case.per_node:
+        notes.append(f"A node is taken to hold {case.per_node}; --nproc-per-node changes that.")
+    if guessed := [devices for devices in sizes if model.is_guess(devices, case)]:
+        link = "between devices (12 GB/s is taken; 3 to 100 for the range)"
+        if max(guessed) > case.per_node:
+            link = "between nodes (100 Gbit/s is taken; 10 to 400 for the range)"
+        notes.append(
+            f"At {words.series(guessed)} this is a guess: the run has no figure for the link "
+            f"{link}. Give --link-speed, or measure a size that crosses it."
+        )
+    ceiling_fps = model.last.ceiling_fps
+    if report.workload and report.workload.loader.kind == "pool":
+        notes.append("The run used synthetic data, so no reader is in these figures.")
+    elif not (model.reader.was_reached or case.reader_fps):
+        seen = f"gave {words.number(ceiling_fps)} FPS and " if ceiling_fps else ""
+        notes.append(
+            f"The reader {seen}met no shared limit; storage may set one at a larger size. "
+            "`scalebench reader --gpus N` measures it, and --reader-fps applies it."
+        )
+    batch, _ = model.batch_at(max(sizes, default=1), case)
+    if batch != model.first.point.batch_per_device and not model.knows_batches:
+        notes.append("Only one batch size was measured, so work is taken to grow in step with it.")
+    if any(finding.id == "noisy-machine" for finding in report.findings):
+        notes.append("The run was measured on a busy machine, and passes its errors on.")
+    return notes

@@ -1,0 +1,214 @@
+"""A step at any size, put together from its measured parts. docs/predict.md gives the formulas."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scalebench.analysis.prediction import parts
+from scalebench.analysis.prediction.parts import Measured
+from scalebench.results import Estimate, Report
+
+LIMIT_SHARE = 0.05
+# A cautious, a middle and a hopeful guess, in bytes a second: 10, 100 and 400 Gbit/s.
+_GUESSED_NETWORK = (1.25e9, 12.5e9, 50e9)
+_GUESSED_BUS = (3e9, 12e9, 100e9)
+_GUESSED_HOP_S = 30e-6
+_NOISE, _NOISE_PER_DOUBLING = 0.03, 0.02
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    per_node: int
+    link_speed: float | None = None
+    """In bytes a second: between nodes for a size that spans them, else between devices."""
+    batch_size: int | None = None
+    global_batch_size: int | None = None
+    grad_accum: int | None = None
+    reader_fps: float | None = None
+
+
+class Model:
+    """`mood` is -1 for the cautious end of every uncertain part, and 1 for the hopeful one."""
+
+    def __init__(
+        self, report: Report, sizes: Sequence[Measured], solo_s: dict[int, float], is_remote: bool
+    ) -> None:
+        """`solo_s` is one device's step on cached batches, by its batch."""
+        assert report.workload and report.machine and report.plan
+        self.first, self.last = sizes[0], sizes[-1]
+        self.reader = parts.reader_of(sizes, is_remote)
+        self._built, self._cores, self._plan = report.workload, report.machine.cores, report.plan
+        self._is_strong = report.scaling == "strong"
+        linked = [size for size in sizes if size.devices > 1]
+        self._within = next((size for size in reversed(linked) if size.nodes == 1), None)
+        self._across = self.last if self.last.nodes > 1 else None
+        self._sharing = parts.sharing(sizes)
+        self._first_batch = self.first.point.batch_per_device or 1
+        self._last_batch = self.last.point.batch_per_device or 1
+        phases_s = self.first.point.phases_s or {}
+        self._update_s = min(
+            (phases_s["optimizer"] or 0) + (phases_s["other"] or 0), self.first.own_s
+        )
+        self._pass_s = (self.first.own_s - self._update_s) / self._built.passes
+        self._backward_share = (phases_s["backward"] or 0) / max(self.first.own_s, 1e-9)
+        self.knows_batches = bool(solo_s.keys() - {self._first_batch})
+        self._fixed_share = 0.0
+        if self.knows_batches and self._pass_s:
+            batch = min(solo_s)
+            saved_s = (self.first.own_s - solo_s[batch]) / self._built.passes
+            varying = saved_s / self._pass_s / (1 - batch / self._first_batch)
+            self._fixed_share = 1 - min(1.0, max(0.0, varying))
+
+    def batch_at(self, devices: int, case: WhatIf) -> tuple[float, int]:
+        """Per device in one pass, and the passes of one update."""
+        passes = case.grad_accum or self._built.passes
+        total = case.global_batch_size
+        if self._is_strong and not (total or case.batch_size):
+            total = self.first.point.global_batch
+        return total / devices / passes if total else case.batch_size or self._first_batch, passes
+
+    def is_guess(self, devices: int, case: WhatIf) -> bool:
+        if case.link_speed or devices == 1:
+            return False
+        return not (self._across if devices > case.per_node else self._within)
+
+    def _work_s(self, batch: float, passes: int, mood: int = 0) -> float:
+        ratio, fixed = batch / self._first_batch, self._fixed_share
+        if not self.knows_batches and mood * (ratio - 1) > 0:
+            # One batch size cannot show a pass's fixed cost, which may be half of it.
+            fixed = 0.5
+        return self._update_s + passes * self._pass_s * (fixed + (1 - fixed) * ratio)
+
+    def _ring_s(self, size: Measured, devices: int) -> tuple[float, float]:
+        """An all-reduce's latency and transfer on the link that this size measured."""
+        link, hops = size.point.link, (devices - 1) / (size.devices - 1)
+        growth = hops * size.devices / devices
+        if link is None:
+            return 0.0, size.exposed_s * growth
+        if self._plan.backend != "gloo":
+            # Other backends change to a tree when latency counts.
+            hops = min(hops, math.log2(devices) / math.log2(size.devices))
+        transfer_s = max(0.0, link.all_reduce_s - link.latency_s)
+        return (
+            link.latency_s * hops,
+            transfer_s * growth * self._built.gradient_bytes / link.size_bytes,
+        )
+
+    def _exchange_s(self, devices: int, case: WhatIf, mood: int) -> float:
+        on_node, spans = min(devices, case.per_node), devices > case.per_node
+        sent = self._built.gradient_bytes * 2 * (devices - 1) / devices
+        latency_s, transfer_s = _GUESSED_HOP_S * math.log2(devices), sent / _GUESSED_BUS[mood + 1]
+        if self._within and on_node > 1:
+            latency_s, transfer_s = self._ring_s(self._within, devices)
+            shared = min(1.0, max(0.0, self._sharing - 0.25 * mood))
+            transfer_s *= (on_node / self._within.devices) ** shared
+        if not spans:
+            return latency_s + (sent / case.link_speed if case.link_speed else transfer_s)
+        network_s = sent / _GUESSED_NETWORK[mood + 1]
+        if self._across:
+            latency_s, network_s = self._ring_s(self._across, devices)
+            # A measurement across nodes has the links within them in it.
+            transfer_s *= bool(self._within)
+        if case.link_speed:
+            network_s = sent / case.link_speed / (0.9 + 0.1 * mood)
+        return latency_s + max(network_s, transfer_s * (on_node > 1))
+
+    def _communication_s(self, devices: int, work_s: float, case: WhatIf, mood: int) -> float:
+        if devices == 1:
+            return 0.0
+        exchange_s, last = self._exchange_s(devices, case, mood), self.last
+        backward_s = self._backward_share * work_s / (case.grad_accum or self._built.passes)
+        if last.devices == 1:
+            return max(exchange_s - backward_s * (1 + mood) / 2, 0.1 * exchange_s)
+        seen_s = sum(self._ring_s(last, last.devices))
+        # What the link does not explain, such as a hook or a copy, is taken not to grow.
+        overhead_s, shown_s = max(0.0, last.exposed_s - seen_s), min(last.exposed_s, seen_s)
+        hidden_s = seen_s - shown_s
+        if hidden_s > shown_s and mood >= 0:
+            # Most of it hid behind the backward pass, which may have room for more.
+            hidden_s = max(hidden_s, backward_s)
+        tail_s = shown_s * min(1.0, exchange_s / seen_s) if seen_s else 0.0
+        return overhead_s + max(exchange_s - hidden_s, tail_s)
+
+    def _contention(self, on_node: int, mood: int) -> float:
+        """As a share of the work. Beyond what was measured it may stay, or grow with each rank."""
+        first, last = self.first, self.last
+        alone_s = self._work_s(self._last_batch, self._built.passes)
+        share = max(0.0, last.own_s / alone_s - 1) if alone_s else 0.0
+        if last.on_node <= first.on_node:
+            return share * (on_node >= first.on_node)
+        more = max(0, on_node - first.on_node) / (last.on_node - first.on_node)
+        return share * (more if more <= 1 else more ** (0.5 - 0.5 * mood))
+
+    def terms_s(self, devices: int, case: WhatIf, mood: int = 0) -> dict[str, float]:
+        """The seconds of a step, by what they go to."""
+        last, (batch, passes) = self.last, self.batch_at(devices, case)
+        on_node, nodes = min(devices, case.per_node), math.ceil(devices / case.per_node)
+        work_s = self._work_s(batch, passes, mood)
+        scale = work_s / max(self._work_s(self._last_batch, self._built.passes), 1e-9)
+        rare = 1 + 0.1 * max(0.0, math.log2(devices / len(last.jitter_s))) * (1 - mood)
+        terms = {
+            "work": work_s,
+            "contention": work_s * self._contention(on_node, mood),
+            "straggler": parts.slowest_s(last, devices) * scale * rare,
+            "communication": self._communication_s(devices, work_s, case, mood),
+        }
+        host = last.point.host
+        if self._plan.device == "cpu" and host.cpu_busy_cores:
+            # CPU ranks compute on the cores, and can do no more than those allow.
+            busy = min(
+                host.cpu_busy_cores - (host.other_load_cores or 0),
+                last.on_node * self._plan.threads,
+            )
+            cores_s = busy * last.cached_s * scale * on_node / last.on_node / self._cores
+            terms["contention"] += max(0.0, cores_s - sum(terms.values()))
+        ceiling_fps = case.reader_fps or self.reader.ceiling_fps(devices, nodes)
+        read_s = batch * passes * devices / ceiling_fps
+        if not self._built.loader.workers and last.point.reader_ceiling_fps:
+            # With no workers, nothing is read while the device computes.
+            return {**terms, "reader": read_s}
+        seen_s = (last.point.global_batch or 0) / (last.ceiling_fps or math.inf)
+        rest_s = max(0.0, last.step_s - max(last.cached_s, seen_s)) * scale
+        return {**terms, "reader": max(0.0, read_s - sum(terms.values())) + rest_s}
+
+    def fps(self, devices: int, case: WhatIf, mood: int = 0) -> float:
+        batch, passes = self.batch_at(devices, case)
+        return batch * passes * devices / sum(self.terms_s(devices, case, mood).values())
+
+    def limit(self, devices: int, case: WhatIf) -> str | None:
+        terms = self.terms_s(devices, case)
+        batch, passes = self.batch_at(devices, case)
+        whole, _ = self.batch_at(self.first.devices, case)
+        step_s, work_s = sum(terms.values()), terms.pop("work")
+        terms["small_batch"] = work_s - self._work_s(whole, passes) * batch / whole
+        cause = max(terms, key=lambda cause: terms[cause])
+        return cause if terms[cause] >= LIMIT_SHARE * step_s else None
+
+    def estimate(self, devices: int, case: WhatIf, as_run: WhatIf) -> Estimate:
+        def corrected(devices: int, mood: int) -> float:
+            # The model's own error at the nearest measured end is taken out.
+            near = self.first if devices <= self.first.devices else self.last
+            return (
+                self.fps(devices, case, mood)
+                * (near.point.fps or 0)
+                / self.fps(near.devices, as_run)
+            )
+
+        fps, *ends = (corrected(devices, mood) for mood in (0, -1, 1))
+        doublings = abs(math.log2(devices / self.last.devices))
+        bounds = self.last.point.fps_interval
+        noise = min(0.25, bounds[1] / (self.last.point.fps or 1) - 1) if bounds else _NOISE
+        noise = 1 + max(noise, _NOISE) + _NOISE_PER_DOUBLING * doublings
+        low, high = min(fps, *ends) / noise, max(fps, *ends) * noise
+        ideal = corrected(self.first.devices, 0) * devices / self.first.devices
+        return Estimate(
+            devices=devices,
+            predicted=True,
+            fps=fps,
+            fps_interval=(low, high),
+            linearity=fps / ideal,
+            linearity_interval=(low / ideal, high / ideal),
+            nodes=math.ceil(devices / case.per_node),
+            limit=self.limit(devices, case),
+            guess=self.is_guess(devices, case),
+        )

@@ -1,0 +1,180 @@
+"""The commands that start processes."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict
+
+from scalebench import checkup
+from scalebench.analysis.gate import with_gate
+from scalebench.api.saved import folder_of, least_linearity, load
+from scalebench.errors import UsageError
+from scalebench.importing.arguments import PathLike
+from scalebench.launch.agent import Agent
+from scalebench.launch.nodes.place import Place, find_place
+from scalebench.progress import Progress, ignore
+from scalebench.records import Listed
+from scalebench.request import Target, amend, comm_request, make_request
+from scalebench.results import (
+    Checkup,
+    CommReport,
+    Model,
+    Models,
+    ReaderReport,
+    Report,
+    Saved,
+    Verification,
+)
+from scalebench.spec import Command, Request
+from scalebench.store import layout
+from scalebench.store.reading import read_header
+from scalebench.sweep import nodes, preflight
+from scalebench.sweep.links import measure_links
+from scalebench.sweep.readers import measure_readers
+from scalebench.sweep.rounds import Rounds
+from scalebench.sweep.session import Session, header_for, open_session
+from scalebench.sweep.verifying import verify_ranks
+
+R = TypeVar("R", bound=Saved)
+
+_COMMANDS: dict[type[Saved], tuple[Command, Callable[[Session], None]]] = {
+    Report: ("run", lambda session: Rounds(session).run()),
+    ReaderReport: ("reader", measure_readers),
+    Verification: ("verify", verify_ranks),
+    CommReport: ("comm", measure_links),
+}
+
+
+def _measure(
+    kind: type[R],
+    request: Request,
+    out: PathLike | None,
+    progress: Progress,
+    agent: Agent | None,
+    place: Place | None = None,
+    resume: bool = False,
+) -> R:
+    command, work = _COMMANDS[kind]
+    if place and place.node:
+        return nodes.follow(header_for(command, request), request, place, kind, progress, agent)
+    folder = None if out is None else folder_of(out)
+    with open_session(command, request, folder, resume, progress, agent, place) as session:
+        work(session)
+        result = load(session.writer.folder)
+        if session.cluster:
+            session.cluster.share(result)
+    assert isinstance(result, kind)
+    return result
+
+
+def _take_place(settings: dict[str, Any]) -> Place:
+    """Of torchrun's flags only the number of nodes is part of the request."""
+    own = (settings.pop(name, None) for name in ("node_rank", "master_addr", "master_port"))
+    place = find_place(settings.get("nnodes"), *own)
+    if place.nodes > 1:
+        settings["nnodes"] = place.nodes
+    return place
+
+
+def run(
+    target: Target | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    min_linearity: float | str | None = None,
+    **settings: Any,
+) -> Report:
+    """Measures a built-in model, a workload file or a script (a list of words) at each count.
+
+    Settings are the flags of `scalebench run`, with underscores. A failed size is a failed point
+    in the report; a mistake raises UsageError. To resume, `out` alone is enough.
+    """
+    least, place = least_linearity(min_linearity), _take_place(settings)
+    if resume and isinstance(target, str | os.PathLike) and Path(target, layout.HEADER).is_file():
+        target, out = None, target
+    if target is not None:
+        request = make_request(target, **settings)
+    elif resume and out:
+        header = read_header(folder_of(out))
+        if header.command != "run":
+            message = f"Cannot resume {out}: it was made by `scalebench {header.command}`."
+            raise UsageError(message, "Start that command anew, with another --out.")
+        request = amend(header.request, **settings)
+    else:
+        remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
+        raise UsageError("Name a model, a workload file, or a script after --.", remedy)
+    if request.nnodes != place.nodes:
+        message = f"Cannot resume {out}: it was measured on {request.nnodes} nodes."
+        raise UsageError(message, f"Start it on each with --nnodes {request.nnodes}, or with srun.")
+    return with_gate(_measure(Report, request, out, progress, agent, place, resume), least)
+
+
+def comm(
+    *,
+    out: PathLike | None = None,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> CommReport:
+    """Times collectives at each device count, and each pair of ranks at the largest."""
+    place = _take_place(settings)
+    return _measure(CommReport, comm_request(**settings), out, progress, agent, place)
+
+
+def reader(
+    target: PathLike | None,
+    *,
+    out: PathLike | None = None,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> ReaderReport:
+    """Runs the data pipeline alone, `gpus` readers at once, and searches for its best setting."""
+    request = _on_one_machine(target, settings)
+    if request.script:
+        raise UsageError("The reader search needs a model or a workload file.", "Name one.")
+    return _measure(ReaderReport, request, out, progress, agent)
+
+
+def verify(
+    target: Target | None,
+    *,
+    out: PathLike | None = None,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> Verification:
+    """Checks that `gpus` devices train the same model as one. A fault is the status "fault"."""
+    return _measure(Verification, _on_one_machine(target, settings), out, progress, agent)
+
+
+def _on_one_machine(target: Target | None, settings: dict[str, Any]) -> Request:
+    if target is None:
+        raise UsageError(
+            "Name a model or a workload file.", "`scalebench models` lists the models."
+        )
+    request = make_request(target, **settings)
+    if request.batch_size == "max":
+        raise UsageError("--batch-size max is for `scalebench run`.", "Give it a number.")
+    if request.nnodes > 1 or request.from_log:
+        raise UsageError("--nnodes and --from-log are for `scalebench run`.", "Drop them.")
+    return request
+
+
+def doctor(**settings: Any) -> Checkup:
+    """Checks this machine. It takes `device`, `backend` and `plugin`."""
+    return checkup.check_machine(make_request("tiny", **settings))
+
+
+def models(agent: Agent | None = None) -> Models:
+    """The built-in models, with parameters counted from the models themselves."""
+    request = Request(target="tiny")
+    if agent is None:
+        with preflight.new_agent(request) as own:
+            return models(own)
+    listed = preflight.ask_one_rank(agent, "models", request).all(Listed)
+    return Models(models=tuple(Model(**asdict(entry)) for entry in listed))

@@ -1,0 +1,146 @@
+"""The commands that only read and write files. They need no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from scalebench import quantities, words
+from scalebench.analysis import comparison, prediction
+from scalebench.analysis.gate import with_gate
+from scalebench.analysis.links import summarise_links
+from scalebench.analysis.reader import summarise_reader
+from scalebench.analysis.summary import summarise
+from scalebench.analysis.verify import summarise_verify
+from scalebench.errors import UsageError
+from scalebench.importing import runs
+from scalebench.importing.arguments import PathLike, Sources, files_of
+from scalebench.importing.launches import FilesAre
+from scalebench.records import FORMAT
+from scalebench.request import checked_settings
+from scalebench.results import (
+    CommReport,
+    Comparison,
+    Prediction,
+    ReaderReport,
+    Report,
+    Reports,
+    Verification,
+)
+from scalebench.spec import Collective
+from scalebench.store.reading import RunData, read_run
+
+DEFAULT_LINEARITY = 0.8
+_DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
+
+
+def folder_of(given: PathLike) -> Path:
+    return Path(given).expanduser()
+
+
+def least_linearity(given: float | str | None) -> float | None:
+    return None if given is None else quantities.share(given, "--min-linearity", "0.85 or 85%", 2)
+
+
+def load(
+    folder: PathLike, min_linearity: float | str | None = None
+) -> Report | ReaderReport | Verification | CommReport:
+    """Opens a saved run, finished or not."""
+    least, stored = least_linearity(min_linearity), read_run(folder_of(folder))
+    if least is not None:
+        return with_gate(_sweep(stored, "--min-linearity"), least)
+    if stored.header.request.collectives:
+        return summarise_links(stored)
+    if stored.header.command == "verify":
+        return summarise_verify(stored)
+    return summarise_reader(stored) if stored.header.command == "reader" else summarise(stored)
+
+
+def _sweep(stored: RunData, needed_by: str) -> Report:
+    made_by = "comm" if stored.header.request.collectives else stored.header.command
+    if made_by not in ("run", "import"):
+        raise UsageError(
+            f"{needed_by} needs a training sweep, and {stored.folder} is a run of `{made_by}`.",
+            "Name one made by `scalebench run` or `scalebench import`.",
+        )
+    return summarise(stored)
+
+
+def import_files(
+    sources: Sources,
+    *,
+    out: PathLike | None = None,
+    name: str | None = None,
+    files_are: FilesAre | None = None,
+    series: str | None = None,
+    decimal: str | None = None,
+    collective: Collective | None = None,
+    **settings: Any,
+) -> Report | CommReport | Reports:
+    """Makes a run of `{1: "one.log", 8: "eight.log"}`, of a table, or of nccl-tests' output.
+
+    It also takes `batch_size`, `global_batch_size`, `fps_is`, `pattern` and `warmup`.
+    """
+    if decimal not in _DECIMAL_MARKS or files_are not in (None, "ranks", "repeats"):
+        raise UsageError(
+            "--decimal is point or comma; --files-are, ranks or repeats.", "Choose one."
+        )
+    request = checked_settings(**settings, explain=False)
+    choices = runs.Choices(name, files_are, series, _DECIMAL_MARKS[decimal], collective)
+    folders = runs.import_files(
+        files_of(sources), request, choices, None if out is None else folder_of(out)
+    )
+    if len(folders) > 1:
+        reports = tuple(summarise(read_run(folder)) for folder in folders)
+        return Reports(format=FORMAT, folder=str(folders[0].parent), runs=reports)
+    stored = read_run(folders[0])
+    return summarise_links(stored) if stored.header.request.collectives else summarise(stored)
+
+
+def compare(
+    *folders: PathLike,
+    max_regression: float | str | None = None,
+    prices: Sequence[float | str] | None = None,
+) -> Comparison:
+    """The first run is the baseline. Prices are per device-hour: one for all, or one for each."""
+    if len(folders) < 2:
+        raise UsageError("Name two runs or more.", "For example: scalebench compare runs/a runs/b")
+    allowed = None
+    if max_regression is not None:
+        allowed = quantities.share(max_regression, "--max-regression", "5% or 0.05")
+    each = [quantities.positive(price, "--price", "1.80") for price in prices or ()]
+    if len(each) not in (0, 1, len(folders)):
+        message = f"There are {words.count(len(each), 'price')} for {len(folders)} runs."
+        raise UsageError(message, "Give one for all or one for each, with a decimal point.")
+    reports = [_sweep(read_run(folder_of(folder)), "compare") for folder in folders]
+    return comparison.compare(reports, allowed, each * len(folders) if len(each) == 1 else each)
+
+
+def predict(
+    folder: PathLike,
+    *,
+    min_linearity: float | str | None = None,
+    link_speed: str | None = None,
+    reader_fps: float | str | None = None,
+    **settings: Any,
+) -> Prediction:
+    """Estimates `gpus`. What-ifs are `nproc_per_node`, `link_speed` ("100Gbit"), `batch_size`,
+    `global_batch_size`, `grad_accum` and `reader_fps`."""
+    asked, least = checked_settings(**settings), least_linearity(min_linearity)
+    if asked.batch_size == "max":
+        raise UsageError("--batch-size max is for `scalebench run`.", "Give it a number.")
+    what_ifs = {
+        "per_node": asked.nproc_per_node,
+        "batch_size": asked.batch_size,
+        "global_batch_size": asked.global_batch_size,
+        "grad_accum": settings.get("grad_accum") and asked.grad_accum,
+        "link_speed": link_speed and quantities.bytes_per_s(link_speed, "--link-speed"),
+        "reader_fps": reader_fps and quantities.positive(reader_fps, "--reader-fps", "5000"),
+    }
+    stored = read_run(folder_of(folder))
+    return prediction.predict(
+        stored,
+        _sweep(stored, "predict"),
+        asked.gpus or (),
+        DEFAULT_LINEARITY if least is None else least,
+        {name: value for name, value in what_ifs.items() if value},
+    )

@@ -1,0 +1,1 @@
+"""`scalebench import`: logs, tables and nccl-tests' output become ordinary runs."""

@@ -1,0 +1,168 @@
+"""Reads what is to be imported, and only then writes it as runs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from scalebench import words
+from scalebench.analysis.logs.stretches import from_lines, what_is_missing
+from scalebench.errors import UsageError, did_you_mean
+from scalebench.importing.arguments import Size
+from scalebench.importing.launches import FilesAre, Logged, as_launches
+from scalebench.parsing import logs, nccl_tests, tables
+from scalebench.records import Ending, Meaning, Record, Setup, Source
+from scalebench.spec import Collective, Plan, Request, Trial
+from scalebench.store import layout
+from scalebench.store.files import write_records, write_whole
+from scalebench.store.writing import RunWriter, new_attempt, new_header
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".md"}
+_MOST_SERIES = 500
+Files = dict[Path, list[Size | None]]
+Recorded = tuple[int, Sequence[Record]]
+"""One launch: its device count, and what was read of it."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user may say where the files do not."""
+
+    name: str | None = None
+    files_are: FilesAre | None = None
+    series: str | None = None
+    decimal: str | None = None
+    collective: Collective | None = None
+
+
+def import_files(files: Files, request: Request, choices: Choices, out: Path | None) -> list[Path]:
+    """Returns the runs' folders: several for a table of several series."""
+    (first, sizes), *others = files.items()
+    stem = logs.printable(Path(first.stem))
+    if any(kinds := [nccl_tests.is_nccl_test(path) for path in files]):
+        if not all(kinds):
+            message = "Some of these files are from nccl-tests, and some are not."
+            raise UsageError(message, "Import each kind on its own.")
+        launches = _nccl_launches(files, choices)
+        collectives = {row.collective for _, rows in launches for row in rows[1:]}  # type: ignore[attr-defined]
+        request = replace(request, collectives=tuple(sorted(collectives)))
+        return [_write(launches, request, choices.name or "nccl-tests", out)]
+    if sizes == [None] and not others and not request.pattern and first.is_file():
+        is_log = not _TABLE_SUFFIXES & {suffix.lower() for suffix in first.suffixes}
+        if not (is_log and logs.read_log(first, None, None).result()):
+            if series := tables.read_table(first, request.fps_is, choices.decimal):
+                return _write_series(_chosen(series, choices, first), request, choices, stem, out)
+            if not is_log:
+                message = f"{first} has no columns of device counts and speeds, or is over 1 MiB."
+                raise UsageError(message, f"{tables.EXAMPLE} A log needs its count: 8={first}")
+    read = _read_logs(files, request, choices)
+    launches = [(each.devices, [*each.printed, each.source]) for each in read]
+    return [_write(launches, request, choices.name or read[0].source.model or stem, out)]
+
+
+def _read_logs(files: Files, request: Request, choices: Choices) -> list[Logged]:
+    by_size: dict[int, list[Logged]] = {}
+    silent: list[tuple[Size | None, str]] = []
+    for path, sizes in files.items():
+        reader, name = logs.read_log(path, request.pattern, request.fps_is), logs.printable(path)
+        if (result := reader.result()) is None:
+            silent += [(size, name) for size in sizes]
+            continue
+        printed, source = result
+        for size in sizes:
+            devices, nodes = size or (source.devices, None)
+            if not devices:
+                message = f"{name} does not say on how many devices it ran."
+                raise UsageError(message, f"Put the count before it, such as 8={name}")
+            if missing := what_is_missing(from_lines(printed, source, devices, request), name):
+                raise UsageError(*missing)
+            logged = Logged(devices, printed, replace(source, nodes=nodes), reader.summaries.rank)
+            by_size.setdefault(devices, []).append(logged)
+    # Often only one rank prints, so a file with no speed is a mistake only if its size has none.
+    for size, name in silent:
+        if size is None or size[0] not in by_size:
+            raise logs.unrecognised(name, request.pattern)
+        first = by_size[size[0]][0]
+        notes = (*first.source.notes, f"{name} holds no speed, and was left out.")
+        source = replace(first.source, notes=notes)
+        by_size[size[0]][0] = Logged(first.devices, first.printed, source, first.rank)
+    return [each for n in sorted(by_size) for each in as_launches(by_size[n], choices.files_are)]
+
+
+def _nccl_launches(files: Files, choices: Choices) -> list[Recorded]:
+    launches: list[Recorded] = []
+    for path, sizes in files.items():
+        for test in nccl_tests.read_nccl_tests(path, sizes[0] and sizes[0][0], choices.collective):
+            source = Source(
+                files=(logs.printable(path),),
+                format="nccl-tests",
+                took="each size's out-of-place time; not the average, which spans all sizes",
+                meaning=Meaning(),
+                nodes=test.nodes,
+                card=test.card,
+            )
+            launches.append((test.devices, [source, *test.rows]))
+    return launches
+
+
+def _chosen(
+    series: dict[str, list[tables.Entry]], choices: Choices, path: Path
+) -> dict[str, list[tables.Entry]]:
+    if choices.series is None and len(series) <= _MOST_SERIES:
+        return series
+    if choices.series in series:
+        return {choices.series: series[choices.series]}
+    message = f"{path} holds {len(series)} series; at most {_MOST_SERIES} are imported at once."
+    if choices.series is not None:
+        message = f"{path} has no series named {choices.series}."
+    names = words.series(repr(name) for name in list(series)[:30])
+    raise UsageError(
+        message, f"{did_you_mean(choices.series or '', series)}--series takes {names}."
+    )
+
+
+def _write_series(
+    series: dict[str, list[tables.Entry]],
+    request: Request,
+    choices: Choices,
+    stem: str,
+    out: Path | None,
+) -> list[Path]:
+    def launches(entries: list[tables.Entry]) -> Iterable[Recorded]:
+        rows = Counter(devices for devices, _, _ in entries)
+        for devices, printed, source in entries:
+            note = f"The {rows[devices]} rows for {devices} devices were taken as repeats."
+            notes = source.notes + (note,) * (rows[devices] > 1)
+            yield devices, [printed, replace(source, notes=notes)]
+
+    if len(series) == 1:
+        ((name, entries),) = series.items()
+        return [_write(list(launches(entries)), request, choices.name or name or stem, out)]
+    with closing(RunWriter(out, stem)) as parent:
+        parent.check_is_empty()
+        folders: list[Path] = []
+        for number, (name, entries) in enumerate(series.items(), 1):
+            folder = parent.folder / (re.sub(r"\W+", "-", name).strip("-")[:60] or "series")
+            if folder.exists():
+                folder = folder.with_name(f"{folder.name}.{number}")
+            folders.append(_write(list(launches(entries)), request, name or stem, folder))
+        return folders
+
+
+def _write(launches: list[Recorded], request: Request, name: str, out: Path | None) -> Path:
+    sizes = tuple(sorted({devices for devices, _ in launches}))
+    repeats = Counter[int]()
+    with closing(RunWriter(out, name)) as writer:
+        writer.begin(new_header("import", replace(request, target=name, gpus=sizes)))
+        writer.write_setup(Setup(Plan(sizes=sizes, batch_sizes=dict.fromkeys(sizes, 0)), None))
+        for devices, records in launches:
+            trial = Trial("logged", devices, 0, repeats[devices])
+            repeats[devices] += 1
+            folder = new_attempt(writer.folder / layout.TRIALS, trial)
+            write_records(folder / layout.LOGGED, records)
+            write_whole(folder / layout.ENDING, Ending(reason="exited", ranks=(), wall_s=0))
+        return writer.folder

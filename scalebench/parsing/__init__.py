@@ -1,0 +1,1 @@
+"""Other programs' text becomes records. Nothing here concludes, or writes a run."""

@@ -1,0 +1,94 @@
+"""What a table's headers mean, in English and Chinese."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from scalebench.spec import Scope
+
+Kind = Literal[
+    "ignored", "per_node", "nodes", "global_batch", "batch_size", "time", "rate", "devices",
+    "series", "model", "card", "precision", "unit", "other",
+]  # fmt: skip
+
+_DEVICE = r"(?:[gnxt]pu|gcu|mlu|card|device|accelerator|chip|rank|replica|worker)"
+_EACH = rf"(?:per|each|/) ?{_DEVICE}|single {_DEVICE}|单卡|每卡|每张卡|/ ?卡"
+_ALL = r"total|global|overall|aggregate|\ball\b|\bsum\b|总|全局|整体|合计"
+_STEP = r"(?:step|iter\w*|it|batch)"
+# The first that fits holds.
+_KINDS: tuple[tuple[Kind, str], ...] = (
+    (
+        "ignored",
+        r"speed ?up|linear|efficien|scaling|ratio\b|ideal|\butil|memory|\bmem\b|\bacc\b|accuracy|"
+        r"loss|source|\burl|\bnotes?\b|comment|remark|\bdate|\bstd|\bmin\b|\bmax\b|reader|"
+        r"\bdata (?:time|wait|cost|load)|epoch|price|加速比|线性|效率|利用率|显存|备注|准确|理想",
+    ),
+    (
+        "per_node",
+        rf"^(?:{_DEVICE}s?|nproc) ?(?:per|/) ?(?:node|host|machine)$|"
+        r"每[节机]\w*卡数|单机卡数",
+    ),
+    (
+        "nodes",
+        r"^(?:# ?|n ?|num(?:ber)? (?:of )?)?(?:nodes?|machines?|hosts?)(?: count| num)?$|节点|机器数",
+    ),
+    (
+        "time",
+        rf"{_STEP} ?(?:time|cost|latency|duration|m?s\b|seconds)|"
+        rf"\b(?:time|m?s|secs?|seconds) ?(?:\(\w+\) ?)?(?:per|/) ?{_STEP}\b|"
+        r"[每单]步|步[时耗]|迭代[时耗]|秒 ?/ ?步",
+    ),
+    ("ignored", rf"\b{_STEP}s? ?(?:per|/) ?s"),
+    (
+        "rate",
+        r"\b(?:fps|ips|qps|sps|wps)\b|fps|throughput|\bspeed\b|\brate\b(?<!learning rate)|"
+        r"(?:per|/) ?(?:s|sec|second)\b|吞吐|速度|帧率|性能|每秒|/ ?秒",
+    ),
+    ("global_batch", rf"(?:{_ALL}|effective) ?(?:batch|bs\b|批)|\bgbs\b"),
+    ("batch_size", r"batch|\bbsz?\b|批"),
+    (
+        "devices",
+        rf"^(?:# ?(?:of )?|n ?|no\.? (?:of )?|num(?:ber)? ?(?:of )?|total )?{_DEVICE}\(?s?\)?"
+        r" ?(?:count|num|number|used|#|\(n\))?$|^n$|world size|"
+        r"卡数|(?:设备|gpu|[显加]\w*卡) ?[个数]",
+    ),
+    ("series", r"^(?:series|name|label|run|experiment|case|framework)$|系列|名称|框架"),
+    ("card", rf"hardware|{_DEVICE} (?:type|name|model)|硬件|型号"),
+    ("model", r"model|network|模型|网络"),
+    ("precision", r"precision|dtype|精度"),
+    ("unit", r"^units?$|单位"),
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    index: int
+    header: str
+    kind: Kind
+    scope: Scope | None
+
+    @property
+    def seconds(self) -> float | None:
+        """The unit of a time, where the header gives it."""
+        return seconds_in(_plain(self.header))
+
+
+def _plain(header: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
+    return " ".join(re.sub(r"[_:-]", " ", spaced.lower()).split())
+
+
+def seconds_in(text: str) -> float | None:
+    if re.search(r"\b(?:ms|msecs?|milliseconds?)\b|毫秒", text):
+        return 0.001
+    return 1.0 if re.search(r"\b(?:s|secs?|seconds?)\b|秒", text) else None
+
+
+def scope_in(text: str) -> Scope | None:
+    return "per-device" if re.search(_EACH, text) else "total" if re.search(_ALL, text) else None
+
+
+def column(index: int, header: str) -> Column:
+    text = _plain(header)[:200]
+    kind = next((kind for kind, pattern in _KINDS if re.search(pattern, text)), "other")
+    return Column(index, header, kind, scope_in(text))  # type: ignore[arg-type]

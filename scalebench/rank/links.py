@@ -1,0 +1,127 @@
+"""The task of `scalebench comm`: every collective at every size, then pairs of ranks."""
+
+import itertools
+import time
+
+import torch
+import torch.distributed as dist
+
+from scalebench import words
+from scalebench.rank import collectives
+from scalebench.rank.group import reduced_on
+from scalebench.rank.job import Job
+from scalebench.records import Exchanged, Finished
+from scalebench.spec import Collective, Plan
+
+SMALLEST_BYTES = 64
+LARGEST_BYTES = {True: 16 << 20, False: 256 << 20}
+"""By whether the ranks are CPU ranks."""
+_GROWTH = 4
+_ALL_PAIRS_UP_TO = 16
+_PAIR_SHARE = 0.25
+Pair = tuple[int, int]
+
+
+def exchange(job: Job) -> Finished:
+    request, on_cpu = job.request, job.plan.device == "cpu"
+    largest = request.max_bytes or max(LARGEST_BYTES[on_cpu], request.min_bytes or 0)
+    sizes = [request.min_bytes or min(SMALLEST_BYTES, largest)]
+    while sizes[-1] < largest:
+        sizes.append(min(largest, sizes[-1] * _GROWTH))
+    has_pairs = job.trial.devices == job.plan.sizes[-1] and not job.trial.repeat
+    for done, collective in enumerate(request.collectives):
+        share = (1 - _PAIR_SHARE * has_pairs) / (len(request.collectives) - done)
+        _time_sizes(job, collective, sizes, time.monotonic() + share * job.left_s)
+    transports = job.group.transports()
+    if has_pairs:
+        _time_pairs(job, min(largest, LARGEST_BYTES[on_cpu] // 4))
+    return Finished(steps=0, transports=transports)
+
+
+def _time_sizes(job: Job, collective: Collective, sizes: list[int], until_s: float) -> None:
+    request, ranks, where = (
+        job.request,
+        job.trial.devices,
+        reduced_on(job.plan.backend, job.device.where),
+    )
+    try:
+        collectives.prepare(collective, collectives.ELEMENT_BYTES * ranks, where).run()
+    except (RuntimeError, NotImplementedError) as error:
+        if not _is_unsupported(error):
+            raise
+        job.note(f"The {job.plan.backend} backend has no {collective} on {job.plan.device}.")
+        return
+    for size in dict.fromkeys(collectives.whole_size(collective, size, ranks) for size in sizes):
+        if not size:
+            continue
+        began_s = time.monotonic()
+        job.out.write(
+            collectives.measure(collective, size, where, job.group, request.steps, request.warmup)
+        )
+        now_s = time.monotonic()
+        is_late = now_s + _GROWTH * (now_s - began_s) > until_s and 2 * size < sizes[-1]
+        if job.group.most(is_late and not request.max_bytes):
+            job.note(
+                f"The time budget stopped {collective} at {words.size(size)} on {ranks} devices."
+            )
+            return
+
+
+def _is_unsupported(error: Exception) -> bool:
+    said = str(error).lower()
+    phrases = ("not support", "unsupported", "not implemented", "no backend type")
+    return isinstance(error, NotImplementedError) or any(phrase in said for phrase in phrases)
+
+
+def rounds_of_pairs(plan: Plan, devices: int) -> list[list[Pair]]:
+    """The pairs of one round run at once, and share no node.
+
+    All pairs would take hours on a cluster. There, each rank meets those of its own node, and its
+    counterpart on the next: that still crosses every card's links.
+    """
+    each = plan.on_first_node(devices)
+    if devices <= max(_ALL_PAIRS_UP_TO, each):
+        return [[pair] for pair in itertools.combinations(range(devices), 2)]
+    starts = range(0, devices, each)
+    rounds = [[(s + a, s + b) for s in starts] for a, b in itertools.combinations(range(each), 2)]
+    rounds += [
+        [(s + a, s + a + each) for s in starts[odd::2]] for a in range(each) for odd in (0, 1)
+    ]
+    return [kept for pairs in rounds if (kept := [pair for pair in pairs if pair[1] < devices])]
+
+
+def _time_pairs(job: Job, size_bytes: int) -> None:
+    # gloo sends from host memory only.
+    where = torch.device("cpu") if job.plan.backend == "gloo" else job.device.where
+    count = max(1, size_bytes // collectives.ELEMENT_BYTES)
+    for pairs in rounds_of_pairs(job.plan, job.trial.devices):
+        if job.group.most(job.left_s < 0 and not job.request.max_bytes):
+            job.note("The time budget left some pairs of ranks untimed.")
+            return
+        for pair in (pair for pair in pairs if job.rank in pair):
+            sent = collectives.pattern(range(pair[0], pair[0] + 1), count, where)
+            back = torch.zeros_like(sent)
+            # The first trip opens the connection.
+            trips_s = [_round_trip(job.rank, pair, sent, back) for _ in range(3)][1:]
+            if job.rank == pair[0]:
+                job.out.write(
+                    Exchanged(
+                        collective="pair",
+                        size_bytes=count * collectives.ELEMENT_BYTES,
+                        time_s=min(trips_s) / 2,
+                        wrong=int((back != sent).sum()),
+                        pair=pair,
+                    )
+                )
+
+
+def _round_trip(rank: int, pair: Pair, sent: torch.Tensor, back: torch.Tensor) -> float:
+    there_and_back = [(dist.isend, sent), (dist.irecv, back)]
+    echo = [(dist.irecv, back), (dist.isend, back)]
+    began_s = time.perf_counter()
+    for operation, tensor in there_and_back if rank == pair[0] else echo:
+        # As a batch, NCCL uses the group's own communicator and opens none for the pair.
+        for work in dist.batch_isend_irecv([dist.P2POp(operation, tensor, sum(pair) - rank)]):
+            work.wait()
+    collectives.finish_work(sent.device)
+    return time.perf_counter() - began_s

@@ -1,0 +1,103 @@
+"""`run --from-log`: gives any command its devices, and decides when it has printed enough."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import monotonic
+
+from msgspec.structs import replace
+
+from scalebench import command, environment
+from scalebench.analysis.logs.stretches import fps_of, from_lines
+from scalebench.errors import UsageError
+from scalebench.launch.foreign import run_command
+from scalebench.launch.watchdog import Pace
+from scalebench.parsing.logs import WRITE_A_PATTERN, LogReader
+from scalebench.probes import machine
+from scalebench.progress import Notice, Progress
+from scalebench.records import Card, Hardware
+from scalebench.spec import Plan, Request, Trial
+from scalebench.store.reading import TrialData, read_trial
+from scalebench.store.writing import new_attempt
+
+WINDOW_LINES = 10
+WINDOW_S = 5.0
+# With fewer, warm-up cannot be told from the rest.
+_FEWEST_LINES = 3
+_HINT_AFTER_S = 60.0
+
+
+def find_hardware(request: Request) -> Hardware:
+    hardware = machine.hardware_without_torch(request.device)
+    if request.device == "auto" and hardware.device == "cpu":
+        if present := machine.accelerator_present():
+            message = f"This machine has {present}, which scalebench cannot list."
+            raise UsageError(message, "Name its kind with --device, or use --device cpu.")
+    elif hardware.device != "cpu" and not hardware.cards:
+        # With no library to count them, the user's word is taken.
+        ids = request.device_ids or range(max(request.gpus or (0,)))
+        if not ids:
+            message = f"scalebench cannot count this machine's {hardware.device} devices."
+            raise UsageError(message, "Give the counts with --gpus.")
+        return replace(hardware, cards=tuple(map(Card, ids)))
+    return hardware
+
+
+class Window:
+    """Called as the command prints; true once it has printed enough."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        request: Request,
+        allowance_s: float,
+        on_pace: Callable[[Pace | None], None],
+        progress: Progress,
+    ) -> None:
+        self._devices, self._request = trial.devices, request
+        self._on_pace, self._progress = on_pace, progress
+        self._deadline_s = monotonic() + allowance_s
+        self._hint_s = monotonic() + _HINT_AFTER_S
+        self._lines = 0
+        self._pace: Pace | None = None
+
+    def __call__(self, reader: LogReader) -> bool:
+        self._on_pace(self._pace)
+        if not reader.printed and monotonic() > self._hint_s:
+            self._hint_s = float("inf")
+            self._progress(Notice(f"No line so far is in a known format. {WRITE_A_PATTERN}"))
+        if len(reader.printed) == self._lines or not (result := reader.result()):
+            return False
+        self._lines, request = len(reader.printed), self._request
+        found = from_lines(*result, self._devices, replace(request, steps=None))
+        rows = found.measured
+        if not len(rows):
+            # With no scope there will never be a figure, and the report asks for one.
+            return not (found.source.meaning.scope or len(found.warmup) or result[0][-1].step_s)
+        self._pace = Pace("real", fps_of(rows) or 0.0, None)
+        if request.warmup is None and len(rows) < _FEWEST_LINES:
+            return False
+        if request.steps:
+            return bool(rows["steps"].sum() >= request.steps)
+        is_long = len(rows) >= WINDOW_LINES and monotonic() - rows["seen_s"][0] >= WINDOW_S
+        return is_long or reader.is_full or monotonic() > self._deadline_s
+
+
+def launch(
+    trial: Trial, request: Request, plan: Plan, root: Path, uuids: Sequence[str], window: Window
+) -> TrialData:
+    folder = new_attempt(root, trial)
+    ids = plan.device_ids[: trial.devices] or range(trial.devices)
+    visible = environment.showing_only(plan.device, ids, os.environ)
+    # Paddle's launcher wants the entries of the visibility variable, not their places in it.
+    names = next(filter(None, visible.values()), ",".join(map(str, ids)))
+    environ = {
+        **os.environ,
+        **visible,
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(plan.threads),
+    }
+    run_command(command.fill(request, trial, names), environ, request, folder, uuids, window)
+    data = read_trial(folder)
+    assert data
+    return data

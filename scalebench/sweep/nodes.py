@@ -1,0 +1,115 @@
+"""What the nodes of one sweep must agree on, and the life of a node other than 0."""
+
+import shutil
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from scalebench import words
+from scalebench.errors import ScalebenchError
+from scalebench.launch.agent import Agent
+from scalebench.launch.local import started
+from scalebench.launch.nodes import follower, joining, wire
+from scalebench.launch.nodes.leader import Cluster
+from scalebench.launch.nodes.place import Place
+from scalebench.progress import Progress, Tick
+from scalebench.records import Hardware, Header, Node
+from scalebench.results import Saved
+from scalebench.spec import MAX_CPU_RANKS, Plan, Request
+from scalebench.store.writing import new_attempt
+from scalebench.sweep import defaults, preflight, settings
+
+R = TypeVar("R", bound=Saved)
+
+# They say where things are on a node, or how long it waits.
+_EACH_NODES_OWN = ("cwd", "device_ids", "start_method", *settings.MAY_CHANGE)
+
+
+def _hello(header: Header, hardware: Hardware, place: Place) -> wire.Hello:
+    request, machine = header.request, header.machine
+    assert machine
+    data = request.data and ("a path" if Path(request.data).is_absolute() else request.data)
+    comparable = replace(request, target=Path(request.target).name, data=data)
+    terms = {
+        "scalebench": header.tool_version,
+        "the subcommand": header.command,
+        "Python": machine.python.rpartition(".")[0],
+        "the kind of device": hardware.device,
+        "the backend": hardware.backend,
+        **hardware.versions,
+        **settings.in_words(comparable, _EACH_NODES_OWN),
+        "the hash of your file": (header.workload_sha256 or "absent")[:12],
+    }
+    return wire.Hello(place.node, terms, Node(machine, hardware))
+
+
+def lead(header: Header, hardware: Hardware, place: Place, progress: Progress) -> Cluster:
+    hello = _hello(header, hardware, place)
+    joined = joining.gather(place, hello, header.request, lambda text: progress(Tick(text)))
+    return Cluster(place, joined)
+
+
+def follow(
+    header: Header,
+    request: Request,
+    place: Place,
+    kind: type[R],
+    progress: Progress,
+    agent: Agent | None,
+) -> R:
+    """Runs this node's share of each launch, and returns node 0's report. It keeps no files."""
+    with ExitStack() as stack:
+        progress(Tick("loading torch"))
+        agent = agent or stack.enter_context(preflight.new_agent(request))
+        hardware = preflight.find_hardware(agent, request)
+        hello = _hello(header, hardware, place)
+        channel = joining.join(place, hello, request, lambda text: progress(Tick(text)))
+        stack.enter_context(closing(channel))
+        root = agent.scratch / "following"
+        stack.callback(shutil.rmtree, root, ignore_errors=True)
+        try:
+            order = None
+            while not isinstance(order, wire.Done):
+                progress(Tick(f"node {place.node}: waiting"))
+                order = follower.next_order(channel, 1.0)
+                if isinstance(order, wire.Start):
+                    trial = order.trial
+                    plan = _own_plan(order, request, hardware, place, progress)
+                    progress(Tick(f"node {place.node}: {words.count(trial.devices, 'device')}"))
+                    folder = new_attempt(root, trial, plan.per_node)
+                    uuids = defaults.uuids_in_use(hardware, plan, trial.devices, place.node)
+                    where = folder, order.allowance_s, uuids, place.node
+                    meeting = channel.peer_address, place.port
+                    with started(agent, trial, request, plan, *where, meeting) as ranks:
+                        order = follower.relay(channel, ranks, folder, place.node)
+            return msgspec.convert(order.report, kind, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise ScalebenchError(f"Node 0 sent no report: {error}.", "See its output.") from error
+        except ScalebenchError as error:
+            channel.send(wire.GaveUp(error.message, error.remedy))
+            raise
+
+
+def _own_plan(
+    order: wire.Start, request: Request, hardware: Hardware, place: Place, progress: Progress
+) -> Plan:
+    plan = replace(
+        order.plan,
+        device=hardware.device,
+        backend=hardware.backend,
+        device_ids=defaults.device_ids(request, hardware),
+        data=request.data,
+        options=defaults.options(request, hardware),
+    )
+    ranks = plan.ranks_on(place.node, order.trial.devices)
+    if order.trial.task not in ("train", "comm") or not (
+        0 < len(ranks) <= (len(plan.device_ids) or MAX_CPU_RANKS)
+    ):
+        message = (
+            f"Node 0 asks for {len(ranks)} ranks of {order.trial.task}, which cannot run here."
+        )
+        raise ScalebenchError(message, "Check that --master-addr names this sweep's node 0.")
+    return preflight.with_jpegs(request, plan, progress)
