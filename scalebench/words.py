@@ -35,6 +35,8 @@ def size(size_bytes: float | None) -> str:
     if size_bytes is None:
         return UNKNOWN
     power = min(4, int(math.log(max(size_bytes, 1), 1024)))
+    if power == 0:
+        return f"{size_bytes:.0f} B"
     return f"{number(size_bytes / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 

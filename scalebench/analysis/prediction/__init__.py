@@ -116,7 +116,8 @@ def _by_curve(
     def estimate(devices: int) -> Estimate:
         return curve.estimate(devices, is_guess=not spans and devices > per_node)
 
-    return estimate, per_node, MAX_DEVICES, notes
+    # A curve says little of sizes far beyond those it was drawn through.
+    return estimate, per_node, min(MAX_DEVICES, max([8 * last.devices, *sizes])), notes
 
 
 def _by_model(
