@@ -12,6 +12,7 @@ from scalebench.results import Comparison, Failure, Point, Report
 
 _LONGEST_MESSAGE = 4000
 _MOST_HOSTS = 8
+_DISTORTING = ("oversubscribed", "noisy-machine", "throttling", "debug-setting", "suspect-scope")
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,16 @@ def verdict(report: Report) -> Verdict:
         base = "one" if first.devices == 1 else str(first.devices)
         gain = f"give {times(last.speedup)} the throughput of {base}: " if last.speedup else "keep "
         headline = f"{devices} {gain}{tenths(last.linearity)} linearity."
-        details = [*_lost(last), *details]
+        alone = last.launches == 1 and not last.log
+        details = [*_lost(last), *["One launch gives no interval."] * alone, *details]
     else:
         pace = f"{words.number(last.fps)} samples per second"
         pace = pace if last.fps else f"{words.duration(last.step_s)} a step"
         headline = f"{devices}: {pace}."
         cause = "a second size" if len(report.points) == 1 else "the baseline and a larger size"
         details.insert(0, f"Linearity needs a result for {cause}.")
+    if doubts := dict.fromkeys(f.id for f in report.findings if f.id in _DISTORTING):
+        details.append(f"These figures may be distorted: see {words.series(doubts)}.")
     if report.status == "partial":
         details.append("The run is partial.")
     return Verdict(headline, details, last)

@@ -3,6 +3,7 @@
 import csv
 from typing import TextIO
 
+from scalebench.errors import UsageError
 from scalebench.records import PHASES, WINDOWS
 from scalebench.store.reading import RunData
 
@@ -12,6 +13,9 @@ _SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "validation_s", "host
 
 def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
     """By default only the steps behind the FPS, so that summing a column cannot mislead."""
+    if run.header.command == "comm":
+        message = f"{run.folder} holds a `scalebench comm` run, which has no training steps."
+        raise UsageError(message, "Use --json for its figures.")
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["devices", "repeat", "rank", "window", "step", *_COUNTS, *_SECONDS, "loss"])
     for trial in sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat)):

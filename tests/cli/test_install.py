@@ -30,3 +30,4 @@ def test_a_wheel_runs_in_a_folder_with_modules_of_its_own(tmp_path):
         check=False,
     )
     assert json.loads(done.stdout)["status"] == "ok", done.stderr
+    assert list(work.glob("runs/*/report.html")), done.stderr

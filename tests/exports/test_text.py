@@ -12,6 +12,7 @@ from scalebench.report.reproduce import reproducing_command
 from scalebench.report.screen import plain
 from scalebench.request import make_request
 from scalebench.spec import Request
+from tests.doubles.runs import launch, report_of
 from tests.doubles.saved import MARKUP, comparison, comparison_with_markup, logged, with_markup
 
 
@@ -32,6 +33,12 @@ def test_markdown_leads_with_the_verdict_and_holds_the_figures(busy_report):
     assert [t.content for t in tokens if t.type == "fence"] == [
         "scalebench run resnet50 --gpus 1,4 --batch-size 256 --repeats 2\n"
     ]
+
+
+def test_the_verdict_owns_up_to_one_launch_and_to_a_distorting_machine():
+    report = report_of(launch(1, {"real": 0.1}), launch(4, {"real": 0.2}), cores=1)
+    verdict = texts(parsed(scalebench.to_markdown(report)))[1]
+    assert "no interval" in verdict and "may be distorted: see oversubscribed" in verdict
 
 
 def test_a_comparisons_markdown_has_differences_before_figures():
