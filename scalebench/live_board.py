@@ -8,13 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from scalebench.analysis import curves
+from scalebench.analysis.logs.stretches import from_lines
 from scalebench.analysis.readings import readings
 from scalebench.errors import ScalebenchError, UsageError
-from scalebench.records import Attempt, HostSample, NodeRecord, RankRecord, Step
+from scalebench.records import (
+    Attempt,
+    HostSample,
+    LogRecord,
+    NodeRecord,
+    Printed,
+    RankRecord,
+    Source,
+    Step,
+)
 from scalebench.report.board import Board, require_tensorboard
 from scalebench.store import layout
 from scalebench.store.files import Follower, read_whole
-from scalebench.store.reading import step_array
+from scalebench.store.reading import read_header, step_array
 
 _PERIOD_S = 1.0
 _POINTS_PER_LOOK = 20
@@ -65,6 +75,8 @@ class LiveBoard:
 class _Tail:
     """Rank 0 of one launch. Its samples are taken for every rank's, and its phases are its own."""
 
+    phases = "phases_of_rank_0"
+
     def __init__(self, folder: Path, devices: int) -> None:
         self._devices = devices
         self._steps = Follower(layout.rank_records(folder, 0), RankRecord)
@@ -72,22 +84,55 @@ class _Tail:
         self._waiting: list[NodeRecord] = []
         self._previous: HostSample | None = None
 
-    def feed(self, board: Board) -> None:
+    def news(self) -> tuple[np.ndarray, float, float] | None:
+        """The rows since the last look, and when they began and ended."""
         new = [r for r in self._steps.new_records() if type(r) is Step and r.window == "real"]
         if not new:
-            return
+            return None
         steps = step_array(new)
-        began_s, ended_s = curves.span_s(steps)
+        return curves.rank_rows(steps[np.newaxis], self._devices), *curves.span_s(steps)
+
+    def feed(self, board: Board) -> None:
+        if (news := self.news()) is None:
+            return
+        rows, began_s, ended_s = news
         # More than a look's worth has piled up when a run is resumed.
         looks = max(1, round((ended_s - began_s) / _PERIOD_S))
         most = min(_POINTS_PER_LOOK * looks, _POINTS_PER_BACKLOG)
-        line = curves.timeline(curves.rank_rows(steps[np.newaxis], self._devices), most)
+        line = curves.timeline(rows, most)
         self._waiting += self._node.new_records()
         found = readings(self._waiting, (began_s, ended_s), most, self._previous)
-        board.add_steps(self._devices, line, found, "phases_of_rank_0")
+        board.add_steps(self._devices, line, found, self.phases)
         shown = [r for r in self._waiting if isinstance(r, HostSample) and r.at_s <= ended_s]
         self._previous = shown[-1] if shown and shown[-1].at_s >= began_s else self._previous
         self._waiting = [r for r in self._waiting if getattr(r, "at_s", ended_s) > ended_s]
+
+
+class _LogTail(_Tail):
+    """All lines are read again at each look, as a running mean needs those before it."""
+
+    phases = "phases"
+
+    def __init__(self, folder: Path, devices: int) -> None:
+        super().__init__(folder, devices)
+        self._request = read_header(folder.parents[1]).request
+        self._lines = Follower(folder / layout.LOGGED, LogRecord)
+        self._records: list[LogRecord] = []
+        self._shown_s = -np.inf
+
+    def news(self) -> tuple[np.ndarray, float, float] | None:
+        self._records += (new := self._lines.new_records())
+        sources = [r for r in self._records if isinstance(r, Source)] if new else []
+        if not sources:
+            return None
+        printed = [r for r in self._records if isinstance(r, Printed)]
+        found = from_lines(printed, sources[-1], self._devices, self._request)
+        rows = found.measured[found.measured["seen_s"] > self._shown_s]
+        if not (len(rows) and curves.has_steps(found)):
+            return None
+        began_s = self._shown_s if np.isfinite(self._shown_s) else rows["seen_s"][0]
+        self._shown_s = rows["seen_s"][-1]
+        return curves.log_rows(rows), began_s, self._shown_s
 
 
 def _look(run_folder: Path, tails: dict[Path, _Tail | None], board: Board) -> None:
@@ -96,7 +141,8 @@ def _look(run_folder: Path, tails: dict[Path, _Tail | None], board: Board) -> No
     begun = {f: attempt for f in folders if (attempt := read_whole(f / layout.ATTEMPT, Attempt))}
     for folder in sorted(begun, key=lambda f: (begun[f].trial.repeat, begun[f].attempt)):
         trial = begun[folder].trial
-        tails[folder] = _Tail(folder, trial.devices) if trial.task == "train" else None
+        kind = {"train": _Tail, "logged": _LogTail}.get(trial.task)
+        tails[folder] = kind(folder, trial.devices) if kind else None
     for folder, tail in tails.items():
         if tail:
             # Asked first, so that steps written just before the ending are not missed.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalebench.analysis.failures import verdict
+from scalebench.analysis.logs.stretches import Stretches, stretches
 from scalebench.analysis.readings import Readings, group_starts, readings, weighted_means
 from scalebench.records import PHASES
 from scalebench.store.reading import RunData, TrialData
@@ -55,6 +56,20 @@ def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
     return rows
 
 
+def log_rows(measured: np.ndarray) -> np.ndarray:
+    """From a log's stretches, which tell only the wait for data from the rest of a step."""
+    rows = np.full(len(measured), np.nan, ROW)
+    for name in ("epoch", "steps", "fps", "step_s", "data_s", "loss"):
+        rows[name] = measured[name]
+    rows["other_s"] = np.maximum(0, rows["step_s"] - rows["data_s"])
+    return rows
+
+
+def has_steps(found: Stretches) -> bool:
+    """A table, or a summary line, gives one figure for the whole launch."""
+    return len(found.measured) > 0 and found.source.meaning.mean != "whole"
+
+
 def timeline(rows: np.ndarray, most: int) -> Timeline:
     starts = group_starts(len(rows), most)
     lasts = np.append(starts[1:], len(rows)) - 1
@@ -82,7 +97,21 @@ def span_s(steps: np.ndarray) -> tuple[float, float]:
     return float(steps["end_s"][0] - steps["wall_s"][0]), float(steps["end_s"][-1])
 
 
-def _of_launch(run: RunData, data: TrialData, most: int) -> Curves | None:
+def _of_log(run: RunData, data: TrialData, most: int) -> Curves | None:
+    found = stretches(data, run.header.request)
+    if not has_steps(found):
+        return None
+    # A line is printed when its steps are over, so the span opens with the line before.
+    seen_s = np.append(found.warmup["seen_s"][-1:], found.measured["seen_s"])
+    return Curves(
+        devices=data.trial.devices,
+        finished=verdict(data, run.header.request) is None,
+        timeline=timeline(log_rows(found.measured), most),
+        readings=readings(data.telemetry, (seen_s[0], seen_s[-1]), most),
+    )
+
+
+def _of_ranks(run: RunData, data: TrialData, most: int) -> Curves | None:
     real, devices = data.window("real"), data.trial.devices
     if not real.size:
         return None
@@ -97,9 +126,10 @@ def _of_launch(run: RunData, data: TrialData, most: int) -> Curves | None:
 
 def launches(run: RunData, devices: int, most: int) -> Iterator[Curves]:
     """Every launch of that size that has measured steps, in the order they ran."""
-    trials = (t for t in run.trials if t.task == "train" and t.devices == devices)
+    trials = (t for t in run.trials if t.task in ("train", "logged") and t.devices == devices)
     for trial in sorted(trials, key=lambda trial: trial.repeat):
-        if curves := _of_launch(run, run.trials[trial], most):
+        read = _of_log if trial.task == "logged" else _of_ranks
+        if curves := read(run, run.trials[trial], most):
             yield curves
 
 

@@ -3,10 +3,13 @@
 import csv
 from typing import TextIO
 
+from scalebench.analysis.curves import has_steps
+from scalebench.analysis.logs.stretches import stretches
 from scalebench.errors import UsageError
 from scalebench.records import PHASES, WINDOWS
 from scalebench.store.reading import RunData
 
+_LOGGED = ("epoch", "step", "steps", "step_s", "data_s", "fps", "loss")
 _COUNTS = ("epoch", "samples", "units")
 _SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "validation_s", "host_wait_s", "gc_s")
 
@@ -16,6 +19,9 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
     if run.header.command == "comm":
         message = f"{run.folder} holds a `scalebench comm` run, which has no training steps."
         raise UsageError(message, "Use --json for its figures.")
+    if run.header.command == "import" or run.header.request.from_log:
+        _write_stretches(run, file)
+        return
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["devices", "repeat", "rank", "window", "step", *_COUNTS, *_SECONDS, "loss"])
     for trial in sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat)):
@@ -32,3 +38,17 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
                     + [f"{step[name]:.9f}" for name in _SECONDS]
                     + [f"{step['loss']:.6g}" if known else ""]
                 )
+
+
+def _write_stretches(run: RunData, file: TextIO) -> None:
+    """A row covers `steps` steps, as the log's line did."""
+    trials = sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat))
+    found = {trial: stretches(run.trials[trial], run.header.request) for trial in trials}
+    if not any(map(has_steps, found.values())):
+        raise UsageError(f"{run.folder} holds no steps.", "Use --csv-sizes for its figures.")
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["devices", "repeat", *_LOGGED])
+    for trial, each in found.items():
+        for row in each.measured[list(_LOGGED)].tolist() if has_steps(each) else ():
+            cells = (f"{value:.9g}" if value == value else "" for value in row)
+            writer.writerow([trial.devices, trial.repeat, *cells])

@@ -89,6 +89,9 @@ def launch(
     folder = new_attempt(root, trial)
     ids = plan.device_ids[: trial.devices] or range(trial.devices)
     visible = environment.showing_only(plan.device, ids, os.environ)
+    if plan.device == "cpu" and not machine.accelerator_present():
+        # There is nothing to hide, and Paddle's launcher takes an empty list for one card.
+        visible = {}
     # Paddle's launcher wants the entries of the visibility variable, not their places in it.
     names = next(filter(None, visible.values()), ",".join(map(str, ids)))
     environ = {
