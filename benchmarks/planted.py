@@ -5,6 +5,8 @@ Every option is set with `--set`; times are in milliseconds.
     step, per_sample     device work: for each batch, and for each sample in it
     lengths              each batch's work is longer by a random amount up to this
     slow, slow_rank      extra work on one rank; in backward if slow_in=backward
+    slow_ranks           how many ranks from slow_rank on are slow, if not one
+    gradient_mb          megabytes of gradients, which take next to no computing
     crowd                extra work whenever there is more than one rank
     link                 a delay in the gradient all-reduce
     read                 each batch's reading time in a worker; read_later from epoch 2 on
@@ -67,10 +69,19 @@ class Samples(Dataset[torch.Tensor]):
         return [self[index] for index in indices]
 
 
+class Model(torch.nn.Module):
+    def __init__(self, parameters: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(max(2, parameters)))
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch * self.weight[0] + self.weight[1]
+
+
 def workload(ctx: Context) -> Workload:
     words = {key: value for key, value in ctx.options.items() if key in ("slow_in", "loader")}
     set_ = defaultdict(float, {k: float(v) for k, v in ctx.options.items() if k not in words})
-    is_slow = ctx.world_size > 1 and ctx.rank == set_["slow_rank"]
+    is_slow = ctx.world_size > 1 and 0 <= ctx.rank - set_["slow_rank"] < (set_["slow_ranks"] or 1)
     in_backward = words.get("slow_in") == "backward"
     stalls = ctx.rank == min(set_["slow_rank"], ctx.world_size - 1)
     luck = torch.tensor(1 + random.SystemRandom().gauss(0, set_["luck"] / 100))
@@ -105,4 +116,4 @@ def workload(ctx: Context) -> Workload:
             num_workers=ctx.workers,
             worker_init_fn=lambda _: sleep(set_["restart"]),
         )
-    return Workload(model=torch.nn.Linear(1, 1), data=data, loss=loss)
+    return Workload(model=Model(int(set_["gradient_mb"] * 250_000)), data=data, loss=loss)

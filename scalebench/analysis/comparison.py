@@ -99,7 +99,7 @@ def _against(entry: Entry, point: Point | None, base: Point | None) -> Entry:
 def _gate(base: Entry, entry: Entry, allowed: float) -> Verdict:
     if entry.state == "failed":
         return "regression"
-    if base.state != "ok" or entry.ratio_interval is None:
+    if {base.state, entry.state} != {"ok"} or entry.ratio_interval is None:
         return "inconclusive"
     low, high = entry.ratio_interval
     return "pass" if low >= 1 - allowed else "regression" if high < 1 - allowed else "inconclusive"

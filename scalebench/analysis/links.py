@@ -108,7 +108,7 @@ def summarise_links(run: RunData) -> CommReport:
         status = "failed"
     notes = [f"Read from {words.series(s.files)}: took {s.took}." for s in sources]
     notes += [f"The cards: {source.card}." for source in sources if source.card]
-    findings = [*_wrong_results(wrong), *_slow_pairs(pairs, sizes), *_slow_transports(sizes)]
+    findings = [*_wrong_results(wrong), *_slow_pairs(pairs), *_slow_transports(sizes)]
     return CommReport(
         status=status,
         rows=tuple(rows),
@@ -135,7 +135,7 @@ def _wrong_results(wrong: list[tuple[int, Exchanged]]) -> Iterator[Finding]:
         )
 
 
-def _slow_pairs(pairs: list[PairRow], sizes: list[CommSize]) -> Iterator[Finding]:
+def _slow_pairs(pairs: list[PairRow]) -> Iterator[Finding]:
     for across in (False, True):
         like = [
             p for p in pairs if (p.nodes[0] != p.nodes[1]) == across and p.size_bytes >= _PAIR_BYTES
@@ -164,7 +164,7 @@ def _slow_pairs(pairs: list[PairRow], sizes: list[CommSize]) -> Iterator[Finding
                 "See whether the topology explains it (`scalebench doctor`); else check the slot."
             )
         )
-        devices = sizes[-1].devices
+        devices = 1 + max(pair.ranks[1] for pair in pairs)
         yield Finding(
             id="slow-link", devices=devices, rank=rank, node=node, message=message, action=action
         )

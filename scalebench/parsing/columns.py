@@ -31,7 +31,7 @@ _KINDS: tuple[tuple[Kind, str], ...] = (
     (
         "nodes",
         r"^(?:# ?|n ?|num(?:ber)? (?:of )?)?(?:nodes?|machines?|hosts?)(?: count| num)?$|"
- r"节点|机器数",
+        r"节点|机器数",
     ),
     (
         "time",

@@ -8,6 +8,8 @@ import pytest
 import scalebench
 from tests.support import PLANTED, finding
 
+pytestmark = pytest.mark.alone
+
 OF_THE_MACHINE = {"noisy-machine", "oversubscribed"}
 
 

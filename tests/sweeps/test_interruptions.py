@@ -14,6 +14,7 @@ from tests.support import FAULTY, SHORT, Program, marked_processes, wait_until
     ("number", "code", "fault"),
     [(signal.SIGINT, 130, "hang"), (signal.SIGTERM, 143, "hang"), (signal.SIGKILL, -9, "stop")],
 )
+@pytest.mark.alone
 def test_nothing_survives_and_the_run_resumes(cli, tmp_path, number, code, fault):
     stuck, shared_before = tmp_path / "stuck", set(Path("/dev/shm").iterdir())
     command = ["run", FAULTY, "--gpus", "1,2,3", *SHORT, "-j", 1, "--out", "run", "--json"]

@@ -78,6 +78,7 @@ def test_sizes_are_interleaved_smallest_first_and_the_first_round_is_shown(sweep
     assert low < report.points[1].linearity < high
 
 
+@pytest.mark.alone
 def test_a_small_budget_costs_repeats_and_then_steps_and_says_so(sweep):
     free = {"steps": None, "warmup": None, "repeats": None}
     report = sweep(PLANTED, options={"step": 100}, time_budget=1, **free)

@@ -3,6 +3,8 @@ import pytest
 import scalebench
 from tests.support import PLANTED
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def search(agent, tmp_path):

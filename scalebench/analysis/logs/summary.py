@@ -77,7 +77,9 @@ def _measure(launches: Sequence[TrialData], found: Sequence[Stretches]) -> Point
         status="ok",
         launches=len(found),
         # One line does not show over how many steps it is a mean.
-        steps=None if is_whole or len(first.warmup) + len(first.measured) == 1 else min(int(each.measured["steps"].sum()) for each in found),
+        steps=None
+        if is_whole or len(first.warmup) + len(first.measured) == 1
+        else min(int(each.measured["steps"].sum()) for each in found),
         warmup_steps=None if is_whole else min(int(e.warmup["passed"].sum()) for e in found),
         batch_per_device=batch // devices if batch and not batch % devices else None,
         global_batch=batch,
