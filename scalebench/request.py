@@ -26,6 +26,7 @@ _WORKLOAD_ONLY = {
     *("sync_bn", "strategy", "bucket_mb", "grad_compression", "broadcast_buffers"),
     *("find_unused_parameters", "deterministic", "backend", "seed"),
 }
+_OTHER_COMMANDS = {"files_are", "series", "decimal", "collectives", "min_bytes", "max_bytes"}
 EXCLUSIVE = (("batch_size", "global_batch_size"), ("steps", "epochs"))
 _SEPARATORS = re.compile(r"[\s,;\uff0c\u3001\uff1b]+")
 
@@ -33,6 +34,8 @@ _SEPARATORS = re.compile(r"[\s,;\uff0c\u3001\uff1b]+")
 def make_request(target: Target, **settings: Any) -> Request:
     """Settings are named as the fields of Request; None stands for one that was not given."""
     given = _given(settings)
+    for name in sorted(given.keys() & _OTHER_COMMANDS):
+        raise UsageError(f"{flag(name)} belongs to another command.", "Drop it.")
     if given.get("from_log"):
         request = _command_request(target, given)
     elif given.keys() & {"pattern", "fps_is"}:
@@ -48,9 +51,9 @@ def make_request(target: Target, **settings: Any) -> Request:
     return request
 
 
-def checked_settings(**settings: Any) -> Request:
+def checked_settings(name: str = "", /, **settings: Any) -> Request:
     """For the commands that have no target."""
-    request = _convert({**_given(settings), "target": ""})
+    request = _convert({**_given(settings), "target": name})
     if request.pattern is not None:
         users_format(request.pattern)
     return request

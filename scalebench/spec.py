@@ -14,6 +14,7 @@ Task = Literal[
     "train", "reference", "logged", "reader", "verify", "alone", "comm",
 ]  # fmt: skip
 Scope = Literal["per-device", "total"]
+FilesAre = Literal["ranks", "repeats"]
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
 
@@ -77,6 +78,9 @@ class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`script` is any command, which is measured by what it prints."""
     pattern: str | None = None
     fps_is: Scope | None = None
+    files_are: FilesAre | None = None
+    series: str | None = None
+    decimal: Literal["point", "comma"] | None = None
 
     nnodes: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] = 1
     join_timeout: Seconds = 120

@@ -14,7 +14,6 @@ from scalebench.analysis.verify import summarise_verify
 from scalebench.errors import UsageError
 from scalebench.importing import runs
 from scalebench.importing.arguments import PathLike, Sources, files_of
-from scalebench.importing.launches import FilesAre
 from scalebench.records import FORMAT
 from scalebench.request import checked_settings
 from scalebench.results import (
@@ -30,7 +29,6 @@ from scalebench.spec import Collective
 from scalebench.store.reading import RunData, read_run
 
 DEFAULT_LINEARITY = 0.8
-_DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
 
 
 def folder_of(given: PathLike) -> Path:
@@ -70,25 +68,16 @@ def import_files(
     *,
     out: PathLike | None = None,
     name: str | None = None,
-    files_are: FilesAre | None = None,
-    series: str | None = None,
-    decimal: str | None = None,
     collective: Collective | None = None,
     **settings: Any,
 ) -> Report | CommReport | Reports:
     """Makes a run of `{1: "one.log", 8: "eight.log"}`, of a table, or of nccl-tests' output.
 
-    It also takes `batch_size`, `global_batch_size`, `fps_is`, `pattern` and `warmup`.
+    Settings are the flags of `scalebench import`, with underscores.
     """
-    if decimal not in _DECIMAL_MARKS or files_are not in (None, "ranks", "repeats"):
-        raise UsageError(
-            "--decimal is point or comma; --files-are, ranks or repeats.", "Choose one."
-        )
-    request = checked_settings(**settings, explain=False)
-    choices = runs.Choices(name, files_are, series, _DECIMAL_MARKS[decimal], collective)
-    folders = runs.import_files(
-        files_of(sources), request, choices, None if out is None else folder_of(out)
-    )
+    chosen = {"explain": False, "collectives": collective and [collective]}
+    request = checked_settings(name or "", **settings, **chosen)
+    folders = runs.import_files(files_of(sources), request, None if out is None else folder_of(out))
     if len(folders) > 1:
         reports = tuple(summarise(read_run(folder)) for folder in folders)
         return Reports(format=FORMAT, folder=str(folders[0].parent), runs=reports)

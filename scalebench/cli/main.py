@@ -36,7 +36,10 @@ from scalebench.version import VERSION
         *(run.run, report.report, compare.compare, import_.import_, verify.verify),
         *(reader.reader, comm.comm, predict.predict, doctor.doctor, models.models),
     ],
-    epilog="Example: scalebench run resnet50 --gpus 1,4,8",
+    epilog="""\b
+Example: scalebench run resnet50 --gpus 1,4,8
+Completion: eval "$(_SCALEBENCH_COMPLETE=bash_source scalebench)"
+""",
 )
 @click.version_option(VERSION, prog_name="scalebench")
 def cli() -> None:

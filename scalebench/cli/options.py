@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from scalebench.errors import UsageError
 
@@ -37,6 +38,19 @@ def choice(*values: str) -> click.Choice:
     return click.Choice(values, case_sensitive=False)
 
 
+def _complete_path(_: object, __: object, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _complete_target(_: object, __: object, typed: str) -> list[CompletionItem]:
+    from scalebench.workloads import catalog
+
+    models = [CompletionItem(name) for name in catalog.BUILTINS if name.startswith(typed)]
+    return models or _complete_path(None, None, typed)
+
+
+target_argument = click.argument("target", required=False, shell_complete=_complete_target)
+
 device_options = together(
     option("--device", type=str.lower, metavar="KIND", help="auto, cpu, cuda, xpu, npu, gcu..."),
     option("--backend", type=str.lower, metavar="NAME", help="Default: the device's own."),
@@ -46,7 +60,12 @@ device_options = together(
 workload_options = together(
     option("-b", "--batch-size", metavar="N|max", help="Per device; the global batch grows."),
     option("--global-batch-size", type=int, metavar="N", help="The same at every size."),
-    option("--data", metavar="PATH", help="Real data, or synthetic-jpeg. Default: synthetic."),
+    option(
+        "--data",
+        metavar="PATH",
+        shell_complete=_complete_path,
+        help="Real data, or synthetic-jpeg. Default: synthetic.",
+    ),
     option("-j", "--workers", type=int, metavar="N", help="Loader workers per rank."),
     option("--prefetch", type=int, metavar="N", help="Batches ahead per worker. Default: 2."),
     option("--set", "options", multiple=True, metavar="KEY=VALUE", help="A workload's option."),

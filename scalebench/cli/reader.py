@@ -3,12 +3,18 @@ from typing import Any
 import click
 
 from scalebench.cli.config import given_values
-from scalebench.cli.options import as_settings, option, run_folder_options, workload_options
+from scalebench.cli.options import (
+    as_settings,
+    option,
+    run_folder_options,
+    target_argument,
+    workload_options,
+)
 from scalebench.cli.output import json_option
 
 
 @click.command(epilog="Example: scalebench reader resnet50 --gpus 8 --data DIR")
-@click.argument("target", required=False)
+@target_argument
 @option("--gpus", metavar="N", help="How many readers run at once. Default: one per device.")
 @workload_options
 @run_folder_options

@@ -14,6 +14,7 @@ from scalebench.cli.options import (
     option,
     parallel_options,
     run_folder_options,
+    target_argument,
     workload_options,
 )
 from scalebench.cli.output import json_option
@@ -30,7 +31,7 @@ Examples:
   srun scalebench run resnet50 --gpus 1,8,16
 """,
 )
-@click.argument("target", required=False)
+@target_argument
 @option("--gpus", metavar="1,4,8", help="Device counts. Default: 1, 2, 4... up to all.")
 @workload_options
 @option("--steps", type=int, metavar="N", help="Measured steps per window.")

@@ -9,6 +9,7 @@ from scalebench.cli.options import (
     option,
     parallel_options,
     run_folder_options,
+    target_argument,
     workload_options,
 )
 from scalebench.cli.output import json_option
@@ -22,7 +23,7 @@ Examples:
   scalebench verify --gpus 4 -- train.py --batch {batch}
 """,
 )
-@click.argument("target", required=False)
+@target_argument
 @option("--gpus", metavar="N", help="How many devices to compare with one. Default: all.")
 @workload_options
 @parallel_options

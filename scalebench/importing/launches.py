@@ -2,27 +2,28 @@
 
 import itertools
 import re
-from dataclasses import dataclass
-from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.records import Printed, Source
+from scalebench.spec import FilesAre
 
-FilesAre = Literal["ranks", "repeats"]
 _RANK_NAME = re.compile(r"(?:workerlog|worker|rank|node|host)[._-]?\d+", re.I)
 
 
-@dataclass(frozen=True)
-class Logged:
+class Logged(Struct, frozen=True):
     """What one launch printed, or one of its ranks."""
 
     devices: int
     printed: list[Printed]
     source: Source
     rank: str | None = None
+
+    def with_note(self, note: str) -> "Logged":
+        return replace(self, source=replace(self.source, notes=(*self.source.notes, note)))
 
 
 def as_launches(files: list[Logged], files_are: FilesAre | None) -> list[Logged]:
@@ -37,7 +38,7 @@ def as_launches(files: list[Logged], files_are: FilesAre | None) -> list[Logged]
     ) + f" If they are {other}, add --files-are {other}." * (not files_are)
     first = files[0].source
     if kind == "repeats":
-        return [_with(file, notes=(*file.source.notes, note)) for file in files]
+        return [file.with_note(note) for file in files]
     if len(formats := {file.source.format for file in files}) > 1:
         raise UsageError(
             f"The files for {files[0].devices} devices are in several formats "
@@ -51,10 +52,6 @@ def as_launches(files: list[Logged], files_are: FilesAre | None) -> list[Logged]
         notes=(*(said for file in files for said in file.source.notes), note),
     )
     return [Logged(files[0].devices, [line for file in files for line in file.printed], source)]
-
-
-def _with(file: Logged, notes: tuple[str, ...]) -> Logged:
-    return Logged(file.devices, file.printed, replace(file.source, notes=notes))
 
 
 def _assumed(files: list[Logged]) -> tuple[FilesAre, str]:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,58 +12,53 @@ from scalebench import words
 from scalebench.analysis.logs.stretches import from_lines, what_is_missing
 from scalebench.errors import UsageError, did_you_mean
 from scalebench.importing.arguments import Size
-from scalebench.importing.launches import FilesAre, Logged, as_launches
+from scalebench.importing.launches import Logged, as_launches
 from scalebench.parsing import logs, nccl_tests, tables
-from scalebench.records import Ending, Meaning, Record, Setup, Source
-from scalebench.spec import Collective, Plan, Request, Trial
+from scalebench.records import Ending, Exchanged, Meaning, Record, Setup, Source
+from scalebench.spec import COLLECTIVES, Plan, Request, Trial
 from scalebench.store import layout
 from scalebench.store.files import write_records, write_whole
 from scalebench.store.writing import RunWriter, new_attempt, new_header
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".md"}
 _MOST_SERIES = 500
+_MARKS = {"point": ".", "comma": ","}
 Files = dict[Path, list[Size | None]]
 Recorded = tuple[int, Sequence[Record]]
 """One launch: its device count, and what was read of it."""
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user may say where the files do not."""
-
-    name: str | None = None
-    files_are: FilesAre | None = None
-    series: str | None = None
-    decimal: str | None = None
-    collective: Collective | None = None
-
-
-def import_files(files: Files, request: Request, choices: Choices, out: Path | None) -> list[Path]:
-    """Returns the runs' folders: several for a table of several series."""
+def import_files(files: Files, request: Request, out: Path | None) -> list[Path]:
+    """Returns the runs' folders: several for several series. A given target is the run's name."""
     (first, sizes), *others = files.items()
     stem = logs.printable(Path(first.stem))
     if any(kinds := [nccl_tests.is_nccl_test(path) for path in files]):
         if not all(kinds):
             message = "Some of these files are from nccl-tests, and some are not."
             raise UsageError(message, "Import each kind on its own.")
-        launches = _nccl_launches(files, choices)
-        collectives = {row.collective for _, rows in launches for row in rows[1:]}  # type: ignore[attr-defined]
-        request = replace(request, collectives=tuple(sorted(collectives)))
-        return [_write(launches, request, choices.name or "nccl-tests", out)]
+        launches = _nccl_launches(files, request)
+        collectives = {
+            r.collective for _, rows in launches for r in rows if isinstance(r, Exchanged)
+        }
+        request = replace(request, collectives=tuple(c for c in COLLECTIVES if c in collectives))
+        return [_write(launches, request, request.target or "nccl-tests", out)]
+    request = replace(request, collectives=())
     if sizes == [None] and not others and not request.pattern and first.is_file():
         is_log = not _TABLE_SUFFIXES & {suffix.lower() for suffix in first.suffixes}
         if not (is_log and logs.read_log(first, None, None).result()):
-            if series := tables.read_table(first, request.fps_is, choices.decimal):
-                return _write_series(_chosen(series, choices, first), request, choices, stem, out)
+            if series := tables.read_table(
+                first, request.fps_is, _MARKS.get(request.decimal or "")
+            ):
+                return _write_series(_chosen(series, request, first), request, stem, out)
             if not is_log:
                 message = f"{first} has no columns of device counts and speeds, or is over 1 MiB."
                 raise UsageError(message, f"{tables.EXAMPLE} A log needs its count: 8={first}")
-    read = _read_logs(files, request, choices)
+    read = _read_logs(files, request)
     launches = [(each.devices, [*each.printed, each.source]) for each in read]
-    return [_write(launches, request, choices.name or read[0].source.model or stem, out)]
+    return [_write(launches, request, request.target or read[0].source.model or stem, out)]
 
 
-def _read_logs(files: Files, request: Request, choices: Choices) -> list[Logged]:
+def _read_logs(files: Files, request: Request) -> list[Logged]:
     by_size: dict[int, list[Logged]] = {}
     silent: list[tuple[Size | None, str]] = []
     for path, sizes in files.items():
@@ -86,17 +80,16 @@ def _read_logs(files: Files, request: Request, choices: Choices) -> list[Logged]
     for size, name in silent:
         if size is None or size[0] not in by_size:
             raise logs.unrecognised(name, request.pattern)
-        first = by_size[size[0]][0]
-        notes = (*first.source.notes, f"{name} holds no speed, and was left out.")
-        source = replace(first.source, notes=notes)
-        by_size[size[0]][0] = Logged(first.devices, first.printed, source, first.rank)
-    return [each for n in sorted(by_size) for each in as_launches(by_size[n], choices.files_are)]
+        own = by_size[size[0]]
+        own[0] = own[0].with_note(f"{name} holds no speed, and was left out.")
+    return [each for n in sorted(by_size) for each in as_launches(by_size[n], request.files_are)]
 
 
-def _nccl_launches(files: Files, choices: Choices) -> list[Recorded]:
+def _nccl_launches(files: Files, request: Request) -> list[Recorded]:
     launches: list[Recorded] = []
+    named = next(iter(request.collectives), None)
     for path, sizes in files.items():
-        for test in nccl_tests.read_nccl_tests(path, sizes[0] and sizes[0][0], choices.collective):
+        for test in nccl_tests.read_nccl_tests(path, sizes[0] and sizes[0][0], named):
             source = Source(
                 files=(logs.printable(path),),
                 format="nccl-tests",
@@ -110,25 +103,24 @@ def _nccl_launches(files: Files, choices: Choices) -> list[Recorded]:
 
 
 def _chosen(
-    series: dict[str, list[tables.Entry]], choices: Choices, path: Path
+    series: dict[str, list[tables.Entry]], request: Request, path: Path
 ) -> dict[str, list[tables.Entry]]:
-    if choices.series is None and len(series) <= _MOST_SERIES:
+    if request.series is None and len(series) <= _MOST_SERIES:
         return series
-    if choices.series in series:
-        return {choices.series: series[choices.series]}
+    if request.series in series:
+        return {request.series: series[request.series]}
     message = f"{path} holds {len(series)} series; at most {_MOST_SERIES} are imported at once."
-    if choices.series is not None:
-        message = f"{path} has no series named {choices.series}."
+    if request.series is not None:
+        message = f"{path} has no series named {request.series}."
     names = words.series(repr(name) for name in list(series)[:30])
     raise UsageError(
-        message, f"{did_you_mean(choices.series or '', series)}--series takes {names}."
+        message, f"{did_you_mean(request.series or '', series)}--series takes {names}."
     )
 
 
 def _write_series(
     series: dict[str, list[tables.Entry]],
     request: Request,
-    choices: Choices,
     stem: str,
     out: Path | None,
 ) -> list[Path]:
@@ -141,7 +133,7 @@ def _write_series(
 
     if len(series) == 1:
         ((name, entries),) = series.items()
-        return [_write(list(launches(entries)), request, choices.name or name or stem, out)]
+        return [_write(list(launches(entries)), request, request.target or name or stem, out)]
     with closing(RunWriter(out, stem)) as parent:
         parent.check_is_empty()
         folders: list[Path] = []
@@ -149,7 +141,9 @@ def _write_series(
             folder = parent.folder / (re.sub(r"\W+", "-", name).strip("-")[:60] or "series")
             if folder.exists():
                 folder = folder.with_name(f"{folder.name}.{number}")
-            folders.append(_write(list(launches(entries)), request, name or stem, folder))
+            folders.append(
+                _write(list(launches(entries)), replace(request, series=name), name or stem, folder)
+            )
         return folders
 
 

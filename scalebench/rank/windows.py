@@ -67,7 +67,7 @@ class _Measurement:
             steps = self._epochs() if self.request.epochs else self._real_window(self._warm_up())
         self.clock.restart()
         peak_bytes = job.device.peak_memory_bytes()
-        if peak_bytes and self.peak_before_bytes:
+        if peak_bytes:
             # The batches kept for replay are scalebench's, not the job's.
             peak_bytes = max(self.peak_before_bytes, peak_bytes - self.cache.size_bytes())
         if self.controlled and not self.is_reference and self.loader.kind != "pool":
@@ -117,7 +117,11 @@ class _Measurement:
         fits = cache.capacity(step_bytes, self.job.device.free_memory_bytes())
         kept = min(steps, fits, POOL_BATCHES if self.loader.kind == "pool" else steps)
         kept = int(self.group.least(kept)) if self.controlled else 0
-        self.peak_before_bytes = self.job.device.peak_memory_bytes()
+        # An accelerator's first step holds cuDNN's autotuning, which training does not need.
+        is_typical = (
+            self.job.plan.device == "cpu" or self.clock.recorded + self.clock.unrecorded > 1
+        )
+        self.peak_before_bytes = (self.job.device.peak_memory_bytes() or 0) * is_typical
         self.job.device.reserve(kept * step_bytes)
         return cache.Cache(kept, self.job.launch_seed, self.loader.workers > 0)
 

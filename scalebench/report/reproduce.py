@@ -6,7 +6,16 @@ from scalebench.results import Report
 from scalebench.spec import Request, flag
 
 _NOT_FLAGS = ("target", "script", "cwd", "from_log")
-_IMPORT_FLAGS = ("batch_size", "global_batch_size", "fps_is", "pattern", "warmup")
+_IMPORT_FLAGS = (
+    "batch_size",
+    "global_batch_size",
+    "fps_is",
+    "pattern",
+    "warmup",
+    "files_are",
+    "series",
+    "decimal",
+)
 
 
 def reproducing_command(report: Report) -> str:

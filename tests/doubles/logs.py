@@ -120,8 +120,8 @@ FORMATS = {
     "timm": (
         "",
         lambda s: (
-            f"Train: 0 [{s['i']:4}/{s['n']} (  4%)]  Loss: 6.9 (6.9)  Time: 0.001s, 999.0/s  "
-            f"({s['run0']:.3f}s, {s['g'] / s['run0']:7.2f}/s)  LR: 1e-04  Data: 0.000 ({s['d']:.3f})"
+            f"Train: 0 [{s['i']:4}/{s['n']} (  4%)]  Loss: 6.9 (6.9)  Time: 0.1s, 9.0/s  "
+            f"({s['run0']:.3f}s, {s['g'] / s['run0']:7.2f}/s)  LR: 0.1  Data: 0.000 ({s['d']:.3f})"
         ),
     ),
     "torchvision": (
