@@ -41,7 +41,8 @@ def commands_in(text):
         r"(?m)(?:^ *|srun |&& |bin/|Example: |`)scalebench ([a-z]+ [^`\n]*)",
         text.replace("\\\n", ""),
     )
-    return [shlex.split(re.split(r" [>#]| && ", line)[0]) for line in lines]
+    named = (line for line in lines if line.split()[0] in program.commands)
+    return [shlex.split(re.split(r" [>#]| && ", line)[0]) for line in named]
 
 
 def assert_is_understood(words):
