@@ -16,6 +16,8 @@ import psutil
 from scalebench.probes import machine
 
 HERE = Path(__file__).resolve().parent
+# For the tests' doubles: made-up runs, and hosts in network namespaces.
+sys.path.append(str(HERE.parent))
 PLANTED = HERE / "planted.py"
 SCALEBENCH = [sys.executable, "-m", "scalebench"]
 

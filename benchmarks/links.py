@@ -2,12 +2,10 @@
 
 import json
 import subprocess
-import sys
 from typing import Any
 
-from harness import HERE, PLANTED, SCALEBENCH, Targets, scratch
+from harness import PLANTED, SCALEBENCH, Targets, scratch
 
-sys.path.append(str(HERE.parent))
 from tests.doubles import network
 
 MBIT = 100

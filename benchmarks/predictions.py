@@ -9,11 +9,9 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import HERE, PLANTED, SCALEBENCH, Targets, scratch, timed
+from harness import PLANTED, SCALEBENCH, Targets, scratch, timed
 
 import scalebench
-
-sys.path.append(str(HERE.parent))
 from tests.doubles import network
 
 CASES = {

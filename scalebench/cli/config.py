@@ -68,7 +68,7 @@ def _text(node: Any, where: str) -> str:
 
 def given_values(context: click.Context) -> dict[str, Any]:
     """The command's parameters: from the command line, else from the file, else None."""
-    from scalebench.request import EXCLUSIVE
+    from scalebench.flags import EXCLUSIVE
 
     typed = {
         name

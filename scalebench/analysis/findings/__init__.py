@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from scalebench.analysis.findings import habits, machine, over_time, reader, scaling
+from scalebench.analysis.findings import communication, habits, machine, over_time, reader, scaling
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.results import Finding
 
 RULES = (
     reader.reader_bound,
-    scaling.communication_bound,
+    communication.communication_bound,
     scaling.straggler,
     scaling.contention,
     scaling.small_batch,

@@ -1,0 +1,101 @@
+"""Whether exchanging gradients costs linearity, and whether the link or the model is at fault."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from scalebench import words
+from scalebench.analysis.findings.blame import by_experiment, by_timers
+from scalebench.analysis.findings.evidence import Evidence
+from scalebench.results import Finding
+
+_FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
+# busbw in GB/s: 25 Gbit/s is the least that accelerators are sold with; CPU ranks need far less.
+_SLOW_LINK = {False: 3.0, True: 0.2}
+
+
+def communication_bound(size: Evidence) -> Iterator[Finding]:
+    # The rank that arrives last waits for no one, so its sync is the exchange itself.
+    last = [real["sync_s"].min(axis=0) for real in size.reals]
+    blamed = by_experiment(size, "communication") or by_timers(size, last)
+    if not blamed:
+        return
+    message = f"Exchanging {words.size(size.built.gradient_bytes)} of gradients {blamed[1]}."
+    in_forward = _forward_extra_s(size) >= blamed[0] * (size.point.step_s or 0) / 3
+    if in_forward:
+        message += " Much of that is collectives in the forward pass."
+    options = _script_remedies(size) if size.request.script else _flag_remedies(size, in_forward)
+    said, is_slow = _link_verdict(size, blamed[0] * (size.point.step_s or 0))
+    message += said
+    options = [_FASTER_LINK, *options] if is_slow else options + [_FASTER_LINK] * (is_slow is None)
+    action = "; ".join(options[:-1]) + "; or " * (len(options) > 1) + f"{options[-1]}."
+    yield size.finding(
+        "communication-bound",
+        message,
+        action[0].upper() + action[1:],
+        phase="forward" if in_forward else "sync",
+        cost=blamed[0],
+    )
+
+
+def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
+    """Whether the link is slow, or the model too light for a sound one."""
+    link = size.point.link
+    if link is None:
+        return "", None
+    alone_s = link.latency_s + (link.all_reduce_s - link.latency_s) * (
+        size.built.gradient_bytes / link.size_bytes
+    )
+    alone = f"alone, that all-reduce takes {words.duration(alone_s)}"
+    if alone_s < lost_s / 4:
+        return f" The link is not the cause: {alone}. Look at hooks and other collectives.", False
+    if 2 * link.latency_s > alone_s:
+        return f" The model is too light for the link's latency: {alone}.", False
+    speed = f"{words.number(link.busbw_gb_s)} GB/s ({words.number(8 * link.busbw_gb_s)} Gbit/s)"
+    if size.plan.device == "cpu" and size.point.nodes == 1 and size.cores_saturated:
+        return f" CPU ranks exchange on their own busy cores: {alone}, at {speed}.", False
+    if link.busbw_gb_s < _SLOW_LINK[size.plan.device == "cpu"]:
+        return f" The link is slow: {alone}, at {speed} of bus bandwidth.", True
+    return f" The model is too light for the link: {alone}, at a sound {speed}.", None
+
+
+def _script_remedies(size: Evidence) -> list[str]:
+    built = size.built
+    remedies = {
+        "accumulate under no_sync()": "sync-every-batch" in built.habits,
+        "drop SyncBatchNorm": built.sync_bn,
+        "give DDP broadcast_buffers=False": built.buffer_bytes and not built.sync_bn,
+        "compute more per exchange with a larger batch or more accumulation": True,
+    }
+    return [remedy for remedy, applies in remedies.items() if applies]
+
+
+def _flag_remedies(size: Evidence, in_forward: bool) -> list[str]:
+    request, built = size.request, size.built
+    options = []
+    if in_forward:
+        if built.sync_bn:
+            options.append("drop SyncBatchNorm" + (" (--sync-bn)" if request.sync_bn else ""))
+        elif request.strategy == "ddp" and request.broadcast_buffers and built.buffer_bytes:
+            options.append("add --no-broadcast-buffers")
+    if request.strategy == "fsdp":
+        options.append("use --strategy ddp if the model fits")
+    if request.find_unused_parameters:
+        options.append("drop --find-unused-parameters")
+    if request.global_batch_size:
+        options.append(f"raise --global-batch-size to {2 * request.global_batch_size}")
+    else:
+        larger = f"--batch-size {2 * size.plan.batch_sizes[size.point.devices]} or "
+        more = (
+            f"{'' if request.batch_size == 'max' else larger}--grad-accum {2 * request.grad_accum}"
+        )
+        options.append(f"compute more per exchange with {more}")
+    if request.strategy == "ddp" and not request.grad_compression:
+        options.append("halve the bytes with --grad-compression bf16")
+    return options
+
+
+def _forward_extra_s(size: Evidence) -> float:
+    pairs = ((launch.window("cached"), launch.window("lockstep")) for launch in size.launches)
+    extra = [a["forward_s"].mean() - b["forward_s"].mean() for a, b in pairs if b.size]
+    return float(np.mean(extra)) if extra else 0.0
