@@ -109,7 +109,7 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
 
 def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failure | None:
     """Its ranks are its own affair, so none can be named."""
-    code = ending.ranks[0].code if ending.ranks else 0
+    code = next((exit_.code for exit_ in ending.ranks), 0) or 0
     said = f" It printed: {ending.last_words}" if ending.last_words else ""
     kind: FailureKind = "early-exit"
     action = "Read the command's output."
@@ -118,9 +118,10 @@ def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failu
         kind, message = "hang", f"No {'' if started else 'known '}step line came for {limit}.{said}"
         action = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
         action += "" if started else " If it prints another format, give --pattern."
-    elif code:
-        kind = "exception" if code > 0 else "signal"
-        how = f"exited with {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
+    elif ending.reason == "failed":
+        kind = "signal" if code < 0 else "exception"
+        how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with {code}"
+        how += " after a traceback" * (not code)
         message = f"The command {how}.{said}"
         if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
             kind, action = "out-of-memory", "Give the command a smaller batch."

@@ -6,11 +6,15 @@ from statistics import median
 from scalebench import words
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.saved import NEVER_RAN, saved_fields
-from scalebench.records import Exchanged, Finished, Source
+from scalebench.records import Built, Exchanged, Finished, Source
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
-from scalebench.spec import COLLECTIVES, Collective, Plan
+from scalebench.spec import COLLECTIVES, Collective, Plan, Request
 from scalebench.store.reading import RunData, TrialData
 
+WRONG_RESULT_ACTION = (
+    "Peer access may be broken: turn off ACS and the IOMMU, and see whether NCCL_P2P_DISABLE=1 "
+    "mends it."
+)
 _SLOW_PAIR = 0.4
 _FEWEST_PAIRS = 3
 # Below this a pair's time is latency, which the scheduler alone can treble.
@@ -21,6 +25,12 @@ def bus_factor(collective: Collective, devices: int) -> float:
     """How many times the array crosses the slowest link, so that busbw is that link's speed."""
     share = (devices - 1) / devices
     return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
+
+
+def exchanged_bytes(request: Request, built: Built) -> float:
+    """The all-reduce that sends as much as one update does. FSDP also gathers weights, twice."""
+    share = 1.5 if request.strategy == "fsdp" else 0.5 if request.grad_compression else 1.0
+    return share * built.gradient_bytes
 
 
 def _exchanges(data: TrialData) -> list[Exchanged]:
@@ -67,6 +77,7 @@ def link_of(launches: Sequence[TrialData]) -> Link | None:
         busbw_gb_s=reduced[-1].busbw_gb_s,
         latency_s=reduced[0].time_s,
         broadcast_s=next((row.time_s for row in rows if row.collective == "broadcast"), None),
+        wrong=sum(row.wrong or 0 for row in rows),
     )
 
 
@@ -104,7 +115,7 @@ def summarise_links(run: RunData) -> CommReport:
     wrong = [(data.trial.devices, each) for data, each in exchanged if each.wrong]
     failed = [size.failure for size in sizes if size.failure]
     status: Status = "partial" if failed or not sizes else "ok"
-    if wrong or (failed and not rows and all(each.kind != "interrupted" for each in failed)):
+    if wrong or (sizes and not rows and all(each.kind != "interrupted" for each in failed)):
         status = "failed"
     notes = [f"Read from {words.series(s.files)}: took {s.took}." for s in sources]
     notes += [f"The cards: {source.card}." for source in sources if source.card]
@@ -130,8 +141,7 @@ def _wrong_results(wrong: list[tuple[int, Exchanged]]) -> Iterator[Finding]:
             devices=devices,
             message=f"{what} of {words.size(first.size_bytes)} gave "
             f"{words.count(first.wrong or 0, 'wrong element')}. Do not train on these links.",
-            action="Peer access may be broken: turn off ACS and the IOMMU, and see whether "
-            "NCCL_P2P_DISABLE=1 mends it.",
+            action=WRONG_RESULT_ACTION,
         )
 
 
@@ -172,10 +182,15 @@ def _slow_pairs(pairs: list[PairRow]) -> Iterator[Finding]:
 
 def _slow_transports(sizes: list[CommSize]) -> Iterator[Finding]:
     for size in sizes:
-        if "NET/Socket" in size.transports:
-            yield Finding(
-                id="slow-transport",
-                devices=size.devices,
-                message="NCCL sends through network sockets, not by peer access or RDMA.",
-                action="Check peer access, /dev/shm and NCCL's settings with `scalebench doctor`.",
-            )
+        # Many clusters have no RDMA, so only sockets within a node are surely a fault.
+        if "NET/Socket" in size.transports and size.nodes == 1:
+            message, action = slow_transport("network sockets", size.nodes)
+            yield Finding(id="slow-transport", devices=size.devices, message=message, action=action)
+
+
+def slow_transport(through: str, nodes: int | None) -> tuple[str, str]:
+    """A finding's message and action."""
+    action = "Check peer access, /dev/shm and NCCL's settings with `scalebench doctor`."
+    if (nodes or 1) > 1 and through == "network sockets":
+        action = "If the nodes have InfiniBand or RoCE, let NCCL see it: drivers, NCCL_IB_HCA."
+    return f"NCCL sends through {through}, not from card to card.", action

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict
 
 from scalebench import checkup
-from scalebench.analysis.gate import with_gate
 from scalebench.api.saved import folder_of, least_linearity, load
 from scalebench.errors import UsageError
 from scalebench.importing.arguments import PathLike
@@ -55,6 +54,7 @@ def _measure(
     agent: Agent | None,
     place: Place | None = None,
     resume: bool = False,
+    least: float | None = None,
 ) -> R:
     command, work = _COMMANDS[kind]
     if place and place.node:
@@ -62,7 +62,7 @@ def _measure(
     folder = None if out is None else folder_of(out)
     with open_session(command, request, folder, resume, progress, agent, place) as session:
         work(session)
-        result = load(session.writer.folder)
+        result = load(session.writer.folder, least)
         if session.cluster:
             session.cluster.share(result)
     assert isinstance(result, kind)
@@ -110,7 +110,7 @@ def run(
     if request.nnodes != place.nodes:
         message = f"Cannot resume {out}: it was measured on {request.nnodes} nodes."
         raise UsageError(message, f"Start it on each with --nnodes {request.nnodes}, or with srun.")
-    return with_gate(_measure(Report, request, out, progress, agent, place, resume), least)
+    return _measure(Report, request, out, progress, agent, place, resume, least)
 
 
 def comm(

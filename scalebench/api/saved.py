@@ -1,6 +1,6 @@
 """The commands that only read and write files. They need no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,12 @@ from scalebench.spec import Collective
 from scalebench.store.reading import RunData, read_run
 
 DEFAULT_LINEARITY = 0.8
+_SUMMARIES: dict[str, Callable[[RunData], Any]] = {
+    "run": summarise,
+    "reader": summarise_reader,
+    "verify": summarise_verify,
+    "comm": summarise_links,
+}
 
 
 def folder_of(given: PathLike) -> Path:
@@ -46,16 +52,18 @@ def load(
     least, stored = least_linearity(min_linearity), read_run(folder_of(folder))
     if least is not None:
         return with_gate(_sweep(stored, "--min-linearity"), least)
+    return _SUMMARIES[_kind(stored)](stored)
+
+
+def _kind(stored: RunData) -> str:
+    """The command whose report it gives; an import stands for one of two."""
     if stored.header.request.collectives:
-        return summarise_links(stored)
-    if stored.header.command == "verify":
-        return summarise_verify(stored)
-    return summarise_reader(stored) if stored.header.command == "reader" else summarise(stored)
+        return "comm"
+    return "run" if stored.header.command == "import" else stored.header.command
 
 
 def _sweep(stored: RunData, needed_by: str) -> Report:
-    made_by = "comm" if stored.header.request.collectives else stored.header.command
-    if made_by not in ("run", "import"):
+    if (made_by := _kind(stored)) != "run":
         raise UsageError(
             f"{needed_by} needs a training sweep, and {stored.folder} is a run of `{made_by}`.",
             "Name one made by `scalebench run` or `scalebench import`.",
@@ -82,7 +90,7 @@ def import_files(
         reports = tuple(summarise(read_run(folder)) for folder in folders)
         return Reports(format=FORMAT, folder=str(folders[0].parent), runs=reports)
     stored = read_run(folders[0])
-    return summarise_links(stored) if stored.header.request.collectives else summarise(stored)
+    return _SUMMARIES[_kind(stored)](stored)
 
 
 def compare(

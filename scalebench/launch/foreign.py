@@ -15,11 +15,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from scalebench.errors import ScalebenchError
 from scalebench.launch import keeper
-from scalebench.launch.local import POLL_S, REAP_S
+from scalebench.launch.local import POLL_S, REAP_S, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.launch.watchdog import MIN_SCRIPT_STALL_S, STALL_STEPS
+from scalebench.masking import masked_text
 from scalebench.parsing.logs import LogReader
 from scalebench.parsing.text import Lines
 from scalebench.probes import host
@@ -29,6 +29,7 @@ from scalebench.store import layout
 from scalebench.store.files import Appender, append_bytes, write_whole
 
 _TAIL_CHARACTERS = 20_000
+_TRACEBACK = "Traceback (most recent call last)"
 _ERROR_LINE = re.compile(r"^.*(?:\w*Error\b[:(]|Exception:|[Oo]ut of memory|error:|Killed).*", re.M)
 
 
@@ -38,6 +39,7 @@ class _Output:
     def __init__(self, folder: Path, request: Request) -> None:
         self.reader = LogReader(layout.OUTPUT, request.pattern, request.fps_is)
         self.tail = ""
+        """What has come since the last step line, and with it."""
         self.last_line_s: float | None = None
         self.longest_gap_s = 0.0
         self._folder = folder
@@ -53,7 +55,7 @@ class _Output:
         self.reader.feed(block, now_s)
         if len(self.reader.printed) > self._written:
             self.longest_gap_s = max(self.longest_gap_s, now_s - (self.last_line_s or now_s))
-            self.last_line_s = now_s
+            self.last_line_s, self.tail = now_s, block
             self._record()
 
     def _record(self) -> None:
@@ -72,7 +74,7 @@ class _Output:
         # The first error is the cause; a launcher's own comes after it.
         lines = [line[:400] for line in self.tail.splitlines() if line.strip()]
         error = _ERROR_LINE.search("\n".join(line for line in lines if not line.startswith("  ")))
-        return (error[0] if error else "".join(lines[-1:])).strip() or None
+        return masked_text(error[0] if error else "".join(lines[-1:])).strip() or None
 
     def close(self) -> None:
         self._records.close()
@@ -105,7 +107,8 @@ def run_command(
                 if has_ended:
                     code = int(process.stdout.readline() or -signal.SIGKILL)
                     output.finish()
-                    reason = "failed" if code else "exited"
+                    # A wrapper script may swallow its trainer's exit code.
+                    reason = "failed" if code or _TRACEBACK in output.tail else "exited"
                 elif is_enough(output.reader):
                     reason = "exited"
                 elif time.monotonic() - (output.last_line_s or began_s) > limit_s:
@@ -114,18 +117,13 @@ def run_command(
                     continue
                 break
         finally:
-            oom_after = host.oom_kills()
             ending = Ending(
                 reason=reason,
                 ranks=(RankExit(code),),
                 wall_s=time.monotonic() - began_s,
                 limit_s=limit_s,
-                oom_kills=None
-                if oom_before is None or oom_after is None
-                else oom_after - oom_before,
-                last_words=None
-                if reason == "exited" and output.last_line_s
-                else output.last_words(),
+                oom_kills=host.oom_kills_since(oom_before),
+                last_words=output.last_words(),
             )
             _stop(process, terminal)
             write_whole(folder / layout.ENDING, ending)
@@ -191,7 +189,4 @@ def _stop(process: "subprocess.Popen[bytes]", terminal: int) -> None:
     process.stdout.close()
     os.close(terminal)
     if stuck:
-        raise ScalebenchError(
-            f"A process of the command is still there {REAP_S:.0f} s after it was killed.",
-            "It is probably stuck in a driver or a file system; see the kernel's log.",
-        )
+        raise unkillable("A process of the command")

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from scalebench.launch import lifeline
-from scalebench.launch.agent import Agent
+from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.messages import QUESTION, Pids, stack_file
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import host
@@ -21,6 +21,13 @@ from scalebench.store import layout
 POLL_S = 0.1
 REAP_S = 30.0
 _ANSWER_S = 0.5
+
+
+def unkillable(who: str) -> AgentDied:
+    return AgentDied(
+        f"{who} is still there {REAP_S:.0f} s after it was killed.",
+        "It is probably stuck in a driver or a file system; see the kernel's log.",
+    )
 
 
 class LocalRanks:
@@ -42,8 +49,7 @@ class LocalRanks:
 
     @property
     def oom_kills(self) -> int | None:
-        before, after = self._oom_kills, host.oom_kills()
-        return None if before is None or after is None else after - before
+        return host.oom_kills_since(self._oom_kills)
 
     def listen(self, timeout_s: float) -> None:
         for event in self._agent.events(timeout_s):
@@ -99,6 +105,7 @@ def started(
     request: Request,
     plan: Plan,
     folder: Path,
+    *,
     allowance_s: float,
     uuids: Sequence[str],
     node: int = 0,

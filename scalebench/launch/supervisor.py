@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scalebench.launch.agent import Agent, AgentDied
-from scalebench.launch.local import POLL_S, REAP_S, LocalRanks, started
+from scalebench.launch.local import POLL_S, LocalRanks, started, unkillable
 from scalebench.launch.nodes.leader import Cluster, RemoteRanks
 from scalebench.launch.watchdog import Pace, Watchdog
 from scalebench.records import Ending, RankExit, Reason
@@ -38,7 +38,9 @@ def supervise(
     folder = new_attempt(root or agent.scratch / trial.task, trial, plan.per_node)
     remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
     meeting = cluster.meeting if cluster and remote else None
-    with started(agent, trial, request, plan, folder, allowance_s, uuids, 0, meeting) as local:
+    with started(
+        agent, trial, request, plan, folder, allowance_s=allowance_s, uuids=uuids, meeting=meeting
+    ) as local:
         _Supervisor(local, remote, folder, request, on_pace).run()
     data = read_trial(folder)
     assert data
@@ -85,10 +87,7 @@ class _Supervisor:
             node.reap()
         write_whole(self._folder / layout.ENDING, ending)
         if self._local.alive:
-            raise AgentDied(
-                f"Rank {min(self._local.alive)} is still there {REAP_S:.0f} s after it was killed.",
-                "It is probably stuck in a driver or a file system; see the kernel's log.",
-            )
+            raise unkillable(f"Rank {min(self._local.alive)}")
 
     def _listen(self) -> None:
         self._local.listen(POLL_S)

@@ -55,8 +55,10 @@ class Watchdog:
                     self.progress_s = [now_s] * len(self.progress_s)
                 elif isinstance(record, Exchanged):
                     self.under_way, self.progress_s = True, [now_s] * len(self.progress_s)
-                    # The next size is four times as large, and is run twice.
-                    self._longest_s = max(self._longest_s, 2 * record.time_s)
+                    # The next size is four times as large, and has as many calls.
+                    calls = 1 + (self._request.warmup or 1) + (self._request.steps or 0)
+                    calls = calls if self._request.collectives else 2
+                    self._longest_s = max(self._longest_s, calls * record.time_s)
                 elif isinstance(record, Raised):
                     self.raised.add(rank)
 

@@ -81,6 +81,11 @@ def oom_kills() -> int | None:
     return int(count) if count else None
 
 
+def oom_kills_since(before: int | None) -> int | None:
+    now = oom_kills()
+    return None if before is None or now is None else now - before
+
+
 def cpu_seconds() -> tuple[float | None, float | None]:
     """Running totals over the allowed cores: time in processes, and time taken by a hypervisor."""
     allowed = allowed_cores()

@@ -69,7 +69,9 @@ def fit(job: Job) -> Finished:
     workload = job.build_workload()
     clock = job.device.clock(job.out.write)
     feed = Feed(make_loader(workload, job), workload, job)
-    replica = wrap(workload.model, workload, job, job.trial.devices > 1)
+    # The search stays on one node, which may hold a single rank of a larger size.
+    has_buckets = job.request.strategy == "ddp" and job.plan.sizes[-1] > 1
+    replica = wrap(workload.model, workload, job, job.trial.devices > 1 or has_buckets)
     trainer = Trainer(workload, replica, job, clock)
     clock.restart()
     # All are held, as a real launch holds its last batch and at least one for replay.

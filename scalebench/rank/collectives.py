@@ -15,12 +15,12 @@ from scalebench.records import Exchanged
 from scalebench.spec import Collective
 
 ELEMENT_BYTES = 4
+LARGEST_BYTES = 256 << 20
 # A prime, so that a misplaced block shows; and small, so that any sum is exact in float32.
 _PERIOD = 251
 _BATCH_S = 0.02
 _LONG_S = 0.25
 _MOST_CALLS = 200
-_MOST_LINK_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,9 @@ def finish_work(device: torch.device) -> None:
 
 def _each_s(call: Call, calls: int, group: Group) -> float:
     """On the slowest rank: the root of a broadcast is done before its data has arrived."""
+    # On the link itself: ranks leave any other barrier further apart than a small call lasts.
+    dist.all_reduce(call.result.new_zeros(1))
     finish_work(call.result.device)
-    group.gather(0)
     began_s = time.perf_counter()
     for _ in range(calls):
         call.run()
@@ -123,7 +124,7 @@ def record_link(job: BareJob, gradient_bytes: int, device: Device) -> None:
     group, where = job.group, reduced_on(dist.get_backend(), device.where)
     free_bytes = device.free_memory_bytes()
     # The data, what it should become, and a margin.
-    room = int(group.least(min(_MOST_LINK_BYTES, (free_bytes or 1 << 40) // 4)))
+    room = int(group.least(min(LARGEST_BYTES, (free_bytes or 1 << 40) // 4)))
     size = max(ELEMENT_BYTES, whole_size("all_reduce", min(gradient_bytes, room), group.size))
     asked: list[tuple[Collective, int]] = [("all_reduce", ELEMENT_BYTES), ("all_reduce", size)]
     asked += [("broadcast", size)] * (size > ELEMENT_BYTES)

@@ -14,8 +14,7 @@ from scalebench.records import Exchanged, Finished
 from scalebench.spec import Collective, Plan
 
 SMALLEST_BYTES = 64
-LARGEST_BYTES = {True: 16 << 20, False: 256 << 20}
-"""By whether the ranks are CPU ranks."""
+LARGEST_CPU_BYTES = 16 << 20
 _GROWTH = 4
 _ALL_PAIRS_UP_TO = 16
 _PAIR_SHARE = 0.25
@@ -23,8 +22,9 @@ Pair = tuple[int, int]
 
 
 def exchange(job: Job) -> Finished:
-    request, on_cpu = job.request, job.plan.device == "cpu"
-    largest = request.max_bytes or max(LARGEST_BYTES[on_cpu], request.min_bytes or 0)
+    request = job.request
+    usual = LARGEST_CPU_BYTES if job.plan.device == "cpu" else collectives.LARGEST_BYTES
+    largest = request.max_bytes or max(usual, request.min_bytes or 0)
     sizes = [request.min_bytes or min(SMALLEST_BYTES, largest)]
     while sizes[-1] < largest:
         sizes.append(min(largest, sizes[-1] * _GROWTH))
@@ -34,7 +34,7 @@ def exchange(job: Job) -> Finished:
         _time_sizes(job, collective, sizes, time.monotonic() + share * job.left_s)
     transports = job.group.transports()
     if has_pairs:
-        _time_pairs(job, min(largest, LARGEST_BYTES[on_cpu] // 4))
+        _time_pairs(job, min(largest, usual // 4))
     return Finished(steps=0, transports=transports)
 
 
@@ -47,7 +47,8 @@ def _time_sizes(job: Job, collective: Collective, sizes: list[int], until_s: flo
     try:
         collectives.prepare(collective, collectives.ELEMENT_BYTES * ranks, where).run()
     except (RuntimeError, NotImplementedError) as error:
-        if not _is_unsupported(error):
+        # A backend's own failure may use the same words, as in "peer access is not supported".
+        if isinstance(error, dist.DistError) or not _is_unsupported(error):
             raise
         job.note(f"The {job.plan.backend} backend has no {collective} on {job.plan.device}.")
         return

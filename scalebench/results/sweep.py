@@ -82,6 +82,12 @@ class Link(Result, frozen=True, kw_only=True):
     latency_s: float
     """An all-reduce of one number."""
     broadcast_s: float | None
+    wrong: int | None = None
+    """How many elements came out wrong."""
+
+    def transfer_s(self, size_bytes: float) -> float:
+        """An all-reduce of that size, less its latency."""
+        return max(0.0, self.all_reduce_s - self.latency_s) * size_bytes / self.size_bytes
 
 
 class Point(Result, frozen=True, kw_only=True):

@@ -77,10 +77,13 @@ class Window:
         self._pace = Pace("real", fps_of(rows) or 0.0, None)
         if request.warmup is None and len(rows) < _FEWEST_LINES:
             return False
+        is_late = reader.is_full or monotonic() > self._deadline_s
         if request.steps:
-            return bool(rows["steps"].sum() >= request.steps)
+            # A few lines may all be warm-up, and look steady among themselves.
+            is_warm = request.warmup is not None or len(rows) >= WINDOW_LINES or is_late
+            return is_warm and bool(rows["steps"].sum() >= request.steps)
         is_long = len(rows) >= WINDOW_LINES and monotonic() - rows["seen_s"][0] >= WINDOW_S
-        return is_long or reader.is_full or monotonic() > self._deadline_s
+        return is_long or is_late
 
 
 def launch(

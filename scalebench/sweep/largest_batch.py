@@ -39,7 +39,6 @@ def with_largest_batch(
     devices = plan.sizes[-1]
     # Under DDP the largest size needs most, for its buffers; under FSDP, the smallest.
     hungriest = plan.sizes[0] if request.strategy == "fsdp" else devices
-    # The search stays on one node, which can only overstate what a rank needs.
     hungriest = plan.on_first_node(hungriest)
     samples = built.loader.samples if built.loader.kind == "map" else None
     most = min(MAX_BATCH, (samples or MAX_BATCH * devices) // (devices * request.grad_accum))

@@ -41,6 +41,7 @@ def _hello(header: Header, hardware: Hardware, place: Place) -> wire.Hello:
         "the backend": hardware.backend,
         **hardware.versions,
         **settings.in_words(comparable, _EACH_NODES_OWN),
+        "the number of --device-ids": str(len(request.device_ids or ())),
         "the hash of your file": (header.workload_sha256 or "absent")[:12],
     }
     return wire.Hello(place.node, terms, Node(machine, hardware))
@@ -81,9 +82,17 @@ def follow(
                     progress(Tick(f"node {place.node}: {words.count(trial.devices, 'device')}"))
                     folder = new_attempt(root, trial, plan.per_node)
                     uuids = defaults.uuids_in_use(hardware, plan, trial.devices, place.node)
-                    where = folder, order.allowance_s, uuids, place.node
-                    meeting = channel.peer_address, place.port
-                    with started(agent, trial, request, plan, *where, meeting) as ranks:
+                    with started(
+                        agent,
+                        trial,
+                        request,
+                        plan,
+                        folder,
+                        allowance_s=order.allowance_s,
+                        uuids=uuids,
+                        node=place.node,
+                        meeting=(channel.peer_address, place.port),
+                    ) as ranks:
                         order = follower.relay(channel, ranks, folder, place.node)
             return msgspec.convert(order.report, kind, str_keys=True)
         except msgspec.ValidationError as error:

@@ -22,6 +22,7 @@ RULES = (
     machine.throttling,
     machine.debug_setting,
     machine.slow_transport,
+    machine.wrong_result,
 )
 
 

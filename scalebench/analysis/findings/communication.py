@@ -7,6 +7,7 @@ import numpy as np
 from scalebench import words
 from scalebench.analysis.findings.blame import by_experiment, by_timers
 from scalebench.analysis.findings.evidence import Evidence
+from scalebench.analysis.links import exchanged_bytes
 from scalebench.results import Finding
 
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
@@ -43,9 +44,7 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     link = size.point.link
     if link is None:
         return "", None
-    alone_s = link.latency_s + (link.all_reduce_s - link.latency_s) * (
-        size.built.gradient_bytes / link.size_bytes
-    )
+    alone_s = link.latency_s + link.transfer_s(exchanged_bytes(size.request, size.built))
     alone = f"alone, that all-reduce takes {words.duration(alone_s)}"
     if alone_s < lost_s / 4:
         return f" The link is not the cause: {alone}. Look at hooks and other collectives.", False

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from scalebench import environment, words
-from scalebench.analysis import stats
+from scalebench.analysis import links, stats
 from scalebench.analysis.findings.evidence import NOTABLE, Evidence
 from scalebench.records import Neighbours
 from scalebench.results import Finding
@@ -111,8 +111,14 @@ def slow_transport(size: Evidence) -> Iterator[Finding]:
         through = "network sockets" if slow == "sockets" else "host memory"
         yield size.finding(
             "slow-transport",
-            f"NCCL sends gradients through {through}, not from card to card.",
-            "Check peer access, /dev/shm and NCCL's settings with `scalebench doctor`.",
+            *links.slow_transport(through, size.point.nodes),
             phase="sync",
             confirmed=True,
         )
+
+
+def wrong_result(size: Evidence) -> Iterator[Finding]:
+    if size.point.link and size.point.link.wrong:
+        wrong = words.count(size.point.link.wrong, "wrong element")
+        message = f"A test of the link gave {wrong}, so gradients may be corrupt as well."
+        yield size.finding("wrong-result", message, links.WRONG_RESULT_ACTION, confirmed=True)

@@ -34,7 +34,8 @@ def predict(
     by_curve = report.workload is None
     how = _by_curve if by_curve else _by_model
     estimator, per_node, most, notes = how(run, report, points, sizes, what_ifs)
-    known = {} if what_ifs else {point.devices: point for point in points}
+    # A measured size stands as it is, unless a what-if changes it.
+    known = {} if what_ifs and not by_curve else {point.devices: point for point in points}
 
     def estimate(devices: int) -> Estimate:
         found = estimator(devices)
@@ -53,6 +54,10 @@ def predict(
         first_limit = first_limit or (found if found.limit else None)
         if not keeps and (first_limit or by_curve):
             break
+    if largest and not keeps and largest >= 16 * per_node:
+        # The search took strides there; whole nodes may still fit within the last.
+        while largest + per_node <= most and estimate(largest + per_node).linearity >= least:
+            largest += per_node
     if largest and estimate(largest).guess:
         notes.append(f"The largest size, {largest}, rests on a guess at the link.")
     return Prediction(
@@ -101,9 +106,14 @@ def _by_curve(
         )
     if len(points) < 2:
         raise UsageError(f"{report.folder} has one size, and a curve needs two.", "Import another.")
-    last, curve = points[-1], Curve(points)
+    is_fixed = report.scaling == "strong"
+    last, curve = points[-1], Curve(points, is_fixed)
+    most = min(MAX_DEVICES, last.global_batch or MAX_DEVICES) if is_fixed else MAX_DEVICES
+    if max(sizes, default=0) > most:
+        message = f"The global batch has too few samples for more than {most} devices."
+        raise UsageError(message, "Ask for fewer with --gpus.")
     spans = (last.nodes or 1) > 1
-    per_node = what_ifs.pop("per_node", 0) or (
+    per_node = what_ifs.get("per_node") or (
         last.devices // (last.nodes or 1) if spans else max(last.devices, CPU_RANKS_PER_NODE)
     )
     notes = [_CURVE]
@@ -117,7 +127,7 @@ def _by_curve(
         return curve.estimate(devices, is_guess=not spans and devices > per_node)
 
     # A curve says little of sizes far beyond those it was drawn through.
-    return estimate, per_node, min(MAX_DEVICES, max([8 * last.devices, *sizes])), notes
+    return estimate, per_node, min(most, max([8 * last.devices, *sizes])), notes
 
 
 def _by_model(
@@ -179,6 +189,8 @@ def _model_notes(model: Model, report: Report, case: WhatIf, sizes: Sequence[int
     batch, _ = model.batch_at(max(sizes, default=1), case)
     if batch != model.first.point.batch_per_device and not model.knows_batches:
         notes.append("Only one batch size was measured, so work is taken to grow in step with it.")
+    if report.request.strategy == "fsdp":
+        notes.append("FSDP's traffic is taken as one and a half all-reduces, which is rough.")
     if any(finding.id == "noisy-machine" for finding in report.findings):
         notes.append("The run was measured on a busy machine, and passes its errors on.")
     return notes

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scalebench.analysis.links import bus_factor, exchanged_bytes
 from scalebench.analysis.prediction import parts
 from scalebench.analysis.prediction.parts import Measured
 from scalebench.results import Estimate, Report
@@ -38,6 +39,7 @@ class Model:
         self.first, self.last = sizes[0], sizes[-1]
         self.reader = parts.reader_of(sizes, is_remote)
         self._built, self._cores, self._plan = report.workload, report.machine.cores, report.plan
+        self._bytes = exchanged_bytes(report.request, report.workload)
         self._is_strong = report.scaling == "strong"
         linked = [size for size in sizes if size.devices > 1]
         self._within = next((size for size in reversed(linked) if size.nodes == 1), None)
@@ -88,15 +90,11 @@ class Model:
         if self._plan.backend != "gloo":
             # Other backends change to a tree when latency counts.
             hops = min(hops, math.log2(devices) / math.log2(size.devices))
-        transfer_s = max(0.0, link.all_reduce_s - link.latency_s)
-        return (
-            link.latency_s * hops,
-            transfer_s * growth * self._built.gradient_bytes / link.size_bytes,
-        )
+        return link.latency_s * hops, link.transfer_s(self._bytes) * growth
 
     def _exchange_s(self, devices: int, case: WhatIf, mood: int) -> float:
         on_node, spans = min(devices, case.per_node), devices > case.per_node
-        sent = self._built.gradient_bytes * 2 * (devices - 1) / devices
+        sent = self._bytes * bus_factor("all_reduce", devices)
         latency_s, transfer_s = _GUESSED_HOP_S * math.log2(devices), sent / _GUESSED_BUS[mood + 1]
         if self._within and on_node > 1:
             latency_s, transfer_s = self._ring_s(self._within, devices)
@@ -117,14 +115,17 @@ class Model:
         if devices == 1:
             return 0.0
         exchange_s, last = self._exchange_s(devices, case, mood), self.last
-        backward_s = self._backward_share * work_s / (case.grad_accum or self._built.passes)
+        passes = case.grad_accum or self._built.passes
+        backward_s = self._backward_share * work_s / passes
         if last.devices == 1:
             return max(exchange_s - backward_s * (1 + mood) / 2, 0.1 * exchange_s)
         seen_s = sum(self._ring_s(last, last.devices))
         # What the link does not explain, such as a hook or a copy, is taken not to grow.
         overhead_s, shown_s = max(0.0, last.exposed_s - seen_s), min(last.exposed_s, seen_s)
-        hidden_s = seen_s - shown_s
-        if hidden_s > shown_s and mood >= 0:
+        # A shorter backward pass hides less.
+        pass_s = self._work_s(self._last_batch, self._built.passes) / self._built.passes
+        hidden_s = (seen_s - shown_s) * min(1.0, work_s / passes / max(pass_s, 1e-9))
+        if seen_s > 2 * shown_s and mood >= 0:
             # Most of it hid behind the backward pass, which may have room for more.
             hidden_s = max(hidden_s, backward_s)
         tail_s = shown_s * min(1.0, exchange_s / seen_s) if seen_s else 0.0

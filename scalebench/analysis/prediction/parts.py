@@ -24,6 +24,8 @@ class Measured:
 
     point: Point
     nodes: int
+    on_node: int
+    """The ranks on the fullest one."""
     step_s: float
     cached_s: float
     exposed_s: float
@@ -40,10 +42,6 @@ class Measured:
     @property
     def devices(self) -> int:
         return self.point.devices
-
-    @property
-    def on_node(self) -> int:
-        return math.ceil(self.devices / self.nodes)
 
 
 def measured(point: Point, launches: Sequence[TrialData]) -> Measured:
@@ -78,6 +76,7 @@ def measured(point: Point, launches: Sequence[TrialData]) -> Measured:
     return Measured(
         point=point,
         nodes=point.nodes or 1,
+        on_node=min(point.devices, launches[0].per_node or point.devices),
         step_s=point.step_s,
         cached_s=cached_s,
         exposed_s=exposed_s,

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from scalebench.errors import ScalebenchError, UsageError
-from scalebench.launch.local import POLL_S, LocalRanks
+from scalebench.launch.local import POLL_S, LocalRanks, unkillable
 from scalebench.launch.nodes import wire
-from scalebench.launch.nodes.leader import file_of
 
 _PIECE_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 4 << 20
@@ -37,7 +36,7 @@ class _Mirror:
     def send(self, *kinds: wire.FileKind) -> None:
         for kind in kinds:
             for rank in self._ranks[:1] if kind == "telemetry" else self._ranks:
-                path = file_of(kind, self._folder, self._node, rank)
+                path = wire.file_of(kind, self._folder, self._node, rank)
                 if path.exists():
                     self._send_new(kind, rank, path)
 
@@ -72,7 +71,6 @@ def relay(channel: wire.Channel, ranks: LocalRanks, folder: Path, node: int) -> 
     # Logs go last, so that they take no bandwidth from the measurement.
     mirror.send("records", "telemetry", "log", "nccl")
     if ranks.alive:
-        message = f"Rank {min(ranks.alive)} is still there after it was killed."
-        raise ScalebenchError(message, "It is probably stuck in a driver; see the kernel's log.")
+        raise unkillable(f"Rank {min(ranks.alive)}")
     channel.send(wire.Ended())
     return order if isinstance(order, wire.Done) else None

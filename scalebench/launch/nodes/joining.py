@@ -97,12 +97,12 @@ def gather(
         if refusal:
             for channel, _ in came:
                 channel.send(refusal)
-                unknown.append(channel)
             raise UsageError(refusal.message, refusal.remedy)
+        joined, came = {hello.node: (channel, hello) for channel, hello in came}, []
     finally:
-        for channel in unknown:
+        for channel in (*unknown, *(channel for channel, _ in came)):
             channel.close()
-    return {hello.node: (channel, hello) for channel, hello in came}
+    return joined
 
 
 def join(place: Place, own: Hello, request: Request, waiting: Callable[[str], None]) -> Channel:

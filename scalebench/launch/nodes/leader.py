@@ -12,17 +12,9 @@ from scalebench.launch.nodes.place import Place
 from scalebench.records import LostNode, Node, RankExit
 from scalebench.results import Saved
 from scalebench.spec import Plan, Trial
-from scalebench.store import layout
 from scalebench.store.files import append_bytes
 
 _PATIENCE_S = 2 * REAP_S
-
-
-def file_of(kind: wire.FileKind, folder: Path, node: int, rank: int) -> Path:
-    if kind == "telemetry":
-        return layout.telemetry(folder, node)
-    name = {"records": layout.rank_records, "log": layout.rank_log, "nccl": layout.nccl_log}
-    return name[kind](folder, rank)
 
 
 class _Peer:
@@ -60,7 +52,7 @@ class RemoteRanks:
             timeout_s = 0
             match message:
                 case wire.Data(kind, rank, content) if rank in self.ranks:
-                    append_bytes(file_of(kind, self._folder, self._peer.node, rank), content)
+                    append_bytes(wire.file_of(kind, self._folder, self._peer.node, rank), content)
                 case wire.Exit(rank, code, oom_kills) if rank in self.ranks:
                     self.codes[rank], self.oom_kills = code, oom_kills
                 case wire.Answers(ranks):

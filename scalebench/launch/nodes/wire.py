@@ -4,6 +4,7 @@ import queue
 import socket
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec import Struct
 
 from scalebench.records import Node, RankExit
 from scalebench.spec import Plan, Request, Trial
+from scalebench.store import layout
 
 _MAX_LINE_BYTES = 64 << 20
 _HEARTBEAT_S = 1.0
@@ -78,6 +80,13 @@ ToLeader = Hello | Data | Exit | Answers | Ended | GaveUp
 ToFollower = Start | Question | End | Done | GaveUp
 
 
+def file_of(kind: FileKind, folder: Path, node: int, rank: int) -> Path:
+    if kind == "telemetry":
+        return layout.telemetry(folder, node)
+    name = {"records": layout.rank_records, "log": layout.rank_log, "nccl": layout.nccl_log}
+    return name[kind](folder, rank)
+
+
 def silence_s(request: Request) -> float:
     least, most = _SILENCE_S
     return min(most, max(least, request.stall_timeout or most))
@@ -110,7 +119,7 @@ class Channel:
                 while line := lines.readline(_MAX_LINE_BYTES):
                     if line != b"\n":
                         self._inbox.put(self._decode(line))
-        except (ConnectionError, ValueError, RecursionError):
+        except (ConnectionError, msgspec.DecodeError, ValueError, RecursionError):
             pass  # It hung up, or is no scalebench.
         except OSError:
             end = "silent"
@@ -124,8 +133,13 @@ class Channel:
     def _write(self, data: bytes) -> None:
         # The reading thread tells of a lost peer, after all that it had still sent.
         with self._sending, suppress(OSError):
-            if not self._over.is_set():
-                self._socket.sendall(data)
+            try:
+                if not self._over.is_set():
+                    self._socket.sendall(data)
+            except TimeoutError:
+                # Half a line is out, so nothing can follow it.
+                self._over.set()
+                self._inbox.put("silent")
 
     def send(self, message: Message) -> None:
         self._write(msgspec.json.encode(message) + b"\n")
