@@ -18,13 +18,15 @@ _NAMED = re.compile(rf"""(?<![\w.])(?=({_NAME})(["']?[=:]\s?|\s)({_VALUE}))""")
 _SHAPED = re.compile(
     r"(?<=://)[^/\s:@]{0,200}:[^/\s]{1,400}(?=@)|(?<=://)[\w-]{20,200}(?=@)"
     r"|(?<=Bearer )[\w.~+/=-]+|(?<=Basic )[\w+/=]{8,}"
+    r"|(?<=login )[0-9a-f]{40}\b|(?<=hooks.slack.com/services/)[\w/]+"
     r"|\b(?:hf_|gh[pousr]_|AKIA)[A-Za-z0-9]{16,}|\b(?:sk-|glpat-|xox[abp]-|github_pat_)[\w-]{16,}"
 )
 
 
 def is_secret(name: str) -> bool:
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]+", "_", name.lstrip("-"))
-    return bool(_SECRET_NAME.search(parted.lower()))
+    # As a variable, any vendor's _KEY is one; as a setting, sort_key is not.
+    return bool(_SECRET_NAME.search(parted.lower())) or name.endswith("_KEY")
 
 
 def masked_text(text: str) -> str:
@@ -39,11 +41,23 @@ def masked_text(text: str) -> str:
     return "".join([*kept, text[done:]])
 
 
+def _comes_next(before: str, word: str) -> bool:
+    """Whether the words before announce this one as a secret."""
+    if re.search(r"(?:sshpass -p|wandb login)$", before):
+        return True
+    if re.search(r"(?:^| )(?:-u|--user)$", before):
+        return ":" in word
+    name = before.rpartition(" ")[2]
+    # A flag, or a dotted name in a list of names and values.
+    names_it = re.fullmatch(rf"--?{_NAME}|\w+\.{_NAME}", name) and not name.endswith(".py")
+    return bool(names_it) and is_secret(name) and not word.startswith("--")
+
+
 def masked_words(command: Sequence[str]) -> tuple[str, ...]:
     masked = []
-    for before, word in zip(("", *command), command, strict=False):
+    for index, word in enumerate(command):
         name, equals, _ = word.partition("=")
-        if re.fullmatch(f"--?{_NAME}", before) and is_secret(before) and not word.startswith("--"):
+        if _comes_next(" ".join(command[max(0, index - 2) : index]), word):
             masked.append(MASK)
         elif equals and re.fullmatch(f"[-+]*{_NAME}", name) and is_secret(name):
             masked.append(f"{name}={MASK}")

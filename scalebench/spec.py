@@ -202,6 +202,12 @@ def round_of_trials(request: Request, plan: Plan, repeat: int) -> list[Trial]:
     return trials
 
 
+def bus_factor(collective: Collective, devices: int) -> float:
+    """How many times the array crosses the slowest link, so that busbw is that link's speed."""
+    share = (devices - 1) / devices
+    return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
+
+
 def flag(field: str) -> str:
     """The command-line flag of a request field."""
     return "--set" if field == "options" else "--" + field.replace("_", "-")

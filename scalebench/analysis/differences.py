@@ -1,5 +1,6 @@
 """What differs between runs: in the work that they did, or in what they did it on."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,7 +47,10 @@ def _shown(value: object) -> str | None:
 
 
 def _batches(points: Sequence[Point]) -> str | None:
-    each = [point.batch_per_device for point in points]
+    each = [
+        p.batch_per_device or (p.global_batch and round(p.global_batch / p.devices, 2))
+        for p in points
+    ]
     if not each or None in each:
         return None
     return str(each[0]) if len(set(each)) == 1 else ", ".join(map(str, each))
@@ -56,8 +60,8 @@ def _work(report: Report, points: Sequence[Point]) -> Facts:
     request, plan, built = report.request, report.plan, report.workload
     log = next((point.log for point in report.points if point.log), None)
     facts: Facts = {"model": log and log.model, "batch per device": _batches(points)}
-    if log:
-        facts |= {"precision": log.precision, "unit": log.unit}
+    other = re.search("token|word|flop", log.unit.lower()) if log and log.unit else None
+    facts |= {"precision": log and log.precision, "unit": f"{other[0]}s" if other else "samples"}
     if plan is None:
         return facts
     if request.script:

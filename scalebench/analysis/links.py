@@ -8,7 +8,7 @@ from scalebench.analysis.failures import verdict
 from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.records import Built, Exchanged, Finished, Source
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
-from scalebench.spec import COLLECTIVES, Collective, Plan, Request
+from scalebench.spec import COLLECTIVES, Plan, Request, bus_factor
 from scalebench.store.reading import RunData, TrialData
 
 WRONG_RESULT_ACTION = (
@@ -19,12 +19,6 @@ _SLOW_PAIR = 0.4
 _FEWEST_PAIRS = 3
 # Below this a pair's time is latency, which the scheduler alone can treble.
 _PAIR_BYTES = 1 << 20
-
-
-def bus_factor(collective: Collective, devices: int) -> float:
-    """How many times the array crosses the slowest link, so that busbw is that link's speed."""
-    share = (devices - 1) / devices
-    return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
 
 
 def exchanged_bytes(request: Request, built: Built) -> float:

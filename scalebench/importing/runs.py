@@ -51,7 +51,8 @@ def import_files(files: Files, request: Request, out: Path | None) -> list[Path]
             ):
                 return _write_series(_chosen(series, request, first), request, stem, out)
             if not is_log:
-                message = f"{first} has no columns of device counts and speeds, or is over 1 MiB."
+                message = f"{first} has no device counts with samples a second or step times."
+                message += " A table can hold 1 MiB."
                 raise UsageError(message, f"{tables.EXAMPLE} A log needs its count: 8={first}")
     read = _read_logs(files, request)
     launches = [(each.devices, [*each.printed, each.source]) for each in read]
@@ -127,7 +128,7 @@ def _write_series(
     def launches(entries: list[tables.Entry]) -> Iterable[Recorded]:
         rows = Counter(devices for devices, _, _ in entries)
         for devices, printed, source in entries:
-            note = f"The {rows[devices]} rows for {devices} devices were taken as repeats."
+            note = f"The {rows[devices]} rows for {words.count(devices, 'device')} were taken as repeats."
             notes = source.notes + (note,) * (rows[devices] > 1)
             yield devices, [printed, replace(source, notes=notes)]
 

@@ -8,7 +8,7 @@ from scalebench.errors import UsageError, did_you_mean
 from scalebench.records import Meaning
 
 NUMBER = r"[-+]?(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?"
-EXAMPLE_PATTERN = r"--pattern 'step (?P<step>\d+).*?(?P<step_s>[\d.]+) s/step'"
+EXAMPLE_PATTERN = r"--pattern 'step (?P<step>\d+).* (?P<step_s>\S+) s/step'"
 _COUNTS = ("epoch", "step", "of", "batch_size", "global_batch", "devices", "samples")
 
 
@@ -56,8 +56,8 @@ _LOSS = r"""(?<![\w.])[Ll]oss['"]?: ['\[]?<loss>"""
 _PADDLE = (r"batch_cost: <step_s>", r"(?:reader|data)_cost: <data_s>", r"\bips: <fps>", _LOSS)
 _CARD = r"GPU [\d,]{1,200}: (?P<card>[\w][\w\x20-]{2,60})"
 _MM_FACTS = (
-    r"samples_per_gpu=<batch_size>",
-    r"train_dataloader = dict\((?:\\n)? batch_size=<batch_size>",
+    r"samples_per_gpu=(?<!(?:val|est)_dataloader=dict\(samples_per_gpu=)<batch_size>",
+    r"train_dataloader = dict\([\s\S]{0,200}?\bbatch_size=<batch_size>",
     r"GPU number: <devices>",
     r"Loaded <samples> images",
     _CARD,
@@ -116,7 +116,7 @@ FORMATS = (
     _format(
         "PaddleNLP or PaddleOCR",
         "avg_batch_cost and avg_samples, per device, means since the line before; not ips",
-        Meaning("per-device"),
+        Meaning("per-device", dilutes=True),
         "avg_batch_cost",
         r"(?:to[tb]al step|global[_\s]step|\biter):? <step>",
         r"avg_batch_cost: <step_s>",
@@ -124,6 +124,14 @@ FORMATS = (
         r"avg_samples: <batch>",
         r"epoch: \[?<epoch>",
         _LOSS,
+    ),
+    _format(
+        "PaddleOCR 2.0",
+        _PER_INTERVAL,
+        Meaning("per-device"),
+        ", samples: ",
+        r"epoch: \[<epoch>/\d+\], iter: <step>",
+        *_PADDLE,
     ),
     _format(
         "NVIDIA DLLogger",
@@ -170,7 +178,7 @@ FORMATS = (
         _MM_TOOK,
         Meaning(last_saves=True),
         '"data_time"',
-        r'\{(?:"mode": "train"|"(?:base_)?lr": ).{0,4000}?"iter": <step>',
+        r'\{(?:"mode": "train"|"(?:base_)?lr": ).{0,4000}?"(?:iter|step)": <step>',
         r'"epoch": <epoch>',
         r'"time": <step_s>',
         r'"data_time": <data_s>',

@@ -21,7 +21,8 @@ _LONGEST_STEP_LINE = 16_384
 # Settings are printed before training starts.
 _HEAD_CHARACTERS = 2 << 20
 _STAMP = re.compile(r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
-_GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d*)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_MOST_BATCHES = 8
 _TEXT_FACTS = ("model", "card")
 KNOWN = words.series([*dict.fromkeys(f.name.partition(",")[0] for f in FORMATS), *summaries.NAMES])
 WRITE_A_PATTERN = f"For another, name the figures in a step line: {EXAMPLE_PATTERN}"
@@ -48,11 +49,11 @@ def _figures(matches: list[re.Match[str]]) -> dict[str, Any]:
         for group, text in match.groupdict().items():
             name = ALIASES.get(group, group)
             try:
-                # Only a user's pattern can take in a thousands mark.
+                # Only a user's pattern can take in a comma.
                 value = float(
-                    text.replace(",", "") if _GROUPED.fullmatch(text) else text.rstrip(",")
+                    text.rstrip(",").replace(",", "" if _GROUPED.fullmatch(text) else ".")
                 )
-            except (TypeError, ValueError):
+            except (AttributeError, ValueError):
                 continue
             if name.endswith("_ms"):
                 name, value = name[:-2] + "s", value / 1000
@@ -74,6 +75,7 @@ class LogReader:
         self._format: Format | None = None
         self._head = ""
         self._facts: dict[str, Any] = {}
+        self._batches: set[int] = set()
         self._evaluated = False
         self._notes: list[str] = []
 
@@ -83,7 +85,11 @@ class LogReader:
 
     def feed(self, block: str, seen_s: float | None = None) -> None:
         self.summaries.feed(block, bool(self._format))
-        if not self._format and len(self._head) < _HEAD_CHARACTERS:
+        if self._format:
+            self._note_facts(
+                self._format, block if "batch_size" in block or "per_gpu" in block else ""
+            )
+        elif len(self._head) < _HEAD_CHARACTERS:
             self._head += block
         formats = [f for f in self._formats if any(h in block for h in (f.hint, *f.evaluation))]
         for line in block.split("\n") if formats else ():
@@ -113,12 +119,16 @@ class LogReader:
 
     def _settle(self, format_: Format) -> None:
         self._format, self._formats = format_, (format_,)
-        for fact in format_.facts:
-            match = re.search(fact.pattern, self._head, re.M)
-            for name, text in match.groupdict().items() if match else ():
-                if value := text.strip() if name in _TEXT_FACTS else int(text):
-                    self._facts.setdefault(name, value)
+        self._note_facts(format_, self._head)
         self._head = ""
+
+    def _note_facts(self, format_: Format, text: str) -> None:
+        for match in (m for fact in format_.facts for m in re.finditer(fact.pattern, text, re.M)):
+            for name, found in match.groupdict().items():
+                if value := found.strip() if name in _TEXT_FACTS else int(found):
+                    self._facts.setdefault(name, value)
+                    if name == "batch_size" and len(self._batches) < _MOST_BATCHES:
+                        self._batches.add(int(value))
 
     def finish(self, rest: str, seen_s: float | None = None) -> None:
         """`rest` is a last line with no end."""
@@ -135,7 +145,12 @@ class LogReader:
         whole = self.summaries.result(self._name) if self._formats[0].hint else None
         if self._format is None:
             return whole and (whole[0], self._with_scope(whole[1]))
-        notes = list(self._notes)
+        notes, facts = list(self._notes), dict(self._facts)
+        if len(self._batches) > 1:
+            # As when a job is started again with a smaller one.
+            del facts["batch_size"]
+            stated = words.series(sorted(self._batches))
+            notes.append(f"{self._name} states batches of {stated}; none was taken, but -b is.")
         if whole:
             rate, scope = words.number(whole[0][-1].fps), whole[1].meaning.scope
             notes.append(f"{self._name} also reports {rate} FPS ({scope}) for its whole run.")
@@ -146,7 +161,7 @@ class LogReader:
             meaning=self._format.meaning,
             accuracy=self.summaries.accuracy,
             notes=tuple(notes),
-            **self._facts,
+            **facts,
         )
         return self.printed, self._with_scope(source)
 

@@ -1,27 +1,24 @@
 """Reads what nccl-tests prints. Its columns vary by version and by collective."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from scalebench.errors import UsageError
 from scalebench.parsing.text import TextFile
 from scalebench.records import Exchanged
-from scalebench.spec import Collective
+from scalebench.spec import COLLECTIVES, Collective, bus_factor
 
 _MOST_ROWS = 100_000
 # Size, count, then type, operation and root as far as they apply; then the out-of-place columns.
 _ROW = re.compile(
     r"(?:^|[\s:>])(\d{1,18}) +\d+ +([a-z]\w+)(?: +([a-z]+))?(?: +(-?\d+))?"
-    r"(?: +([\d.e+]+) +([\d.]+) +([\d.]+) +(N/A|[\de.+-]+))(?: +\S+){4}(?: |$)"
+    r"(?: +([\d.e+]+) +([\d.]+) +([\d.]+) +(N/A|[\de.+-]+))(?: +\S+){3} +(\S+)"
 )
 _RANK = re.compile(r"# +Rank +(\d{1,6}) .{0,60}? on +(\S+) +device +\d+(?: +\[\S+\] +(.{1,60}))?")
 _NAMED = re.compile(r"(all_?reduce|all_?gather|reduce_?scatter|broadcast|all_?to_?all)", re.I)
 _STARTS = re.compile(r"Collective test starting: (\w+)|(\w+_perf)\b")
-_COLLECTIVES: tuple[Collective, ...] = (
-    *("all_reduce", "all_gather", "reduce_scatter"),
-    *("broadcast", "all_to_all"),
-)
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,12 @@ def read_nccl_tests(path: Path, devices: int | None, named: Collective | None) -
         if devices not in (None, count):
             raise UsageError(f"{path} lists {count} ranks, not {devices}.", f"Write {count}={path}")
         collective = named or _collective(path, title, rows, count)
+        top = max(rows, key=lambda row: row.algbw)
+        if top.algbw >= 1 and abs(top.busbw / top.algbw - bus_factor(collective, count)) > 0.02:
+            raise UsageError(
+                f"The busbw in {path} is not that of one {collective} among {count} ranks.",
+                "Run nccl-tests without splitting its ranks into groups, or correct --collective.",
+            )
         records = [
             Exchanged(
                 collective=collective, size_bytes=r.size_bytes, time_s=r.time_s, wrong=r.wrong
@@ -78,7 +81,12 @@ def read_nccl_tests(path: Path, devices: int | None, named: Collective | None) -
         card = next((card for _, card in ranks.values()), None)
         tests.append(NcclTest(count, len(hosts) or None, card, records))
 
-    for line in (line[:1000] for block in file for line in block.split("\n")):
+    def lines() -> Iterator[str]:
+        for block in file:
+            yield from block.split("\n")
+        yield file.rest
+
+    for line in (line[:1000] for line in lines()):
         if rows and ("nThread" in line or _STARTS.search(line)) and "concluded" not in line:
             close_table()
             rows, ranks, title = [], {}, ""
@@ -103,7 +111,10 @@ def _row(line: str, counts_wrong: bool) -> _Row | None:
         if not match or not int(match[1]) or not 1e-3 < float(match[5]) < 1e15:
             return None
         # Older versions print the largest error, and no count.
-        wrong = int(float(match[8])) if counts_wrong and match[8] != "N/A" else None
+        counts = [
+            int(float(each)) for each in (match[8], match[9]) if counts_wrong and each != "N/A"
+        ]
+        wrong = sum(counts) if counts else None
         figures = float(match[5]) / 1e6, float(match[6]), float(match[7])
     except (ValueError, OverflowError):
         return None
@@ -124,10 +135,10 @@ def _collective(path: Path, title: str, rows: list[_Row], devices: int) -> Colle
         fits = ["broadcast"] if rooted else ["all_gather", "all_to_all"]
     name = _NAMED.search(title or path.name)
     spelt = name and name[1].lower().replace("_", "")
-    said = [known for known in _COLLECTIVES if known.replace("_", "") == spelt]
+    said = [known for known in COLLECTIVES if known.replace("_", "") == spelt]
     if (title and not said) or (reduces and rooted):
         message = f"{path} is from {title or 'reduce_perf'}, which scalebench does not read."
-        raise UsageError(message, f"It reads {', '.join(_COLLECTIVES)}.")
+        raise UsageError(message, f"It reads {', '.join(COLLECTIVES)}.")
     if said and (title or said[0] in fits):
         return said[0]
     if len(fits) > 1:

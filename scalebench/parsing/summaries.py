@@ -11,7 +11,10 @@ from scalebench.records import Meaning, Printed, Source
 NAMES = ("final reports with train_fps_mean", "Hugging Face Trainer")
 # A report's other keys lie this near to its rate.
 _REACH = 4000
-_RATE = re.compile(rf"""(train_fps_mean|train_samples_per_second)['"]?\s*[:=]\s*['"]?({NUMBER})""")
+_RATE = re.compile(
+    r"""(train_fps_mean|train_samples_per_second)['"]?\s*[:=]\s*['"]?"""
+    rf"(\d{{1,3}}(?:,\d{{3}}){{1,4}}(?:\.\d*)?|{NUMBER})"
+)
 _PAIR = re.compile(rf"""['"](\w{{1,60}})['"]\s*:\s*(?:['"]([^'"\n]{{1,60}})['"]|({NUMBER}))""")
 _ACCURACY = re.compile(
     r"acc|hmean|iou|f1|top_?\d|bleu|auc|precision|recall|exact_match|(?:^|_)(?:m?ap|[wc]er)(?![a-z])",
@@ -50,9 +53,10 @@ class Summaries:
         self._offset += len(text) - len(self._tail)
 
     def _report(self, text: str, match: re.Match[str]) -> None:
-        if not 1e-9 < float(match[2]) < 1e15 or len(self._rates) > 100_000:
+        rate = float(match[2].replace(",", ""))
+        if not 1e-9 < rate < 1e15 or len(self._rates) > 100_000:
             return
-        self._rates[self._offset + match.start()] = match[1], float(match[2])
+        self._rates[self._offset + match.start()] = match[1], rate
         if match[1] == "train_fps_mean":
             before = text[max(0, match.start() - _REACH) : match.start()].rpartition("{")[2]
             after = text[match.end() : match.end() + _REACH].partition("}")[0]
@@ -96,6 +100,10 @@ class Summaries:
             )
         if not self._rates:
             return None
+        rates = [rate for _, rate in self._rates.values()]
+        several = (f"{file} holds several results; the last was taken.",) * (
+            max(rates) > 1.01 * min(rates)
+        )
         return [Printed(fps=self._rates[max(self._rates)][1])], Source(
             files=(file,),
             format="Hugging Face Trainer",
@@ -103,7 +111,7 @@ class Summaries:
             "warm-up, evaluation and saving",
             meaning=Meaning("total", "whole"),
             accuracy=self.accuracy,
-            notes=self._resume_notes(file),
+            notes=self._resume_notes(file) + several,
         )
 
     def _resume_notes(self, file: str) -> tuple[str, ...]:

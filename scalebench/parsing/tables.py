@@ -1,6 +1,7 @@
 """Reads device counts and speeds from a table, as people save one."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,14 +10,15 @@ from typing import Any
 from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.parsing import cells
-from scalebench.parsing.columns import Column, column, scope_in, seconds_in
+from scalebench.parsing.columns import Column, column, rate_multiple, scope_in, seconds_in
 from scalebench.parsing.logs import printable
 from scalebench.records import Meaning, Printed, Source
 from scalebench.spec import MAX_DEVICES, Scope
 
 _TITLE_ROWS = 30
 _LABELS = ("series", "model", "card", "precision")
-_MULTIPLES = {"k": 1e3, "万": 1e4}
+_UNNAMED = ("other", "model", "card")
+_TOTALS = re.compile(r"(?:grand )?total:?|sum|mean|average|合计|总计|平均值?", re.I)
 # No device gets this much faster by having neighbours.
 _IMPOSSIBLE_GAIN = 1.3
 EXAMPLE = "A table needs a header such as `gpus,total fps` or `gpus,step time (s),batch size`."
@@ -87,6 +89,7 @@ def _check_widths(table: _Table, rows: cells.Grid, width: int) -> None:
 
 def _under_header(path: Path, header: list[str], rows: cells.Grid, separator: str) -> _Table | None:
     rows = [row for row in rows if row != header and not row[0].startswith("#")]
+    rows = [row for row in rows if not _TOTALS.fullmatch(row[0])]
     columns = [column(index, text) for index, text in enumerate(header)]
 
     def mostly(test: Any, column: Column) -> bool:
@@ -111,7 +114,7 @@ def _under_header(path: Path, header: list[str], rows: cells.Grid, separator: st
     for speeds in (
         *([c for c in rates if c.scope == scope] for scope in ("total", None, "per-device")),
         [c for c in numeric if c.kind == "time"],
-        [c for c in numeric if c.kind in ("other", "model", "card") and c.header],
+        [replace(c, scope=None) for c in numeric if c.kind in _UNNAMED and c.header],
     ):
         if speeds:
             # Beside a column per device, a plain one is the total.
@@ -161,16 +164,20 @@ def _groups(table: _Table) -> dict[str, cells.Grid]:
             groups.setdefault(" ".join(row[c.index] for c in varying), []).append(row)
         return groups
 
+    def is_series(group: cells.Grid) -> bool:
+        return len({_count(table, row)[0] for row in group}) > 1
+
     def repeats(groups: dict[str, cells.Grid]) -> int:
         return sum(len(g) - len({_count(table, row)[0] for row in g}) for g in groups.values())
 
+    # Numbers under `run` count repeats.
+    free = [c for c in free if c.kind != "series" or not all(r[c.index].isdecimal() for r in rows)]
     named = [c for c in free if c.kind == "series" and len(split([c])) < len(rows)]
     keys = named or [c for c in free if c.kind in _LABELS[1:]]
     for c in free:
-        is_text = c.kind == "other" and not all(cells.is_number(row[c.index]) for row in rows)
-        if is_text or c.kind in (*_LABELS, "batch_size", "global_batch"):
+        if c.kind in (*_LABELS, "other", "batch_size", "global_batch", "accumulation"):
             finer = split([*keys, c])
-            if repeats(finer) < repeats(split(keys)) and len(finer) < len(rows):
+            if repeats(finer) < repeats(split(keys)) and any(map(is_series, finer.values())):
                 keys.append(c)
     return split(keys)
 
@@ -183,6 +190,11 @@ def _entries(
     if not rows:
         return []
     counts = [_count(table, row) for row in rows]
+    if len({pair for pair in counts if pair[1]}) > len({n for n, nodes in counts if nodes}):
+        raise UsageError(
+            f"In {table.path}, the same `{table.devices.header}` stands with several node counts.",
+            "If it is per node, head it `gpus per node`; else give each layout its own series.",
+        )
     values = [_value(table, row, speed, decimal) for row in rows]
     notes = [f"{table.path} has no figure for {words.series(skipped)} devices."] if skipped else []
     scope, took = None, f"`{speed.header}` as the time of a step"
@@ -197,8 +209,10 @@ def _entries(
     entries = []
     for row, (devices, nodes), value in zip(rows, counts, values, strict=True):
         said_of_it: dict[str, Any] = {k: table.cell(row, k) or None for k in (*_LABELS[1:], "unit")}
-        for kind in ("batch_size", "global_batch"):
-            batch = cells.number(table.cell(row, kind), decimal)
+        said_of_it["unit"] = said_of_it["unit"] or speed.unit
+        passes = cells.number(table.cell(row, "accumulation"), decimal) or 1
+        for kind, times in (("batch_size", passes), ("global_batch", 1)):
+            batch = (cells.number(table.cell(row, kind), decimal) or 0) * times
             said_of_it[kind] = int(batch) if batch and 1 <= batch < 1 << 40 else None
         source = Source(
             files=(printable(table.path),),
@@ -217,13 +231,18 @@ def _entries(
 def _value(table: _Table, row: list[str], speed: Column, decimal: str) -> float:
     cell = row[speed.index]
     value, unit = cells.number(cell, decimal), cells.unit_of(cell)
-    if not value or not 1e-9 < value < 1e15 or unit in ("%", "x", "m"):
+    is_time = speed.kind == "time"
+    multiple = (seconds_in(unit) if is_time else rate_multiple(unit)) if unit else 1.0
+    if not (value and multiple and 1e-9 < value < 1e15):
         raise UsageError(
             f"In {table.path}, {cell!r} under `{speed.header}` is no speed.",
-            "Write a number above 0, with the same decimal mark as the others, or leave it empty.",
+            "Write samples a second, above 0 and with the same decimal mark as the others, or "
+            "leave it empty. Head step times `step time (s)`.",
         )
-    if speed.kind != "time":
-        return value * _MULTIPLES.get(unit.partition(" ")[0], 1)
+    if not is_time:
+        return value * (
+            multiple if multiple != 1 else speed.multiple if speed.kind == "rate" else 1
+        )
     seconds = seconds_in(unit) or speed.seconds or seconds_in(table.cell(row, "unit"))
     if seconds is None and value >= 20:
         message = f"In {table.path}, {cell} under `{speed.header}` may be seconds or milliseconds."

@@ -41,6 +41,8 @@ class Meaning(Struct, frozen=True, omit_defaults=True):
     """The number of the first step that an epoch's mean counts."""
     carries: bool = False
     """The mean runs on from one epoch into the next."""
+    dilutes: bool = False
+    """A short interval's sums are still divided by the full one's steps."""
     last_saves: bool = False
     """The last step's time includes a checkpoint."""
 

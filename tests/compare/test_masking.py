@@ -20,6 +20,8 @@ from tests.support import PLANTED
         "sh -c 'PGPASSWORD=hunter2 train --secret hunter2 --lr 1'",
         "-H 'Authorization: Bearer hunter2'",
         """--config '{"api_key": "hunter2"}'""",
+        "env COMET_KEY=hunter2 train --opts wandb.api_key hunter2",
+        "sshpass -p hunter2 curl -u me:hunter2",
         "hf_hunter2hunter2hunter2",
     ],
 )

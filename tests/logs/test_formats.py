@@ -176,3 +176,19 @@ def test_a_mistake_exits_2_and_leaves_nothing(cli, tmp_path, arguments, said):
     (tmp_path / "other.log").write_bytes(bytes(range(256)))
     done = cli("import", *arguments.split())
     assert done.code == 2 and said in done.said and not (tmp_path / "runs").exists()
+
+
+def test_a_log_that_states_two_batches_is_believed_in_neither(imported):
+    text = "Namespace(batch_size=256)\nout of memory\n" + log("torchvision")
+    assert imported({1: text}).points[0].fps is None
+    assert imported({1: text}, batch_size=BATCH).points[0].fps == pytest.approx(64, rel=0.01)
+
+
+def test_two_runs_in_a_file_with_no_timestamps_are_not_averaged(imported):
+    report = imported({1: log("nlp", step_s=0.25, steps=50) + log("nlp")})
+    assert report.points[0].fps == pytest.approx(64) and "starts 2 times" in " ".join(report.notes)
+
+
+def test_means_that_could_be_of_either_kind_get_both_figures(imported):
+    text = re.sub(r"\[2024.*?\] ", "", log("clas-running", step_s=lambda i: 0.2 + 0.2 * (i > 100)))
+    assert "FPS is about 105" in " ".join(imported({1: text}).notes)

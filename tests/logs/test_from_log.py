@@ -41,6 +41,7 @@ def test_a_command_gets_its_devices_and_is_stopped_after_the_window(
     ("fault", "kind", "said"),
     [
         ("raise", "out-of-memory", "MemoryError: the card is out of memory"),
+        ("swallowed", "exception", "ValueError: token=***"),
         ("segv", "signal", "SIGSEGV"),
         ("hang", "hang", "It printed: stuck"),
         ("mute", "early-exit", "no speed in a known format"),

@@ -26,6 +26,10 @@ def table(tmp_path):
         "nodes,gpus per node,fps\n1,1,800.5\n2,4,6k\n",
         "| Devices | FPS |\n|---|--:|\n| 1 | **800.5** |\n| 4 | OOM |\n| 8 | 6000 |\n",
         "GPUs   Images per second\n1      800.5\n8      6000\n",
+        "rank,num_workers,num_gpus,fps\n1,4,1,800.5\n2,16,8,6000\nTotal,20,9,6800.5\n",
+        "gpus,throughput (k samples/s)\n1,0.8005\n8,6\n",
+        "gpus,speed\n1,800.5 img/s\n8,0.6万张/秒\n",
+        "gpus,micro batch,grad accum,step time\n1,25,4,124922 us\n8,100,1,0.133333\n",
         "GPUs,1,8\nFPS,800.5,6000\n",
         "devices,step time (ms),batch size\n1,124.922,100\n8,133.333,100\n",
         "GPU,world_size,fps,fps/gpu\nA100,1,800.5,800.5\n,8,6000,750\n",
@@ -46,6 +50,7 @@ def test_tables_as_people_save_them(table, text):
         ("model,gpus,fps\na,1,10\n,2,18\nb,1,20\n,2,30\n", {}),
         ("gpus,a fps,b fps\n1,10,20\n2,18,30\n", {}),
         ("model,1 GPU,2 GPUs\na,10,18\nb,20,30\n", {"fps_is": "total"}),
+        ("gpus,seq len,fps\n1,128,10\n2,128,18\n1,512,20\n2,512,30\n", {}),
         ("gpus,batch,fps\n1,8,10\n2,8,18\n1,16,20\n2,16,30\n", {}),
     ],
 )
@@ -69,6 +74,9 @@ def test_one_series_can_be_chosen_and_equal_rows_are_repeats(table):
         ("gpus,fps\n1,800\n2,1500\n8,-3\n", "'-3' under `fps` is no speed"),
         ("gpus,fps\n1,800\n2,1500\n2.5,900\n", "no device count"),
         ("gpus,step time\n1,250\n8,300\n", "milliseconds"),
+        ("nodes,gpus,total fps\n1,8,780\n2,8,1500\n", "gpus per node"),
+        ("gpus,total speed\n1,100 it/s\n8,700 it/s\n", "samples a second"),
+        ("gpus,total time (s)\n1,800\n8,120\n", "samples a second"),
         ("name,age\nx,3\n", "gpus,total fps"),
         ("", "gpus,total fps"),
     ],
@@ -99,3 +107,16 @@ def test_nccl_tests_that_look_alike_must_be_named_and_wrong_results_fail(table):
     report = table(nccl_test("all_gather") + nccl_test("all_to_all", wrong=3))
     assert {row.collective for row in report.rows} == {"all_gather", "all_to_all"}
     assert report.status == "failed" and report.findings[0].id == "wrong-result"
+
+
+def test_a_global_batch_taken_per_device_is_suspect(table):
+    report = table("gpus,batch size,step time (s)\n1,256,0.8\n8,2048,0.85\n")
+    assert report.findings[0].id == "suspect-scope"
+
+
+def test_a_fixed_global_batch_saturates_in_a_prediction(table):
+    rows = "".join(f"{n},256,{256 / (0.5 + 2 / n)}\n" for n in (1, 2, 4, 8))
+    folder = table(f"gpus,global batch,total fps\n{rows}").folder
+    assert scalebench.predict(folder, gpus=64).points[0].fps == pytest.approx(256 / (0.5 + 2 / 64))
+    with pytest.raises(UsageError, match="too few samples"):
+        scalebench.predict(folder, gpus=512)

@@ -14,6 +14,7 @@ from scalebench.store.reading import STEP_DTYPE
 
 # Below a measured run's bar, since a line's mean is far steadier than one step.
 _STALL_SHARE = 0.02
+_IMPLAUSIBLE = 1.3
 _KEEP_WORKERS = "Keep the reader's workers alive between epochs, or make epochs longer."
 
 
@@ -127,10 +128,14 @@ def _stall_finding(stall: _Stall, devices: int, timed: bool) -> Finding:
 
 def _slowdown(rows: np.ndarray, devices: int) -> Iterator[Finding]:
     # As one rank's steps, a line to each, so that the detector of measured runs serves.
-    scale = float(np.median(rows["pace"]))
+    # Per sample where that is known, as a batch may grow during training.
+    pace = rows["pace"]
+    if not np.isnan(rows["fps"]).any():
+        pace = np.median(rows["fps"] * pace) / rows["fps"]
+    scale = float(np.median(pace))
     steps = np.zeros((1, len(rows)), STEP_DTYPE)
     steps["epoch"] = np.nan_to_num(rows["epoch"])
-    steps["wall_s"] = rows["pace"] / scale
+    steps["wall_s"] = pace / scale
     steps["data_s"] = np.nan_to_num(rows["data_s"] / rows["step_s"]) * steps["wall_s"]
     steps["other_s"] = steps["wall_s"] - steps["data_s"]
     seen = timeline.slowdown(steps, 0)
@@ -164,11 +169,22 @@ def _slowdown(rows: np.ndarray, devices: int) -> Iterator[Finding]:
 def suspect_scope(point: Point, first: Point, found: Stretches) -> Iterator[Finding]:
     """A scope that a person stated may be the wrong one; a format's own is known."""
     scope, ratio = found.source.meaning.scope, point.devices / first.devices
-    if not (found.source.scope_is_given and scope and point.linearity) or ratio < 2:
+    if not point.linearity or ratio < 2:
+        return
+    if not (scope and found.source.scope_is_given):
+        if point.linearity > _IMPLAUSIBLE:
+            yield Finding(
+                id="suspect-scope",
+                devices=point.devices,
+                message=f"A linearity of {words.percent(point.linearity)} is hardly possible. The "
+                "batch may be multiplied by the device count twice, as it was taken per device.",
+                action="If the global batch is fixed, give --global-batch-size; in a table, head "
+                "its column `global batch`. Else check the device counts.",
+            )
         return
     if scope == "total" and 0.5 <= point.linearity * ratio <= 1.1:
         verb, other, linearity = "divided", "per-device", point.linearity * ratio
-    elif scope == "per-device" and point.linearity > 1.3:
+    elif scope == "per-device" and point.linearity > _IMPLAUSIBLE:
         verb, other, linearity = "multiplied", "total", point.linearity / ratio
     else:
         return

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from statistics import median
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from scalebench.records import Printed
 _DTYPE = np.dtype([(name, "f8") for name in Printed.__struct_fields__])
 # Ranks print a step within moments of each other; a job that starts again takes longer.
 _RESTART_S = 30.0
+_SAME_PACE = 1.1
 
 
 def line_array(printed: Sequence[Printed], whole: bool) -> tuple[np.ndarray, list[str]]:
     """Unknown is NaN. The strings say what was merged or left out."""
     attempts = _attempts(printed)
-    longest = max(attempts, key=len)
+    longest = max(reversed(attempts), key=len)
     notes = []
     if len(attempts) > 1:
         notes.append(f"The job starts {len(attempts)} times in this log; the longest part is used.")
@@ -44,7 +46,19 @@ def _attempts(printed: Sequence[Printed]) -> list[list[Printed]]:
                 attempts.append([])
                 first_s = {key: line.at_s}
         attempts[-1].append(line)
-    return attempts
+    return attempts if first_s else _unlike_passes(printed)
+
+
+def _unlike_passes(printed: Sequence[Printed]) -> list[list[Printed]]:
+    """With no timestamps, steps that come again are a rank's, unless their pace is another."""
+    passes: list[list[Printed]] = [[]]
+    for line in printed:
+        is_first = (line.epoch, line.step) == (printed[0].epoch, printed[0].step)
+        if is_first and passes[-1] and passes[-1][-1].step != line.step:
+            passes.append([])
+        passes[-1].append(line)
+    paces = [median(line.step_s or 1 / (line.fps or 1) for line in each) for each in passes]
+    return passes if max(paces) > _SAME_PACE * min(paces) else [list(printed)]
 
 
 def _merge_ranks(lines: np.ndarray) -> np.ndarray:

@@ -45,11 +45,15 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
     lines["fps"] *= times[source.meaning.scope]
     # With nothing to say otherwise, a batch is one device's, as it is for --batch-size.
     lines["batch"] *= 1 if source.meaning.scope == "total" else devices
+    if source.meaning.dilutes and not np.isnan(lines["batch"]).any():
+        part = lines["batch"] / lines["batch"].max()
+        for name in ("batch", "step_s", "data_s"):
+            lines[name] /= part
     batch = _global_batch(lines, source, devices, request, notes)
     rows = _rows(lines, batch)
     meaning = source.meaning
     if meaning.mean == "either":
-        running = _fits_running_means(rows, meaning)
+        running = _fits_running_means(rows, meaning, notes)
         meaning = replace(meaning, mean="running" if running else "interval")
         how = "running means, so lines were differenced" if running else "means per interval"
         source = replace(source, took=f"{source.took}, as {how}")
@@ -57,6 +61,8 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
     warm = _warm_lines(rows, request.warmup) if meaning.mean != "whole" else 0
     measured = _without_odd_lines(rows[warm:], meaning, notes)
     if request.steps:
+        if 0 < (done := int(measured["steps"].sum())) < request.steps and meaning.mean != "whole":
+            notes.append(f"The command ended after {done} of the {request.steps} steps asked for.")
         measured = measured[: np.searchsorted(np.cumsum(measured["steps"]), request.steps) + 1]
     return Stretches(source, rows[:warm], measured, batch, tuple(notes))
 
@@ -131,17 +137,25 @@ def _weighed(rows: np.ndarray, meaning: Meaning) -> np.ndarray:
     return rows
 
 
-def _fits_running_means(rows: np.ndarray, meaning: Meaning) -> bool:
+def _fits_running_means(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> bool:
     """PaddleClas printed those until 2024, in the same words. Only its timestamps can tell."""
     rows = rows[rows["step"] >= meaning.origin]
+    readings = [_weighed(rows, replace(meaning, mean=mean)) for mean in ("running", "interval")]
 
-    def misfit(mean: str) -> float:
-        read = _weighed(rows, replace(meaning, mean=mean))
+    def misfit(read: np.ndarray) -> float:
         errors = np.diff(read["at_s"]) - (read["steps"] * read["step_s"])[1:]
         errors = errors[(np.diff(read["step"]) > 0) & ~np.isnan(errors)]
-        return float(np.mean(errors**2)) if len(errors) else 0.0
+        # Summed, so that timestamps in whole seconds can judge short intervals.
+        return float(np.var(np.cumsum(errors))) if len(errors) else 0.0
 
-    return misfit("running") < 0.5 * misfit("interval")
+    running, interval = map(misfit, readings)
+    rates = [fps_of(read[1:]) or 0.0 for read in readings]
+    if min(running, interval) >= 0.5 * max(running, interval) and max(rates) > 1.02 * min(rates):
+        notes.append(
+            "The log does not show whether its means are per interval. If they are running means, "
+            f"as before April 2024, FPS is about {words.number(rates[0])}."
+        )
+    return running < 0.5 * interval
 
 
 def _warm_lines(rows: np.ndarray, given: int | None) -> int:
