@@ -20,8 +20,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    # Last, so that they keep no other test waiting.
-    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+    # Quiet tests then run beside each other only, and lone ones keep no other test waiting.
+    items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("alone", "quiet")])
 
 
 @pytest.fixture(autouse=True)

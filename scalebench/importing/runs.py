@@ -51,8 +51,7 @@ def import_files(files: Files, request: Request, out: Path | None) -> list[Path]
             ):
                 return _write_series(_chosen(series, request, first), request, stem, out)
             if not is_log:
-                message = f"{first} has no device counts with samples a second or step times."
-                message += " A table can hold 1 MiB."
+                message = f"{first} is no table of device counts and speeds, or is over 1 MiB."
                 raise UsageError(message, f"{tables.EXAMPLE} A log needs its count: 8={first}")
     read = _read_logs(files, request)
     launches = [(each.devices, [*each.printed, each.source]) for each in read]

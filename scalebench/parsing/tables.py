@@ -21,7 +21,7 @@ _UNNAMED = ("other", "model", "card")
 _TOTALS = re.compile(r"(?:grand )?total:?|sum|mean|average|合计|总计|平均值?", re.I)
 # No device gets this much faster by having neighbours.
 _IMPOSSIBLE_GAIN = 1.3
-EXAMPLE = "A table needs a header such as `gpus,total fps` or `gpus,step time (s),batch size`."
+EXAMPLE = "A table needs samples a second or step times: `gpus,total fps`, `gpus,step time (s)`."
 
 Entry = tuple[int, Printed, Source]
 """A device count, and what the table gives for it."""

@@ -58,6 +58,8 @@ def main(launch: Launch, rank: int) -> int:
         except WriteError:
             raise
         except BaseException as error:  # noqa: BLE001 - the process's boundary; it is recorded
+            # torch raises from this signal whenever a loader worker dies, and would do so again.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             out.write(describe_fault(error, time.monotonic()))
             _print_traceback()
     except WriteError:

@@ -47,7 +47,7 @@ def on_two(agent, second_agent, tmp_path):
     return run
 
 
-@pytest.mark.alone
+@pytest.mark.quiet
 def test_node_0_ends_with_the_whole_run_and_names_a_slow_node(on_two, tmp_path):
     settings = SHORT | {"explain": True, "gpus": "1,2,4"}
     options = {"step": 40, "slow": 120, "slow_rank": 2, "slow_ranks": 2}

@@ -159,7 +159,7 @@ def test_mistakes_in_the_command(cli, tmp_path, words, said):
     ],
 )
 @pytest.mark.parametrize("explain", [False, True])
-@pytest.mark.alone
+@pytest.mark.quiet
 def test_causes_are_found_by_watching_and_by_experiment(script, arguments, id, rank, explain):
     report = script(arguments, gpus="1,2" if explain else 2, explain=explain, warmup=3)
     assert (report.findings[0].id, report.findings[0].rank) == (id, rank)
@@ -168,7 +168,7 @@ def test_causes_are_found_by_watching_and_by_experiment(script, arguments, id, r
     assert not explain or "unseparated" not in point.lost
 
 
-@pytest.mark.alone
+@pytest.mark.quiet
 def test_logging_counts_and_a_long_validation_is_no_hang(script):
     arguments = "--log-ms 200 --validate-every 4 --validate-ms 700"
     point = script(arguments, gpus=2, stall_timeout=2.5).points[0]
@@ -176,7 +176,7 @@ def test_logging_counts_and_a_long_validation_is_no_hang(script):
     assert point.validation_s > point.step_s / 2
 
 
-@pytest.mark.alone
+@pytest.mark.quiet
 def test_a_reader_that_slows_from_the_second_epoch(script):
     report = script("--samples 64 --step-ms 20 --read-ms 5 --later-read-ms 30", gpus=2, epochs=2)
     assert [view.steps for view in report.points[0].epochs] == [8, 8]

@@ -8,7 +8,7 @@ import pytest
 import scalebench
 from tests.support import PLANTED, finding
 
-pytestmark = pytest.mark.alone
+pytestmark = pytest.mark.quiet
 
 OF_THE_MACHINE = {"noisy-machine", "oversubscribed"}
 
@@ -32,6 +32,7 @@ def largest_cause(report):
     return max(lost, key=lost.get)
 
 
+@pytest.mark.alone
 def test_a_healthy_job_gets_no_finding(planted):
     report = planted({"workers": 1}, step=250, read=50)
     assert {found.id for found in report.findings} <= OF_THE_MACHINE
@@ -110,6 +111,7 @@ def test_garbage_collection_is_named(planted):
     assert found.rank == 0 and "Garbage collection" in found.message
 
 
+@pytest.mark.alone
 def test_other_load_and_debug_settings_are_noticed(planted, monkeypatch):
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
     monkeypatch.setenv("API_TOKEN", "secret")

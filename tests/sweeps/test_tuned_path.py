@@ -38,7 +38,7 @@ def test_a_compiled_model_runs_compiled(sweep, tmp_path):
     assert (tmp_path / "graph1").exists() and (tmp_path / "graph2").exists()
 
 
-@pytest.mark.alone
+@pytest.mark.quiet
 def test_fsdp_still_finds_a_slow_rank(sweep):
     options = {"step": 100, "slow": 200, "slow_rank": 1}
     assert finding(sweep(PLANTED, strategy="fsdp", options=options), "straggler").rank == 1
