@@ -127,7 +127,8 @@ def _write_series(
     def launches(entries: list[tables.Entry]) -> Iterable[Recorded]:
         rows = Counter(devices for devices, _, _ in entries)
         for devices, printed, source in entries:
-            note = f"The {rows[devices]} rows for {words.count(devices, 'device')} were taken as repeats."
+            size = words.count(devices, "device")
+            note = f"The {rows[devices]} rows for {size} were taken as repeats."
             notes = source.notes + (note,) * (rows[devices] > 1)
             yield devices, [printed, replace(source, notes=notes)]
 

@@ -172,7 +172,11 @@ def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
         ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
         causes = [f"{names.get(c, c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
         lost = 1 - point.linearity
-        summary = f"Of {words.points(lost)} points lost" if lost >= 0.005 else "No points lost"
+        summary = (
+            f"Of {words.count(round(100 * lost), 'point')} lost"
+            if lost > 0.005
+            else "No points lost"
+        )
         screen.line()
         screen.say(
             f"{point.devices} devices: {words.percent(point.linearity)}"

@@ -115,11 +115,15 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     busy = stats.mean(reading.cpu_busy for reading in readings)
     others = (host.other_load_cores or 0) / size.cores
     if size.cores_saturated if busy is None else busy - others >= SATURATED:
-        return (
-            f"The reader keeps all {words.count(size.cores, 'core')} busy, so more workers will "
-            "not help. Make samples cheaper (store smaller images, augment on the device) or "
-            "add cores."
-        )
+        full = f"The reader keeps all {words.count(size.cores, 'core')} busy"
+        cheaper = "Make samples cheaper (store smaller images, augment on the device) or add cores."
+        if not loader.workers and point.reader_ceiling_fps and not size.cores_saturated:
+            most = words.number(min(point.reader_ceiling_fps, wanted_fps))
+            return (
+                f"Try {_setting(size, 1)} (now 0) to read during the step, for up to {most} FPS. "
+                f"{full} by then. {cheaper}"
+            )
+        return f"{full}, so more workers will not help. {cheaper}"
     search = f" `scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
     search *= not size.request.script
     ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
@@ -131,7 +135,9 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     each = max(1, loader.workers)
     needed = each * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps)
     workers = max(loader.workers + 1, min(math.ceil(needed), _MOST_WORKERS))
-    setting = f"--workers {workers}"
-    if loader.kind == "ready":
-        setting = f"num_workers={workers} in the DataLoader"
-    return f"Try {setting} (now {loader.workers}).{search}"
+    return f"Try {_setting(size, workers)} (now {loader.workers}).{search}"
+
+
+def _setting(size: Evidence, workers: int) -> str:
+    is_own = size.built.loader.kind == "ready"
+    return f"num_workers={workers} in the DataLoader" if is_own else f"--workers {workers}"

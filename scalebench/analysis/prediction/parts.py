@@ -148,4 +148,4 @@ def reader_of(sizes: Sequence[Measured], is_remote: bool) -> Reader:
     if widest.nodes > 1:
         expected = min(each * widest.devices, per_node * widest.nodes)
         in_all = widest_fps if widest_fps < _STILL_SCALING * expected else math.inf
-    return Reader(each, per_node, in_all, is_flat or in_all < math.inf)
+    return Reader(each, per_node, in_all, is_flat or busy >= SATURATED or in_all < math.inf)
