@@ -100,7 +100,9 @@ def measure(
             raise
         said = f"Error: {error}" if isinstance(error, ScalebenchError) else "Interrupted."
         display.screen.say(f"{said} What was measured is saved.", hang=2, style="red")
-        _show(api.load(display.folder), as_json, **views)
+        # Drawing a page takes seconds, and whoever interrupts wants an end now.
+        show = show_saved if isinstance(error, Interrupted) else _show
+        show(api.load(display.folder), as_json, **views)
         return error.exit_code
     if display.folder is None:
         # Another node's run. Its folder is a name from the network, so nothing is written there.

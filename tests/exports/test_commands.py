@@ -86,10 +86,12 @@ def run(cli, tmp_path, busy_folder, monkeypatch):
     return call
 
 
-def test_an_interrupted_run_leaves_a_page_and_resuming_rewrites_it(run, tmp_path):
+def test_an_interrupted_run_ends_without_drawing_and_resuming_writes_its_page(run, tmp_path):
     last, aside = tmp_path / "run/trials/n4-r1-a0", tmp_path / "aside"
     last.rename(aside)
     assert run(stop=Interrupted(signal.SIGINT)).code == 130
+    assert not (tmp_path / "run/report.html").exists()
+    assert run(stop=scalebench.ScalebenchError("The launcher stopped.")).code == 1
     assert (tmp_path / "run/report.html").read_text() == "a page, partial"
     aside.rename(last)
     done = run("--resume", "--json")
