@@ -1,5 +1,6 @@
 """The process group, and the few ways in which ranks agree outside the measured steps."""
 
+import functools
 import json
 import os
 import re
@@ -49,9 +50,21 @@ def _open_store(launch: Launch, rank: int) -> dist.Store:
     # Left to itself, the store would listen on every interface.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server(launch.store, family=family, backlog=4096).detach()
-    return dist.TCPStore(
-        host, port, size, True, _NEVER, wait_for_workers=False, master_listen_fd=listener
+    serve = functools.partial(
+        dist.TCPStore,
+        host,
+        port,
+        size,
+        True,
+        _NEVER,
+        wait_for_workers=False,
+        master_listen_fd=listener,
     )
+    try:
+        return serve()
+    except NotImplementedError:
+        # In torch 2.7 only the older server takes a socket.
+        return serve(use_libuv=False)
 
 
 def _listens(address: tuple[str, int]) -> bool:

@@ -209,10 +209,13 @@ def _redirect_savers(files: Files) -> None:
         return save
 
     patch("save", torch, torch.serialization)(saver("f"))
-    jit = torch.jit
-    for home in (jit, jit.ScriptModule, jit.RecursiveScriptModule, torch.export):
-        patch("save", home)(saver("f"))
-    patch("save", jit.ScriptFunction)(saver("filename"))
+    patch("save", torch.export)(saver("f"))
+    # TorchScript is being taken out of torch, piece by piece.
+    keywords = {"ScriptModule": "f", "RecursiveScriptModule": "f", "ScriptFunction": "filename"}
+    homes = [(getattr(torch.jit, name, None), keyword) for name, keyword in keywords.items()]
+    for home, keyword in [(torch.jit, "f"), *homes]:
+        if hasattr(home, "save"):
+            patch("save", home)(saver(keyword))
     if importlib.util.find_spec("safetensors"):
         safetensors = importlib.import_module("safetensors")
         patch("serialize_file", safetensors)(saver("filename"))
