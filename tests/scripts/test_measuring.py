@@ -159,7 +159,7 @@ def test_mistakes_in_the_command(cli, tmp_path, words, said):
     ],
 )
 @pytest.mark.parametrize("explain", [False, True])
-@pytest.mark.quiet
+@pytest.mark.alone
 def test_causes_are_found_by_watching_and_by_experiment(script, arguments, id, rank, explain):
     report = script(arguments, gpus="1,2" if explain else 2, explain=explain, warmup=3)
     assert (report.findings[0].id, report.findings[0].rank) == (id, rank)

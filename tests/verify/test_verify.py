@@ -1,8 +1,13 @@
+from importlib.metadata import version
+
 import pytest
 
 import scalebench
 from tests.support import ROOT
 
+GLOO_AVERAGES = pytest.mark.skipif(
+    version("torch").startswith("2.7."), reason="FSDP on its gloo really does sum the gradients"
+)
 WORKLOAD = ROOT / "tests" / "fixtures" / "unsound.py"
 SCRIPT = ROOT / "tests" / "fixtures" / "scripts" / "unsound.py"
 
@@ -62,7 +67,7 @@ def test_a_faulty_workload_is_caught(verify, options, ids, said):
         ("loader=stream", {}, {"order": "unchecked"}),
         ("loss=noisy", {}, {"gradients": "unchecked", "updates": "unchecked"}),
         ("norm", {}, {"batch norm": "note"}),
-        ("", {"strategy": "fsdp"}, {"replicas": "unchecked"}),
+        pytest.param("", {"strategy": "fsdp"}, {"replicas": "unchecked"}, marks=GLOO_AVERAGES),
     ],
 )
 def test_a_sound_look_alike_passes(verify, options, settings, unusual):
