@@ -1,5 +1,9 @@
-"""How often `compare --max-regression 5%` is right. Every launch has its own luck."""
+"""How often `compare --max-regression 5%` is right. Every launch has its own luck.
 
+python benchmarks/gate.py [--repeats 5]
+"""
+
+import argparse
 import itertools
 
 from harness import PLANTED, Targets, scratch
@@ -12,6 +16,9 @@ LUCK_PERCENT = 0.5
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--repeats", type=int, help="launches in a run, if not the default")
+    repeats = parser.parse_args().repeats
     targets, numbers = Targets(), itertools.count()
     with scratch() as folder, scalebench.Agent() as agent:
 
@@ -21,6 +28,7 @@ def main() -> None:
                 gpus=2,
                 steps=10,
                 warmup=2,
+                repeats=repeats,
                 explain=False,
                 device="cpu",
                 options={"step": step_ms, "luck": LUCK_PERCENT},
