@@ -20,17 +20,19 @@ if TYPE_CHECKING:
         run,
         verify,
     )
-    from scalebench.export import to_csv, to_html, to_markdown, to_tensorboard, to_trace
+    from scalebench.api.exports import to_csv, to_html, to_markdown, to_tensorboard, to_trace
+    from scalebench.api.live_tensorboard import LiveBoard
     from scalebench.launch.agent import Agent
-    from scalebench.live_board import LiveBoard
 
 # Imported on use, so that `scalebench --help` and a rank's start do not pay for them.
 _HOMES = {
     **dict.fromkeys(("comm", "doctor", "models", "reader", "run", "verify"), "api"),
     **dict.fromkeys(("compare", "import_files", "load", "predict"), "api"),
-    **dict.fromkeys(("to_csv", "to_html", "to_markdown", "to_tensorboard", "to_trace"), "export"),
+    **dict.fromkeys(
+        ("to_csv", "to_html", "to_markdown", "to_tensorboard", "to_trace"), "api.exports"
+    ),
     "Agent": "launch.agent",
-    "LiveBoard": "live_board",
+    "LiveBoard": "api.live_tensorboard",
 }
 
 __all__ = [

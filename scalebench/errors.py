@@ -25,6 +25,10 @@ class UsageError(ScalebenchError):
     exit_code = 2
 
 
+class BrokenInstall(UsageError):
+    """torch cannot be loaded here."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A question naming the nearest known word, with a trailing space, or '' if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

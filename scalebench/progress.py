@@ -26,6 +26,8 @@ class Tick:
     activity: str
     fps: float | None = None
     left_s: float | None = None
+    is_prelude: bool = False
+    """Starting, warming up or waiting: worth a line of its own only if it lasts."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import settings
 
 import scalebench
-from scalebench import checkup, environment
 from scalebench.cli import exports
 from scalebench.cli.main import main
-from scalebench.sweep import preflight
+from scalebench.settings import environment
+from scalebench.sweep import doctor, preflight
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -100,7 +100,7 @@ class _Lent:
 def cli(request, monkeypatch, capsys, tmp_path):
     """The command line, in this process and on the shared agent, from an empty folder."""
     monkeypatch.chdir(tmp_path)
-    for home in (preflight, checkup):
+    for home in (preflight, doctor):
         monkeypatch.setattr(home, "Agent", lambda *_: _Lent(request))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     # Drawing takes a second; tests/exports puts it back.

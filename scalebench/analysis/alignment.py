@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalebench.spec import Plan
+from scalebench.settings.plan import Plan
 from scalebench.store.reading import TrialData
 
 

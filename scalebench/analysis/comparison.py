@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.analysis import stats
 from scalebench.analysis.differences import differences, is_like_work
 from scalebench.analysis.findings.evidence import NOTABLE
 from scalebench.results import ComparedSize, Comparison, Difference, Entry, Point, Report, Verdict
+from scalebench.text import humanize
 
 _WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "pass")
 
@@ -115,7 +115,7 @@ def _sentence(
     shared = [size for size in sizes if size.runs[run].ratio]
     if not shared:
         return f"{labels[run]} and {labels[0]} have FPS at no common size."
-    entry, at = shared[-1].runs[run], words.count(shared[-1].devices, "device")
+    entry, at = shared[-1].runs[run], humanize.count(shared[-1].devices, "device")
     text = f"At {at}, {labels[run]} has {entry.ratio:.2f} times the FPS of {labels[0]}"
     bounds = entry.ratio_interval
     text += f" ({bounds[0]:.2f} to {bounds[1]:.2f})" if bounds else ""
@@ -125,9 +125,8 @@ def _sentence(
         if each.changes_work and len({each.values[0], each.values[run]} - {None}) > 1
     ]
     if unlike:
-        return (
-            f"{text}. They differ in {words.series(unlike)}: that is unlike work, with no winner."
-        )
+        names = humanize.series(unlike)
+        return f"{text}. They differ in {names}: that is unlike work, with no winner."
     if bounds is None:
         text += ". With no interval, that may be chance."
     elif bounds[0] <= 1 <= bounds[1]:
@@ -153,7 +152,7 @@ def _gate_sentence(
                 reasons.setdefault(_why(labels[0], label, size.runs[0], entry, limit), []).append(
                     size.devices
                 )
-    said = [f"{what} at {words.series(at)}" for (what, _), at in reasons.items()]
+    said = [f"{what} at {humanize.series(at)}" for (what, _), at in reasons.items()]
     remedies = dict.fromkeys(remedy for _, remedy in reasons if remedy)
     return " ".join([f"Gate: {verdict}. {'; '.join(said) or 'Nothing was measured'}.", *remedies])
 
@@ -176,9 +175,11 @@ def _notes(labels: Sequence[str], reports: Sequence[Report]) -> list[str]:
     for label, report in zip(labels, reports, strict=True):
         doubts = ("noisy-machine", "throttling", "debug-setting", "suspect-scope")
         if seen := [id for id in doubts if any(finding.id == id for finding in report.findings)]:
-            notes.append(f"{label} has the finding {words.series(seen)}; see its report.")
+            notes.append(f"{label} has the finding {humanize.series(seen)}; see its report.")
         if any(point.is_measured and not point.fps for point in report.points):
             notes.append(f"{label} has no batch size, and so no FPS: import it again with -b.")
-        if report.request.from_log and any(point.peak_memory_bytes for point in report.points):
+        if report.request.kind == "command" and any(
+            point.peak_memory_bytes for point in report.points
+        ):
             notes.append(f"The memory of {label} is all that its cards held, not tensors alone.")
     return notes

@@ -98,16 +98,16 @@ def span_s(steps: np.ndarray) -> tuple[float, float]:
 
 
 def _of_log(run: RunData, data: TrialData, most: int) -> Curves | None:
-    found = stretches(data, run.header.request)
+    found = stretches(data, run.request)
     if not has_steps(found):
         return None
     # A line is printed when its steps are over, so the span opens with the line before.
     seen_s = np.append(found.warmup["seen_s"][-1:], found.measured["seen_s"])
     return Curves(
         devices=data.trial.devices,
-        finished=verdict(data, run.header.request) is None,
+        finished=verdict(data, run.request) is None,
         timeline=timeline(log_rows(found.measured), most),
-        readings=readings(data.telemetry, (seen_s[0], seen_s[-1]), most),
+        readings=readings(data.telemetry[0], (seen_s[0], seen_s[-1]), most),
     )
 
 
@@ -117,10 +117,10 @@ def _of_ranks(run: RunData, data: TrialData, most: int) -> Curves | None:
         return None
     return Curves(
         devices=devices,
-        finished=verdict(data, run.header.request) is None,
+        finished=verdict(data, run.request) is None,
         timeline=timeline(rank_rows(real, devices), most),
         # Rank 0 is on the host that took these readings, so they share a clock.
-        readings=readings(data.telemetry, span_s(real[0]), most),
+        readings=readings(data.telemetry[0], span_s(real[0]), most),
     )
 
 

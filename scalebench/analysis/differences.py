@@ -3,18 +3,15 @@
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
-from scalebench import words
 from scalebench.results import Difference, Point, Report
-from scalebench.spec import flag
+from scalebench.settings import wording
+from scalebench.settings.declarations import flag
+from scalebench.settings.flag import Effect
+from scalebench.text import humanize
 
 Facts = dict[str, object]
 _NEEDED = ("model", "batch per device", "precision", "data")
-_TUNING = (
-    *("strategy", "compile", "bucket_mb", "grad_compression", "broadcast_buffers"),
-    *("find_unused_parameters", "deterministic"),
-)
 
 
 def differences(reports: Sequence[Report]) -> tuple[Difference, ...]:
@@ -64,12 +61,12 @@ def _work(report: Report, points: Sequence[Point]) -> Facts:
     facts |= {"precision": log and log.precision, "unit": f"{other[0]}s" if other else "samples"}
     if plan is None:
         return facts
-    if request.script:
-        facts |= {"model": Path(request.target).name, "command": shlex.join(request.script)}
+    if not request.job.is_workload:
+        facts |= {"model": request.job.name, "command": shlex.join(request.job.words)}
     else:
-        own = "synthetic" if request.is_builtin else "the workload's own"
+        own = "synthetic" if request.job.kind == "built-in" else "the workload's own"
         facts |= {
-            "model": Path(request.target).name,
+            "model": request.job.name,
             "precision": plan.precision,
             "data": request.data or own,
             "options": " ".join(f"{k}={v}" for k, v in sorted(plan.options.items())) or "none",
@@ -81,7 +78,7 @@ def _work(report: Report, points: Sequence[Point]) -> Facts:
             "batches per update": built.passes,
             "SyncBatchNorm": built.sync_bn,
         }
-    return facts
+    return facts | _as_asked(report, "work")
 
 
 def _means(report: Report, points: Sequence[Point]) -> Facts:
@@ -94,7 +91,7 @@ def _means(report: Report, points: Sequence[Point]) -> Facts:
         c.name or plan.device for c in hardware.cards if c.index in plan.device_ids
     )
     facts |= {
-        "devices": words.series(names) if names else "CPU ranks",
+        "devices": humanize.series(names) if names else "CPU ranks",
         "backend": plan.backend or None,
         "nodes": len(report.nodes) or 1,
         "CPU": machine.cpu,
@@ -109,7 +106,9 @@ def _means(report: Report, points: Sequence[Point]) -> Facts:
         "the file's hash": report.workload_sha256 and report.workload_sha256[:12],
         "environment": " ".join(f"{k}={v}" for k, v in sorted(machine.environ.items())) or "none",
     }
-    if not report.request.script:
-        chosen = {flag(name): getattr(report.request, name) for name in _TUNING}
-        facts |= {name: "default" if value is None else value for name, value in chosen.items()}
-    return facts
+    return facts | _as_asked(report, "speed")
+
+
+def _as_asked(report: Report, effect: Effect) -> Facts:
+    asked = wording.unobserved(report.request, report.request.kind, effect)
+    return {flag(name): wording.shown(value) for name, value in asked}

@@ -6,10 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from scalebench import command, words
 from scalebench.analysis.logs.stretches import stretches, what_is_missing
-from scalebench.frames import is_users
-from scalebench.masking import masked_text
 from scalebench.records import (
     EXIT_CANNOT_RECORD,
     Asked,
@@ -20,9 +17,13 @@ from scalebench.records import (
     RankExit,
 )
 from scalebench.results import Failure
-from scalebench.spec import Request
+from scalebench.settings import placeholders
+from scalebench.settings.masking import masked_text
+from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.reading import TrialData
+from scalebench.text import humanize
+from scalebench.text.stack_frames import is_users
 
 RESUME = "Finish the run with --resume."
 _READ_LOG = "Read the rank's log."
@@ -43,8 +44,10 @@ _HINTS = {
     "only for scalar outputs": "Have the loss return one number, such as a mean.",
     "Too many open files": "Raise the limit with `ulimit -n`, or use fewer --workers.",
     "Duplicate GPU": "Two ranks share a card: correct --device-ids.",
-    "NCCL|Connection (closed|reset)": "Check the machine with `scalebench doctor`.",
 }
+# A script has flags of its own, so it gets only the hints that name none of ours.
+_SCRIPT_HINTS = {"only for scalar outputs": _HINTS["only for scalar outputs"]}
+_LINK_ERROR = re.compile("NCCL|Connection (closed|reset)")
 # Where a healthy rank sits while it waits for another.
 _WAITING = re.compile(
     r"torch/(autograd|distributed|nn/parallel|_tensor|cuda)|/rank/(group|clock|script)"
@@ -59,7 +62,7 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
     real = data.window("real")
     wall_s = real["wall_s"].sum() / len(real)
     log = None if failure.rank is None else data.ranks[failure.rank].log
-    if data.folder and request.from_log:
+    if data.folder and request.job.kind == "command":
         log = data.folder / layout.OUTPUT
     on_node = data.nodes > 1 and failure.rank is not None
     return replace(
@@ -83,7 +86,7 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
             node=ending.lost.node,
             kind="hang" if ending.lost.silent else "early-exit",
             message=ending.lost.message,
-            action=f"Check that node{' and its link' * ending.lost.silent}. {RESUME}",
+            action=f"Check that node{' and its link' if ending.lost.silent else ''}. {RESUME}",
         )
     if data.trial.task == "logged":
         return _command_failure(data, request, ending)
@@ -114,14 +117,15 @@ def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failu
     kind: FailureKind = "early-exit"
     action = "Read the command's output."
     if ending.reason in ("stalled", "no-start"):
-        started, limit = ending.reason == "stalled", words.duration(ending.limit_s)
+        started, limit = ending.reason == "stalled", humanize.duration(ending.limit_s)
         kind, message = "hang", f"No {'' if started else 'known '}step line came for {limit}.{said}"
         action = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
         action += "" if started else " If it prints another format, give --pattern."
     elif ending.reason == "failed":
         kind = "signal" if code < 0 else "exception"
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with {code}"
-        how += " after a traceback" * (not code)
+        if not code:
+            how += " after a traceback"
         message = f"The command {how}.{said}"
         if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
             kind, action = "out-of-memory", "Give the command a smaller batch."
@@ -140,10 +144,10 @@ def _signal_name(number: int) -> str:
 
 
 def _smaller_batch(data: TrialData, request: Request) -> str:
-    batch = data.trial.batch_size
-    if request.collectives:
+    batch = data.batch_size
+    if request.job.kind == "collectives":
         return "Lower --max-bytes."
-    if request.script and not command.names_batch(request.script):
+    if not (request.job.is_workload or placeholders.names_batch(request.job.words)):
         return "Halve the script's own batch size."
     if batch == 1:
         return "The batch is already 1: try --precision bf16, --strategy fsdp or a smaller input."
@@ -173,12 +177,24 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
     return Failure(rank=rank, kind="signal", message=message, action=_SIGNALS.get(name, _READ_LOG))
 
 
+def _remedy(error: Raised, request: Request) -> str | None:
+    hints = _HINTS if request.job.kind != "script" else _SCRIPT_HINTS
+    fitting = (hint for pattern, hint in hints.items() if re.search(pattern, error.message))
+    return error.remedy or next(fitting, None)
+
+
+def known_remedy(data: TrialData, request: Request) -> str | None:
+    """For a launch whose logs are not kept: what to do about its error, if that is known."""
+    errors = (error for rank in data.ranks for error in rank.all(Raised))
+    first = min(errors, key=lambda error: error.at_s, default=None)
+    return _remedy(first, request) if first else None
+
+
 def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
-    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
-    # The hints name scalebench's flags, and a script has its own.
-    hints = (hint for hint in hints if not (request.script and " --" in hint))
     fallback = "Correct that line." if error.where else "The log has the traceback."
-    action = error.remedy or next(hints, fallback)
+    if _LINK_ERROR.search(error.message):
+        fallback = "Check the machine with `scalebench doctor`."
+    action = _remedy(error, request) or fallback
     if error.kind == "out-of-memory":
         action = _smaller_batch(data, request)
     return Failure(
@@ -211,7 +227,7 @@ def _suspects(data: TrialData, ending: Ending) -> list[int]:
 def _hang(data: TrialData, ending: Ending) -> Failure:
     suspects = _suspects(data, ending) or [0]
     exit_ = ending.ranks[suspects[0]]
-    limit = words.duration(ending.limit_s)
+    limit = humanize.duration(ending.limit_s)
     started = ending.reason == "stalled"
     message = f"No step finished for {limit}." if started else f"No first step after {limit}."
     longer = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
@@ -225,7 +241,7 @@ def _hang(data: TrialData, ending: Ending) -> Failure:
         action = f"Check the storage; with --workers 0 the stack shows the dataset's line. {longer}"
     elif len(suspects) > 1 and _waits(exit_):
         rank = None
-        message += f" Ranks {words.series(suspects)} all wait in a collective."
+        message += f" Ranks {humanize.series(suspects)} all wait in a collective."
         action = f"Check the links with `scalebench doctor`. {longer}"
     own = (f for f in exit_.stack if is_users(f.removeprefix('File "')))
     return Failure(

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.results import Gate, Point, Report
+from scalebench.text import humanize
 
 _Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -29,14 +29,14 @@ def with_gate(report: Report, least: float | None) -> Report:
 
 
 def _judge(point: Point, least: float) -> tuple[_Verdict, str]:
-    size = words.count(point.devices, "device")
+    size = humanize.count(point.devices, "device")
     if point.failure and point.failure.kind != "interrupted":
         return "fail", f"{size} failed"
     if point.linearity is None:
         return "inconclusive", f"there is no linearity at {size}"
-    said = f"{size} kept {words.percent(point.linearity, 1)}"
+    said = f"{size} kept {humanize.percent(point.linearity, 1)}"
     if point.linearity_interval is None:
         return "pass" if point.linearity >= least else "fail", f"{said}, with no interval"
     low, high = point.linearity_interval
-    said += f" ({words.percent(low, 1)} to {words.percent(high, 1)})"
+    said += f" ({humanize.percent(low, 1)} to {humanize.percent(high, 1)})"
     return "pass" if low >= least else "fail" if high < least else "inconclusive", said

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from scalebench import words
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.saved import NEVER_RAN, saved_fields
-from scalebench.records import Built, Exchanged, Finished, Source
+from scalebench.records import Built, Exchanged, Finished, Source, bus_factor
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
-from scalebench.spec import COLLECTIVES, Plan, Request, bus_factor
+from scalebench.settings.declarations import COLLECTIVES, Settings
+from scalebench.settings.plan import Plan
 from scalebench.store.reading import RunData, TrialData
+from scalebench.text import humanize
 
 WRONG_RESULT_ACTION = (
     "Peer access may be broken: turn off ACS and the IOMMU, and see whether NCCL_P2P_DISABLE=1 "
@@ -21,7 +22,7 @@ _FEWEST_PAIRS = 3
 _PAIR_BYTES = 1 << 20
 
 
-def exchanged_bytes(request: Request, built: Built) -> float:
+def exchanged_bytes(request: Settings, built: Built) -> float:
     """The all-reduce that sends as much as one update does. FSDP also gathers weights, twice."""
     share = 1.5 if request.strategy == "fsdp" else 0.5 if request.grad_compression else 1.0
     return share * built.gradient_bytes
@@ -76,7 +77,7 @@ def link_of(launches: Sequence[TrialData]) -> Link | None:
 
 
 def summarise_links(run: RunData) -> CommReport:
-    request, launches = run.header.request, list(run.trials.values())
+    request, launches = run.request, list(run.trials.values())
     imported = run.header.command == "import"
     sources = [record for data in launches for record in data.logged if isinstance(record, Source)]
     sizes = []
@@ -111,7 +112,7 @@ def summarise_links(run: RunData) -> CommReport:
     status: Status = "partial" if failed or not sizes else "ok"
     if wrong or (sizes and not rows and all(each.kind != "interrupted" for each in failed)):
         status = "failed"
-    notes = [f"Read from {words.series(s.files)}: took {s.took}." for s in sources]
+    notes = [f"Read from {humanize.series(s.files)}: took {s.took}." for s in sources]
     notes += [f"The cards: {source.card}." for source in sources if source.card]
     findings = [*_wrong_results(wrong), *_slow_pairs(pairs), *_slow_transports(sizes)]
     return CommReport(
@@ -128,13 +129,15 @@ def _wrong_results(wrong: list[tuple[int, Exchanged]]) -> Iterator[Finding]:
     if wrong:
         devices, first = wrong[0]
         what = (
-            f"The echo between ranks {words.series(first.pair)}" if first.pair else first.collective
+            f"The echo between ranks {humanize.series(first.pair)}"
+            if first.pair
+            else first.collective
         )
         yield Finding(
             id="wrong-result",
             devices=devices,
-            message=f"{what} of {words.size(first.size_bytes)} gave "
-            f"{words.count(first.wrong or 0, 'wrong element')}. Do not train on these links.",
+            message=f"{what} of {humanize.size(first.size_bytes)} gave "
+            f"{humanize.count(first.wrong or 0, 'wrong element')}. Do not train on these links.",
             action=WRONG_RESULT_ACTION,
         )
 
@@ -155,9 +158,10 @@ def _slow_pairs(pairs: list[PairRow]) -> Iterator[Finding]:
         nodes = set.intersection(*(set(pair.nodes) for pair in slow)) if across else set()
         rank, node = (each.pop() if len(each) == 1 else None for each in (ranks, nodes))
         message = (
-            f"{words.count(len(slow), 'pair')} of {len(like)} {'across' if across else 'within'} "
-            f"nodes ran far below the usual {words.number(usual)} GB/s. The slowest, ranks "
-            f"{words.series(slow[0].ranks)}, had {words.number(slow[0].gb_s)}."
+            f"{humanize.count(len(slow), 'pair')} of {len(like)} "
+            f"{'across' if across else 'within'} "
+            f"nodes ran far below the usual {humanize.number(usual)} GB/s. The slowest, ranks "
+            f"{humanize.series(slow[0].ranks)}, had {humanize.number(slow[0].gb_s)}."
         )
         if rank is not None or node is not None:
             message += f" All involve {f'node {node}' if node is not None else f'rank {rank}'}."

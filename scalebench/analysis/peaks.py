@@ -2,7 +2,7 @@
 
 import re
 
-from scalebench.spec import Precision
+from scalebench.settings.declarations import Precision
 
 _Peaks = tuple[float | None, float | None, float | None]
 

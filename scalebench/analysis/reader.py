@@ -16,7 +16,7 @@ _FILE_BYTES = 1024
 
 
 def summarise_reader(run: RunData) -> ReaderReport:
-    request = run.header.request
+    request = run.request
     trials = {trial.task: data for trial, data in run.trials.items()}
     search, model = trials.get("reader"), trials.get("reference")
     failure = verdict(search, request) if search else NEVER_RAN

@@ -4,12 +4,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.analysis.failures import RESUME
 from scalebench.records import Built, Note
-from scalebench.results import Failure, Point, Scaling, Status
-from scalebench.spec import DEFAULT_REPEATS, Request, Task, Trial, round_of_trials
+from scalebench.results import Failure, Point, RequestView, Scaling, Status
+from scalebench.settings.declarations import DEFAULT_REPEATS
+from scalebench.settings.plan import Task, Trial, round_of_trials
+from scalebench.settings.request import Request
 from scalebench.store.reading import RunData
+from scalebench.text import humanize
 
 NEVER_RAN = Failure(
     rank=None, kind="interrupted", message="The sweep ended before this size ran.", action=RESUME
@@ -23,13 +25,15 @@ def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
     firsts = [rank for data in run.trials.values() for rank in data.ranks[:1]]
     said = [note.text for rank in firsts for note in rank.all(Note)]
     torn = [f"Dropped a torn last line of {p}." for data in run.trials.values() for p in data.torn]
+    if run.unknown_settings:
+        names = humanize.series(run.unknown_settings)
+        notes = [*notes, f"A newer scalebench made this run. This one does not know its {names}."]
     return {
         "command": header.command,
         "folder": str(run.folder),
         "created": header.created,
         "tool_version": header.tool_version,
-        # Masked here too, for runs that were stored with their secrets.
-        "request": header.request.masked(),
+        "request": RequestView.of(run.request),
         "workload_sha256": header.workload_sha256,
         "plan": setup.plan.masked() if setup and header.command != "import" else None,
         "hardware": setup.hardware if setup else None,
@@ -67,7 +71,7 @@ def status(run: RunData, points: list[Point], failures: Failures) -> Status:
         return "partial"
     if all(p.failure and p.failure.kind != "interrupted" and not p.is_measured for p in points):
         return "failed"
-    rounds = (round_of_trials(run.header.request, run.setup.plan, r) for r in range(run.repeats))
+    rounds = (round_of_trials(run.request, run.setup.plan, r) for r in range(run.repeats))
     complete = all(failures.get(trial, NEVER_RAN) is None for trials in rounds for trial in trials)
     return "ok" if complete else "partial"
 
@@ -76,9 +80,9 @@ def size_notes(run: RunData, points: list[Point]) -> list[str]:
     notes = []
     if run.cut:
         notes.append(
-            f"The time budget left {words.count(run.repeats, 'launch', 'launches')} per size, not "
-            f"{DEFAULT_REPEATS}{', so there are no intervals' if run.repeats == 1 else ''}. "
-            f"For more, raise --time-budget (now {run.header.request.time_budget:g} s)."
+            f"The time budget left {humanize.count(run.repeats, 'launch', 'launches')} per size, "
+            f"not {DEFAULT_REPEATS}{', so there are no intervals' if run.repeats == 1 else ''}. "
+            f"For more, raise --time-budget (now {run.request.time_budget:g} s)."
         )
     if points and points[0].devices > 1:
         notes.append(f"The baseline is {points[0].devices} devices, not one.")

@@ -12,24 +12,24 @@ from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.records import Built, Finished
 from scalebench.results import Failure, Point, Report, Scaling
-from scalebench.spec import Plan, Task, Trial
+from scalebench.settings.plan import Plan, Trial, reference
 from scalebench.store.reading import RunData, TrialData
 
 
 def summarise(run: RunData) -> Report:
-    request = run.header.request
-    if request.from_log or run.header.command == "import":
+    request = run.request
+    if request.job.is_logged:
         return summarise_logs(run)
     plan = run.setup.plan if run.setup else Plan(sizes=request.gpus or ())
     failures = {trial: verdict(data, request) for trial, data in run.trials.items()}
 
-    def finished(task: Task, devices: int, batch_size: int | None) -> list[TrialData]:
-        trials = (Trial(task, devices, batch_size or 0, repeat) for repeat in range(run.repeats))
-        return [run.trials[trial] for trial in trials if failures.get(trial, NEVER_RAN) is None]
+    def finished(trial: Trial) -> list[TrialData]:
+        trials = (replace(trial, repeat=repeat) for repeat in range(run.repeats))
+        return [run.trials[each] for each in trials if failures.get(each, NEVER_RAN) is None]
 
-    launches = {n: finished("train", n, plan.batch_sizes.get(n)) for n in plan.sizes}
+    launches = {n: finished(Trial("train", n)) for n in plan.sizes}
     ladders = {
-        n: Ladder.of(launches[n], finished("reference", 1, plan.batch_sizes[n]))
+        n: Ladder.of(launches[n], finished(reference(plan.batch_sizes[n])))
         for n in plan.sizes
         if launches[n]
     }
@@ -38,7 +38,7 @@ def summarise(run: RunData) -> Report:
     points = []
     for devices in plan.sizes:
         # A script's batch is known only once it has been seen.
-        batch = None if request.script else plan.batch_sizes.get(devices)
+        batch = plan.batch_sizes.get(devices) if request.job.is_workload else None
         point = Point(
             devices=devices,
             status="failed",
@@ -99,8 +99,9 @@ def _notes(run: RunData, points: list[Point], failures: dict[Trial, Failure | No
     notes = saved.size_notes(run, points)
     for trial, failure in failures.items():
         if trial.task == "reference" and failure and failure.kind != "interrupted":
-            notes.append(f"One device alone failed at batch {trial.batch_size}: {failure.message}")
-    request, plan = run.header.request, run.setup.plan if run.setup else Plan()
+            batch = run.trials[trial].batch_size
+            notes.append(f"One device alone failed at batch {batch}: {failure.message}")
+    request, plan = run.request, run.setup.plan if run.setup else Plan()
     for point in points:
         asked = plan.batch_sizes.get(point.devices)
         if point.fps and (request.batch_size or request.global_batch_size):

@@ -56,7 +56,7 @@ def gpu_views(launches: Sequence[TrialData]) -> list[Gpu]:
     by_rank: list[list[list[GpuSample]]] = [[] for _ in launches[0].ranks]
     for launch in launches:
         nodes = [
-            _by_card(launch.telemetry_of(node), _span(_first_rank(launch, node)))
+            _by_card(launch.telemetry[node], _span(_first_rank(launch, node)))
             for node in range(launch.nodes)
         ]
         for rank, (runs, own) in enumerate(zip(by_rank, launch.ranks, strict=True)):
@@ -66,7 +66,7 @@ def gpu_views(launches: Sequence[TrialData]) -> list[Gpu]:
 
 def cards_within(launches: Sequence[TrialData], spans: Sequence[Span]) -> list[Gpu]:
     """One per card that was sampled."""
-    found = [_by_card(data.telemetry, span) for data, span in zip(launches, spans, strict=True)]
+    found = [_by_card(data.telemetry[0], span) for data, span in zip(launches, spans, strict=True)]
     return [_gpu([cards.get(uuid, []) for cards in found]) for uuid in found[0]]
 
 
@@ -96,7 +96,7 @@ def host_view(launches: Sequence[TrialData]) -> Host:
     """The node that others disturbed most, or else the busiest: it sets the pace."""
     views = [
         host_within(
-            [launch.telemetry_of(node) for launch in launches],
+            [launch.telemetry[node] for launch in launches],
             [_span(_first_rank(launch, node)) for launch in launches],
             # Load from outside spoils the controlled windows as much as the real one.
             [_span(_first_rank(launch, node), to_the_end=True) for launch in launches],

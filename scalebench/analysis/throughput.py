@@ -10,7 +10,7 @@ from scalebench.analysis.attribution import Ladder
 from scalebench.analysis.links import link_of
 from scalebench.records import PHASES, Built, Finished, Reading, Started
 from scalebench.results import EpochView, Phases, Point, RankView
-from scalebench.spec import Request
+from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 
 _CHART_GROUPS = 200

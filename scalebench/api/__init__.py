@@ -2,12 +2,8 @@
 
 from scalebench.api.measuring import comm, doctor, models, reader, run, verify
 from scalebench.api.saved import compare, import_files, load, predict
-from scalebench.importing.arguments import PathLike
-from scalebench.launch.agent import Agent
 
 __all__ = [
-    "Agent",
-    "PathLike",
     "comm",
     "compare",
     "doctor",

@@ -7,15 +7,13 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict
 
-from scalebench import checkup
 from scalebench.api.saved import folder_of, least_linearity, load
 from scalebench.errors import UsageError
-from scalebench.importing.arguments import PathLike
 from scalebench.launch.agent import Agent
 from scalebench.launch.nodes.place import Place, find_place
+from scalebench.logs.arguments import PathLike
 from scalebench.progress import Progress, ignore
 from scalebench.records import Listed
-from scalebench.request import Target, amend, comm_request, make_request
 from scalebench.results import (
     Checkup,
     CommReport,
@@ -26,12 +24,15 @@ from scalebench.results import (
     Saved,
     Verification,
 )
-from scalebench.spec import Command, Request
+from scalebench.settings.flag import Command
+from scalebench.settings.request import Request
 from scalebench.store import layout
-from scalebench.store.reading import read_header
+from scalebench.store.reading import read_header, read_request
 from scalebench.sweep import nodes, preflight
+from scalebench.sweep.doctor import check_machine
 from scalebench.sweep.links import measure_links
 from scalebench.sweep.readers import measure_readers
+from scalebench.sweep.requests import Target, amend, comm_request, make_request
 from scalebench.sweep.rounds import Rounds
 from scalebench.sweep.session import Session, header_for, open_session
 from scalebench.sweep.verifying import verify_ranks
@@ -73,8 +74,8 @@ def _take_place(settings: dict[str, Any]) -> Place:
     """Of torchrun's flags only the number of nodes is part of the request."""
     own = (settings.pop(name, None) for name in ("node_rank", "master_addr", "master_port"))
     place = find_place(settings.get("nnodes"), *own)
-    if place.nodes > 1:
-        settings["nnodes"] = place.nodes
+    if place.nodes > 1 or settings.get("nnodes") == 1:
+        settings["nnodes"] = place.nodes if place.nodes > 1 else None
     return place
 
 
@@ -103,7 +104,7 @@ def run(
         if header.command != "run":
             message = f"Cannot resume {out}: it was made by `scalebench {header.command}`."
             raise UsageError(message, "Start that command anew, with another --out.")
-        request = amend(header.request, **settings)
+        request = amend(read_request(folder_of(out)), **settings)
     else:
         remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
         raise UsageError("Name a model, a workload file, or a script after --.", remedy)
@@ -122,7 +123,7 @@ def comm(
 ) -> CommReport:
     """Times collectives at each device count, and each pair of ranks at the largest."""
     place = _take_place(settings)
-    return _measure(CommReport, comm_request(**settings), out, progress, agent, place)
+    return _measure(CommReport, comm_request(settings), out, progress, agent, place)
 
 
 def reader(
@@ -134,8 +135,8 @@ def reader(
     **settings: Any,
 ) -> ReaderReport:
     """Runs the data pipeline alone, `gpus` readers at once, and searches for its best setting."""
-    request = _on_one_machine(target, settings)
-    if request.script:
+    request = make_request(_named(target), "reader", **settings)
+    if not request.job.is_workload:
         raise UsageError("The reader search needs a model or a workload file.", "Name one.")
     return _measure(ReaderReport, request, out, progress, agent)
 
@@ -149,30 +150,26 @@ def verify(
     **settings: Any,
 ) -> Verification:
     """Checks that `gpus` devices train the same model as one. A fault is the status "fault"."""
-    return _measure(Verification, _on_one_machine(target, settings), out, progress, agent)
+    request = make_request(_named(target), "verify", **settings)
+    return _measure(Verification, request, out, progress, agent)
 
 
-def _on_one_machine(target: Target | None, settings: dict[str, Any]) -> Request:
+def _named(target: Target | None) -> Target:
     if target is None:
         raise UsageError(
             "Name a model or a workload file.", "`scalebench models` lists the models."
         )
-    request = make_request(target, **settings)
-    if request.batch_size == "max":
-        raise UsageError("--batch-size max is for `scalebench run`.", "Give it a number.")
-    if request.nnodes > 1 or request.from_log:
-        raise UsageError("--nnodes and --from-log are for `scalebench run`.", "Drop them.")
-    return request
+    return target
 
 
 def doctor(**settings: Any) -> Checkup:
     """Checks this machine. It takes `device`, `backend` and `plugin`."""
-    return checkup.check_machine(make_request("tiny", **settings))
+    return check_machine(make_request("tiny", "doctor", **settings))
 
 
 def models(agent: Agent | None = None) -> Models:
     """The built-in models, with parameters counted from the models themselves."""
-    request = Request(target="tiny")
+    request = make_request("tiny")
     if agent is None:
         with preflight.new_agent(request) as own:
             return models(own)

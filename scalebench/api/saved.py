@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from scalebench import quantities, words
 from scalebench.analysis import comparison, prediction
 from scalebench.analysis.gate import with_gate
 from scalebench.analysis.links import summarise_links
@@ -12,10 +11,8 @@ from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
 from scalebench.analysis.verify import summarise_verify
 from scalebench.errors import UsageError
-from scalebench.importing import runs
-from scalebench.importing.arguments import PathLike, Sources, files_of
-from scalebench.records import FORMAT
-from scalebench.request import checked_settings
+from scalebench.logs import importing
+from scalebench.logs.arguments import PathLike, Sources, files_of
 from scalebench.results import (
     CommReport,
     Comparison,
@@ -25,8 +22,14 @@ from scalebench.results import (
     Reports,
     Verification,
 )
-from scalebench.spec import Collective
+from scalebench.settings import parsing
+from scalebench.settings.checks import as_request, checked_request
+from scalebench.settings.declarations import Collective
+from scalebench.settings.job import Job
+from scalebench.settings.request import values_of
 from scalebench.store.reading import RunData, read_run
+from scalebench.sweep.requests import import_request
+from scalebench.text import humanize
 
 DEFAULT_LINEARITY = 0.8
 _SUMMARIES: dict[str, Callable[[RunData], Any]] = {
@@ -42,7 +45,7 @@ def folder_of(given: PathLike) -> Path:
 
 
 def least_linearity(given: float | str | None) -> float | None:
-    return None if given is None else quantities.share(given, "--min-linearity", "0.85 or 85%", 2)
+    return None if given is None else parsing.share(given, "--min-linearity", "0.85 or 85%", 2)
 
 
 def load(
@@ -57,9 +60,8 @@ def load(
 
 def _kind(stored: RunData) -> str:
     """The command whose report it gives; an import stands for one of two."""
-    if stored.header.request.collectives:
-        return "comm"
-    return "run" if stored.header.command == "import" else stored.header.command
+    job = stored.request.job
+    return {"collectives": "comm", "logs": "run"}.get(job.kind, stored.header.command)
 
 
 def _sweep(stored: RunData, needed_by: str) -> Report:
@@ -83,12 +85,15 @@ def import_files(
 
     Settings are the flags of `scalebench import`, with underscores.
     """
-    chosen = {"explain": False, "collectives": collective and [collective]}
-    request = checked_settings(name or "", **settings, **chosen)
-    folders = runs.import_files(files_of(sources), request, None if out is None else folder_of(out))
+    request = import_request(name or "", settings)
+    if collective:
+        request = as_request(request.job, {**values_of(request), "collectives": [collective]})
+    folders = importing.import_files(
+        files_of(sources), request, None if out is None else folder_of(out)
+    )
     if len(folders) > 1:
         reports = tuple(summarise(read_run(folder)) for folder in folders)
-        return Reports(format=FORMAT, folder=str(folders[0].parent), runs=reports)
+        return Reports(folder=str(folders[0].parent), runs=reports)
     stored = read_run(folders[0])
     return _SUMMARIES[_kind(stored)](stored)
 
@@ -103,10 +108,10 @@ def compare(
         raise UsageError("Name two runs or more.", "For example: scalebench compare runs/a runs/b")
     allowed = None
     if max_regression is not None:
-        allowed = quantities.share(max_regression, "--max-regression", "5% or 0.05")
-    each = [quantities.positive(price, "--price", "1.80") for price in prices or ()]
+        allowed = parsing.share(max_regression, "--max-regression", "5% or 0.05")
+    each = [parsing.positive(price, "--price", "1.80") for price in prices or ()]
     if len(each) not in (0, 1, len(folders)):
-        message = f"There are {words.count(len(each), 'price')} for {len(folders)} runs."
+        message = f"There are {humanize.count(len(each), 'price')} for {len(folders)} runs."
         raise UsageError(message, "Give one for all or one for each, with a decimal point.")
     reports = [_sweep(read_run(folder_of(folder)), "compare") for folder in folders]
     return comparison.compare(reports, allowed, each * len(folders) if len(each) == 1 else each)
@@ -122,16 +127,15 @@ def predict(
 ) -> Prediction:
     """Estimates `gpus`. What-ifs are `nproc_per_node`, `link_speed` ("100Gbit"), `batch_size`,
     `global_batch_size`, `grad_accum` and `reader_fps`."""
-    asked, least = checked_settings(**settings), least_linearity(min_linearity)
-    if asked.batch_size == "max":
-        raise UsageError("--batch-size max is for `scalebench run`.", "Give it a number.")
+    asked = checked_request("predict", Job("logs", ""), settings)
+    least = least_linearity(min_linearity)
     what_ifs = {
         "per_node": asked.nproc_per_node,
         "batch_size": asked.batch_size,
         "global_batch_size": asked.global_batch_size,
         "grad_accum": settings.get("grad_accum") and asked.grad_accum,
-        "link_speed": link_speed and quantities.bytes_per_s(link_speed, "--link-speed"),
-        "reader_fps": reader_fps and quantities.positive(reader_fps, "--reader-fps", "5000"),
+        "link_speed": link_speed and parsing.bytes_per_s(link_speed, "--link-speed"),
+        "reader_fps": reader_fps and parsing.positive(reader_fps, "--reader-fps", "5000"),
     }
     stored = read_run(folder_of(folder))
     return prediction.predict(

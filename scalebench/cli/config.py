@@ -7,7 +7,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from scalebench.cli.options import SCRIPT_WORDS
 from scalebench.errors import UsageError, did_you_mean
+from scalebench.settings.declarations import EXCLUSIVE
 
 _NOT_GIVEN = ("", "~", "null")
 _EXAMPLE = "Write one flag to a line, such as `gpus: 1,4,8`."
@@ -66,24 +68,29 @@ def _text(node: Any, where: str) -> str:
     return node.value
 
 
-def given_values(context: click.Context) -> dict[str, Any]:
-    """The command's parameters: from the command line, else from the file, else None."""
-    from scalebench.flags import EXCLUSIVE
-
+def given_values() -> dict[str, Any]:
+    """The running command's parameters: from the command line, else from the file, else None."""
+    context = click.get_current_context()
     typed = {
         name
         for name in context.params
         if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
     values = {name: value if name in typed else None for name, value in context.params.items()}
-    path = values.pop("config")
+    path = values.pop("config", None)
     stored = _from_file(context, path) if path else {}
     overridden = {name for pair in EXCLUSIVE if typed & set(pair) for name in pair}
     for name, value in stored.items():
         if name == "options":
+            # Pairs from both count, and a later one replaces an earlier one.
             values[name] = (*value, *(values[name] or ()))
         elif name not in typed | overridden:
             values[name] = value
+    if SCRIPT_WORDS in context.meta:
+        if context.params["target"]:
+            message = f"Both {values['target']} and a script after -- are named."
+            raise UsageError(message, f"Write `{context.command_path} FLAGS -- train.py ARGS`.")
+        values["target"] = context.meta[SCRIPT_WORDS]
     return values
 
 

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from scalebench import export
+from scalebench.api import exports
+from scalebench.api.live_tensorboard import LiveBoard
 from scalebench.cli.output import Interrupted
 from scalebench.errors import ScalebenchError
-from scalebench.live_board import LiveBoard
 from scalebench.progress import Event, Notice, Opened, Progress
-from scalebench.report.board import require_tensorboard
 from scalebench.report.screen import Screen
+from scalebench.report.tensorboard import require_tensorboard
 from scalebench.results import Report, Saved
 from scalebench.store import layout
 from scalebench.store.reading import read_run
@@ -23,7 +23,7 @@ def leave_page(saved: Saved, as_json: bool) -> None:
         return
     path = Path(saved.folder) / layout.PAGE
     try:
-        export.to_html(saved, path)
+        exports.to_html(saved, path)
     # The run has been shown, and no fault in drawing may change its exit code or its JSON.
     except (Exception, Interrupted) as error:  # noqa: BLE001
         cause = "Interrupted." if isinstance(error, Interrupted) else f"{error!r}."
@@ -64,19 +64,19 @@ def write_files(
     saved: Saved, html: Path | None, board: Path | None, trace: Path | None, all_windows: bool
 ) -> None:
     wanted = "an HTML page" if html else "a trace" if trace else "TensorBoard curves"
-    report = export.sweep_only(saved, wanted)
+    report = exports.sweep_only(saved, wanted)
     if board:
         require_tensorboard()
     run, screen = read_run(Path(report.folder)), Screen(stderr=True)
     if trace:
-        if not export.write_trace(run, trace, all_windows):
+        if not exports.write_trace(run, trace, all_windows):
             screen.say("There are too many steps to show their phases; --csv has those.")
         screen.line(f"Wrote {trace}; open it in Perfetto.")
     if html:
-        export.write_page(report, run, html)
+        exports.write_page(report, run, html)
         screen.line(f"Wrote {html}")
     if board:
-        screen.line(f"Wrote {export.write_board(report, run, board)}; to see it:")
+        screen.line(f"Wrote {exports.write_board(report, run, board)}; to see it:")
         screen.line(f"  tensorboard --logdir {shlex.quote(str(board))}")
 
 

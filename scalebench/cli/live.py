@@ -8,7 +8,7 @@ from typing import Any
 from rich.live import Live
 from rich.text import Text
 
-from scalebench import api, words
+from scalebench import api
 from scalebench.cli import exports
 from scalebench.cli.output import Interrupted, exit_code, print_json, show_saved
 from scalebench.errors import ScalebenchError, UsageError
@@ -18,10 +18,10 @@ from scalebench.report.common import show_failure
 from scalebench.report.screen import Screen
 from scalebench.report.terminal import show_table
 from scalebench.results import Saved
+from scalebench.text import humanize
 
 _REDRAW_S = 0.25
 _PLAIN_LINE_S = 10.0
-_QUIET = (": starting", ": warming up", ": waiting")
 
 
 class _Display:
@@ -58,13 +58,13 @@ class _Display:
         now_s = time.monotonic()
         activity, shown_s = self._shown
         wait_s = _REDRAW_S if self._live else _PLAIN_LINE_S
-        news = tick.activity != activity and (self._live or not tick.activity.endswith(_QUIET))
+        news = tick.activity != activity and (self._live or not tick.is_prelude)
         if not news and now_s - shown_s < wait_s:
             return
         self._shown = tick.activity, now_s
         text = tick.activity
         if tick.fps:
-            text += f", {words.number(tick.fps)} FPS"
+            text += f", {humanize.number(tick.fps)} FPS"
         if tick.left_s is not None:
             minutes, seconds = divmod(round(tick.left_s), 60)
             text += f", about {minutes}:{seconds:02} left"
@@ -82,12 +82,11 @@ class _Display:
 def measure(
     command: Callable[[Progress], Saved],
     as_json: bool,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any],
     **views: bool,
 ) -> int:
-    """`settings` are those of a command that can span nodes."""
     display = _Display()
-    if settings and is_spare_task(settings["node_rank"]):
+    if "node_rank" in settings and is_spare_task(settings["node_rank"]):
         display.screen.say("scalebench needs one task on each node, and this one is spare.")
         return 0
     try:
@@ -109,7 +108,7 @@ def measure(
         display.screen.say(f"This node is done. The run is {saved.status}, and node 0 has it.")
         for size in getattr(saved, "points", getattr(saved, "sizes", ())):
             if size.failure:
-                show_failure(display.screen, words.count(size.devices, "device"), size.failure)
+                show_failure(display.screen, humanize.count(size.devices, "device"), size.failure)
         if as_json and not in_step():
             print_json(saved.to_dict())
         return exit_code(saved)

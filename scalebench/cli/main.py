@@ -1,6 +1,5 @@
 """The entry point: every error becomes a message and an exit code here."""
 
-import itertools
 import os
 import re
 import signal
@@ -9,18 +8,7 @@ from typing import NoReturn
 
 import click
 
-from scalebench.cli import (
-    comm,
-    compare,
-    doctor,
-    import_,
-    models,
-    predict,
-    reader,
-    report,
-    run,
-    verify,
-)
+from scalebench.cli import measuring, saved
 from scalebench.cli.output import Interrupted, fail
 from scalebench.errors import ScalebenchError
 from scalebench.version import VERSION
@@ -33,8 +21,10 @@ from scalebench.version import VERSION
         "token_normalize_func": lambda token: token.replace("_", "-"),
     },
     commands=[
-        *(run.run, report.report, compare.compare, import_.import_, verify.verify),
-        *(reader.reader, comm.comm, predict.predict, doctor.doctor, models.models),
+        each
+        for module in (measuring, saved)
+        for each in vars(module).values()
+        if isinstance(each, click.Command)
     ],
     epilog="""\b
 Example: scalebench run resnet50 --gpus 1,4,8
@@ -75,7 +65,7 @@ def main() -> NoReturn:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     words = sys.argv[1:] or ["--help"]
-    own = list(itertools.takewhile("--".__ne__, words))
+    own = words[: words.index("--")] if "--" in words else words
     arguments = _rejoin_lists(own) + words[len(own) :]
     as_json = "--json" in own
     try:

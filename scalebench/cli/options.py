@@ -1,4 +1,4 @@
-"""The flags that several commands share. Their limits are checked where a Request is made."""
+"""Makes click's options from the declared settings, and holds the few that are no setting."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
+from msgspec import inspect
 
-from scalebench.errors import UsageError
+from scalebench.settings.checks import type_of
+from scalebench.settings.declarations import FLAGS, Settings, flag
+from scalebench.settings.flag import Command
 
 Decorator = Callable[[Any], Any]
-option = click.option
-
-
-_SCRIPT = "scalebench.script"
+PATH = click.Path(path_type=Path)
+SCRIPT_WORDS = "scalebench.script"
 
 
 class WithScript(click.Command):
@@ -21,11 +22,12 @@ class WithScript(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
-            args, ctx.meta[_SCRIPT] = args[: args.index("--")], args[args.index("--") + 1 :]
+            at = args.index("--")
+            args, ctx.meta[SCRIPT_WORDS] = args[:at], args[at + 1 :]
         return super().parse_args(ctx, args)
 
 
-def together(*decorators: Decorator) -> Decorator:
+def _together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -34,8 +36,33 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def choice(*values: str) -> click.Choice:
-    return click.Choice(values, case_sensitive=False)
+def settings_of(command: Command) -> Decorator:
+    taken = (name for name, declared in FLAGS.items() if command in declared.commands)
+    return _together(*(_option(name, command) for name in taken))
+
+
+def _option(name: str, command: Command) -> Decorator:
+    """Limits are left to the checks, which the Python API shares."""
+    declared, kind = FLAGS[name], type_of(name)
+    if isinstance(kind, inspect.UnionType):
+        kinds = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
+        kind = kinds[0] if len(kinds) == 1 else kind
+    spellings = declared.spellings or (flag(name),)
+    how: dict[str, Any] = {}
+    if isinstance(kind, inspect.BoolType):
+        how = {"is_flag": True}
+        if getattr(Settings(), name) is not False:
+            spellings = (f"{flag(name)}/--no-{flag(name)[2:]}",)
+    elif declared.is_repeated:
+        how = {"multiple": True}
+    elif isinstance(kind, inspect.LiteralType):
+        how = {"type": click.Choice(kind.values, case_sensitive=False)}
+    elif isinstance(kind, inspect.IntType | inspect.FloatType) and not declared.parse:
+        how = {"type": int if isinstance(kind, inspect.IntType) else float}
+    elif declared.metavar == "PATH":
+        how = {"shell_complete": _complete_path}
+    text = declared.help_in.get(command, declared.help)
+    return click.option(*spellings, name, metavar=declared.metavar, help=text, **how)
 
 
 def _complete_path(_: object, __: object, typed: str) -> list[CompletionItem]:
@@ -51,119 +78,19 @@ def _complete_target(_: object, __: object, typed: str) -> list[CompletionItem]:
 
 target_argument = click.argument("target", required=False, shell_complete=_complete_target)
 
-device_options = together(
-    option("--device", type=str.lower, metavar="KIND", help="auto, cpu, cuda, xpu, npu, gcu..."),
-    option("--backend", type=str.lower, metavar="NAME", help="Default: the device's own."),
-    option("--plugin", multiple=True, metavar="MODULE", help="Import a vendor's plug-in first."),
+# They differ from node to node, and from one start of a run to the next, so no run stores them.
+node_options = _together(
+    click.option("--node-rank", type=int, metavar="N", help="This node's. Node 0 keeps the run."),
+    click.option("--master-addr", metavar="HOST", help="Node 0's address."),
+    click.option("--master-port", type=int, metavar="N", help="Its port. Default: 29500."),
 )
-
-workload_options = together(
-    option("-b", "--batch-size", metavar="N|max", help="Per device; the global batch grows."),
-    option("--global-batch-size", type=int, metavar="N", help="The same at every size."),
-    option(
-        "--data",
-        metavar="PATH",
-        shell_complete=_complete_path,
-        help="Real data, or synthetic-jpeg. Default: synthetic.",
-    ),
-    option("-j", "--workers", type=int, metavar="N", help="Loader workers per rank."),
-    option("--prefetch", type=int, metavar="N", help="Batches ahead per worker. Default: 2."),
-    option("--set", "options", multiple=True, metavar="KEY=VALUE", help="A workload's option."),
-    option(
-        "--precision",
-        type=choice("fp32", "tf32", "bf16", "fp16"),
-        help="Default: mixed; on CPU, fp32.",
-    ),
-    option("--threads", type=int, metavar="N", help="Compute threads per rank."),
-    option("--seed", type=int, metavar="N", help="Default: 0."),
-    option("--device-ids", metavar="4,5,6,7", help="Which devices to use."),
-    device_options,
-)
-
-parallel_options = together(
-    option("--grad-accum", type=int, metavar="N", help="Batches per optimizer update."),
-    option("--sync-bn", is_flag=True, help="Use SyncBatchNorm."),
-    option("--strategy", type=choice("ddp", "fsdp"), help="Default: ddp."),
-    option("--find-unused-parameters", is_flag=True, help="For models that skip parameters."),
-)
-
-node_options = together(
-    option("--nnodes", type=int, metavar="N", help="As in torchrun; srun sets these five itself."),
-    option("--node-rank", type=int, metavar="N", help="This node's number. Node 0 keeps the run."),
-    option("--nproc-per-node", type=int, metavar="N", help="Devices per node. Default: all."),
-    option("--master-addr", metavar="HOST", help="Node 0's address."),
-    option("--master-port", type=int, metavar="N", help="Its port. Default: 29500."),
-    option("--join-timeout", type=float, metavar="SECONDS", help="For late nodes. Default: 120."),
-)
-
-log_options = together(
-    option(
-        "--pattern",
-        "--regex",
-        metavar="REGEX",
-        help="A step line in any other format, with a group named step_s, step_ms or fps.",
-    ),
-    option("--fps-is", type=choice("per-device", "total"), help="Where the log does not say."),
-)
-
-collective_choice = choice("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
-
-gate_option = option(
+gate_option = click.option(
     "--min-linearity", metavar="0.85", help="Exit with 3 if a size is below it; 4 if unsure."
 )
-
-out_option = option(
-    "--out",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Default: a new folder under runs/.",
+out_option = click.option(
+    "--out", type=PATH, metavar="DIR", help="Default: a new folder under runs/."
 )
-
-run_folder_options = together(
-    option(
-        "--time-budget",
-        type=float,
-        metavar="SECONDS",
-        help="What defaults shrink to fit. Default: 240.",
-    ),
-    option(
-        "--stall-timeout",
-        type=float,
-        metavar="SECONDS",
-        help="Longest wait for a step. Default: 60, or ten steps.",
-    ),
-    option(
-        "--start-timeout",
-        type=float,
-        metavar="SECONDS",
-        help="Longest wait for the first step. Default: 900.",
-    ),
-    option(
-        "--start-method",
-        type=choice("forkserver", "spawn"),
-        help="Default: forkserver where it is safe.",
-    ),
-    out_option,
-    option(
-        "--config",
-        type=click.Path(path_type=Path),
-        metavar="FILE.yaml",
-        help="Any of these flags; the command line wins.",
-    ),
+config_option = click.option(
+    "--config", type=PATH, metavar="FILE.yaml", help="Any of these flags; the command line wins."
 )
-
-
-def as_settings(context: click.Context, values: dict[str, Any]) -> dict[str, Any]:
-    """Parameters as the API takes them."""
-    if _SCRIPT in context.meta:
-        if context.params["target"]:
-            message = f"Both {values['target']} and a script after -- are named."
-            raise UsageError(message, f"Write `{context.command_path} FLAGS -- train.py ARGS`.")
-        values["target"] = context.meta[_SCRIPT]
-    pairs = values["options"] or ()
-    for pair in pairs:
-        if not pair.partition("=")[0] or "=" not in pair:
-            raise UsageError(
-                f"--set takes KEY=VALUE, not {pair!r}.", "Example: --set image_size=128"
-            )
-    return {**values, "options": dict(pair.split("=", 1) for pair in pairs) or None}
+ranks_option = click.option("--ranks", is_flag=True, help="Also show each rank and its device.")

@@ -27,8 +27,8 @@ def print_json(value: dict[str, object]) -> None:
 
 
 def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
-    from scalebench.records import FORMAT
     from scalebench.report.screen import Screen
+    from scalebench.results import JSON_FORMAT
 
     screen = Screen(stderr=True)
     screen.say(f"Error: {message}", hang=2, style="red")
@@ -36,7 +36,13 @@ def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
     if as_json:
         error = {"message": message, "remedy": remedy}
         print_json(
-            {"format": FORMAT, "status": "failed", "points": [], "findings": [], "error": error}
+            {
+                "format": JSON_FORMAT,
+                "status": "failed",
+                "points": [],
+                "findings": [],
+                "error": error,
+            }
         )
     return exit_code
 

@@ -14,9 +14,8 @@ import msgspec
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.launch import lifeline
 from scalebench.launch.boot import RANK_MODULE
-from scalebench.launch.messages import AgentSettings, Event
+from scalebench.launch.messages import AgentSettings, Event, Launch
 from scalebench.probes import host
-from scalebench.spec import Launch
 
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 # The forkserver's socket lies beneath it, and a socket's path has room for about 100 bytes.

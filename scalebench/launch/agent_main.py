@@ -16,8 +16,7 @@ import msgspec
 
 from scalebench.launch import lifeline
 from scalebench.launch.boot import boot
-from scalebench.launch.messages import AgentSettings, Event, Exited, Pids
-from scalebench.spec import Launch
+from scalebench.launch.messages import AgentSettings, Event, Exited, Launch, Pids
 
 
 def main() -> None:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from scalebench.launch import lifeline
-from scalebench.launch.messages import stack_file
+from scalebench.launch.messages import Launch, stack_file
 from scalebench.records import EXIT_CANNOT_RECORD
-from scalebench.spec import Launch
 from scalebench.store import layout
 
 RANK_MODULE = "scalebench.rank.main"

@@ -15,16 +15,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from scalebench.launch import keeper
+from scalebench.launch import subreaper
 from scalebench.launch.local import POLL_S, REAP_S, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.launch.watchdog import MIN_SCRIPT_STALL_S, STALL_STEPS
-from scalebench.masking import masked_text
-from scalebench.parsing.logs import LogReader
-from scalebench.parsing.text import Lines
+from scalebench.logs.log_reader import LogReader
+from scalebench.logs.text import Lines
 from scalebench.probes import host
 from scalebench.records import Ending, RankExit, Reason, Source
-from scalebench.spec import Request
+from scalebench.settings.masking import masked_text
+from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.files import Appender, append_bytes, write_whole
 
@@ -139,11 +139,11 @@ def _start(
     try:
         return terminal, subprocess.Popen(
             # By its path: under -m, the user's own files could shadow any module.
-            [sys.executable, keeper.__file__, *words],
+            [sys.executable, subreaper.__file__, *words],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=theirs,
-            cwd=request.cwd,
+            cwd=request.job.cwd,
             env=environ,
             start_new_session=True,
         )

@@ -9,13 +9,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from scalebench.launch import lifeline
 from scalebench.launch.agent import Agent, AgentDied
-from scalebench.launch.messages import QUESTION, Pids, stack_file
+from scalebench.launch.messages import QUESTION, Launch, Pids, stack_file
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import host
 from scalebench.records import LostNode, RankExit
-from scalebench.spec import Launch, Plan, Request, Trial
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
 from scalebench.store import layout
 
 POLL_S = 0.1
@@ -115,11 +118,11 @@ def started(
     scratch = Path(tempfile.mkdtemp(dir=agent.scratch))
     launch = Launch(
         trial=trial,
-        request=request,
-        plan=plan,
+        request=replace(request, **dict(trial.variant)),
+        plan=plan.for_trial(trial),
         folder=str(folder.resolve()),
         allowance_s=allowance_s,
-        cwd=request.cwd or os.getcwd(),
+        cwd=request.job.cwd or os.getcwd(),
         environ=agent.environment_changes(meeting),
         scratch=str(scratch),
         node=node,

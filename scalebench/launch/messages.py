@@ -2,11 +2,46 @@
 
 from msgspec import Struct
 
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
+
 
 class AgentSettings(Struct, frozen=True):
     scratch: str
     preload: tuple[str, ...]
     start_method: str | None
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """All that the ranks of one trial are told."""
+
+    trial: Trial
+    request: Request
+    plan: Plan
+    """Both with the trial's variant applied."""
+    folder: str
+    allowance_s: float
+    """The share of the time budget that default step counts shrink to fit."""
+    cwd: str
+    environ: dict[str, str | None]
+    """Variables to set, or to remove."""
+    scratch: str
+    """A private folder for the rendezvous file and the FIFOs."""
+    node: int = 0
+    store: tuple[str, int] | None = None
+    """Where rank 0 listens for the others, if they are on several nodes."""
+
+    @property
+    def ranks(self) -> range:
+        """Those on this node."""
+        return self.plan.ranks_on(self.node, self.trial.devices)
+
+    @property
+    def batch_size(self) -> int:
+        return self.plan.batch_size(self.trial)
+
+    def local(self, rank: int) -> int:
+        return rank - self.ranks.start
 
 
 class Pids(Struct, frozen=True, tag=True):

@@ -11,7 +11,8 @@ from scalebench.launch.local import POLL_S, LocalRanks, started, unkillable
 from scalebench.launch.nodes.leader import Cluster, RemoteRanks
 from scalebench.launch.watchdog import Pace, Watchdog
 from scalebench.records import Ending, RankExit, Reason
-from scalebench.spec import Plan, Request, Trial
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.files import write_whole
 from scalebench.store.reading import TrialData, read_trial
@@ -35,7 +36,7 @@ def supervise(
     cluster: Cluster | None = None,
 ) -> TrialData:
     """Runs a trial in a new folder under `root`, or in the agent's scratch if it is not kept."""
-    folder = new_attempt(root or agent.scratch / trial.task, trial, plan.per_node)
+    folder = new_attempt(root or agent.scratch / trial.task, trial, plan)
     remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
     meeting = cluster.meeting if cluster and remote else None
     with started(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scalebench.records import Alive, Exchanged, Expect, Finished, Raised, RankRecord, Step
-from scalebench.spec import Request
+from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.files import Follower
 
@@ -57,7 +57,7 @@ class Watchdog:
                     self.under_way, self.progress_s = True, [now_s] * len(self.progress_s)
                     # The next size is four times as large, and has as many calls.
                     calls = 1 + (self._request.warmup or 1) + (self._request.steps or 0)
-                    calls = calls if self._request.collectives else 2
+                    calls = calls if self._request.job.kind == "collectives" else 2
                     self._longest_s = max(self._longest_s, calls * record.time_s)
                 elif isinstance(record, Raised):
                     self.raised.add(rank)
@@ -79,7 +79,7 @@ class Watchdog:
     def limit_s(self) -> float:
         if not self.under_way:
             return self._request.start_timeout
-        least_s = MIN_SCRIPT_STALL_S if self._request.script else MIN_STALL_S
+        least_s = MIN_SCRIPT_STALL_S if self._request.job.kind == "script" else MIN_STALL_S
         # The longest step includes the first, so a model that recompiles is given time to.
         return self._request.stall_timeout or max(least_s, STALL_STEPS * self._longest_s)
 

@@ -10,10 +10,10 @@ import uuid as uuids
 from contextlib import redirect_stdout
 from typing import Any
 
-from scalebench import environment
 from scalebench.probes import visibility
-from scalebench.probes.boards import Board, Pair
+from scalebench.probes.topology import Pair, Slot
 from scalebench.records import Card, GpuSample
+from scalebench.settings import environment
 
 LIBRARY, TOOL = "amdsmi", "amd-smi"
 # The library fills a field that it lacks with ones, and the bindings catch only some widths.
@@ -130,9 +130,9 @@ def sample(uuid: str) -> GpuSample | None:
     )
 
 
-def boards() -> list[Board]:
+def slots() -> list[Slot]:
     return [
-        Board(
+        Slot(
             index,
             _name(handle),
             _processes(handle),

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from scalebench.probes import amd, nvidia, plugins
-from scalebench.probes.boards import Board, Pair
+from scalebench.probes.topology import Pair, Slot
 from scalebench.records import Card, GpuSample
 
 
@@ -27,7 +27,7 @@ class Vendor(Source, Protocol):
 
     def visible(self) -> list[Card] | None: ...
 
-    def boards(self) -> list[Board]: ...
+    def slots(self) -> list[Slot]: ...
 
     def pairs(self) -> list[Pair]: ...
 
@@ -38,7 +38,7 @@ VENDORS: tuple[Vendor, ...] = (nvidia, amd)
 
 def vendor() -> Vendor | None:
     """The first whose library lists a card."""
-    return next((each for each in VENDORS if each.boards()), None)
+    return next((each for each in VENDORS if each.slots()), None)
 
 
 def driver_version() -> str | None:

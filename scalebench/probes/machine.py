@@ -4,9 +4,9 @@ import os
 import platform
 from pathlib import Path
 
-from scalebench import environment
 from scalebench.probes import cards, host, visibility
 from scalebench.records import Hardware, Machine
+from scalebench.settings import environment
 
 _DEVICE_FILES = {
     "nvidia[0-9]*": "an NVIDIA GPU",
@@ -46,7 +46,7 @@ def accelerator_present(root: Path = Path("/")) -> str | None:
     if any(os.environ.get(name) in ("", "-1") for name in environment.VISIBILITY):
         return None
     if vendor := cards.vendor():
-        return f"a GPU ({vendor.boards()[0].name or f'seen by {vendor.LIBRARY}'})"
+        return f"a GPU ({vendor.slots()[0].name or f'seen by {vendor.LIBRARY}'})"
     for pattern, name in _DEVICE_FILES.items():
         if any((root / "dev").glob(pattern)):
             return name

@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from scalebench.probes import visibility
-from scalebench.probes.boards import Board, Pair
+from scalebench.probes.topology import Pair, Slot
 from scalebench.records import Card, GpuSample
 
 LIBRARY, TOOL = "NVML", "nvidia-smi"
@@ -126,9 +126,9 @@ def _handles() -> dict[int, Any]:
     return {index: handle for index, handle in handles.items() if handle is not None}
 
 
-def boards() -> list[Board]:
+def slots() -> list[Slot]:
     return [
-        Board(
+        Slot(
             index,
             _get("Name", handle),
             _processes(handle),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import map_tensors, size_bytes, tensors
+from scalebench.rank.nested_tensors import map_tensors, size_bytes, tensors
 
 MAX_BYTES = 2 << 30
 SHARE_OF_FREE = 0.25

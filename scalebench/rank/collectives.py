@@ -12,7 +12,7 @@ from scalebench.rank.device import Device
 from scalebench.rank.group import Group, reduced_on
 from scalebench.rank.job import BareJob
 from scalebench.records import Exchanged
-from scalebench.spec import Collective
+from scalebench.settings.declarations import Collective
 
 ELEMENT_BYTES = 4
 LARGEST_BYTES = 256 << 20

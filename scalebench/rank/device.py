@@ -11,9 +11,10 @@ import torch
 
 from scalebench.probes import cards, host
 from scalebench.rank.clock import Clock, EventClock, HostClock, Sink, events_can_time
-from scalebench.rank.nests import map_tensors
+from scalebench.rank.nested_tensors import map_tensors
 from scalebench.records import Card
-from scalebench.spec import Plan, Request
+from scalebench.settings.plan import Plan
+from scalebench.settings.request import Request
 
 
 class Device:

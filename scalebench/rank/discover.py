@@ -9,13 +9,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from scalebench import environment
 from scalebench.errors import UsageError
 from scalebench.probes import machine, nvidia
 from scalebench.rank.device import describe_card
 from scalebench.rank.job import Job
 from scalebench.records import Finished, Hardware
-from scalebench.spec import Request
+from scalebench.settings import environment
+from scalebench.settings.request import Request
 
 _OR_CPU = "To measure CPU ranks instead, add --device cpu."
 # For plug-ins that register a backend but do not make it their device's default.

@@ -6,8 +6,8 @@ import traceback
 import torch
 
 from scalebench.errors import ScalebenchError
-from scalebench.frames import is_users, line_at
 from scalebench.records import FailureKind, Raised
+from scalebench.text.stack_frames import is_users, line_at
 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|cannot allocate memory|_ALLOC_FAILED|bad_alloc", re.I

@@ -12,7 +12,7 @@ from torch.utils.data._utils import worker
 
 from scalebench.errors import UsageError
 from scalebench.rank.job import Job
-from scalebench.rank.nests import guess_samples, pinned
+from scalebench.rank.nested_tensors import guess_samples, pinned
 from scalebench.records import Loader
 from scalebench.workload import Workload
 
@@ -104,7 +104,7 @@ def make_loader(workload: Workload, job: Job) -> DataLoader[Any]:
     workers = 0 if workload.pool else job.plan.workers
     return DataLoader(
         data,
-        job.trial.batch_size,
+        job.launch.batch_size,
         sampler=sampler,
         drop_last=True,
         collate_fn=workload.collate,
@@ -152,7 +152,7 @@ class Feed:
 
     def __init__(self, loader: DataLoader[Any], workload: Workload, job: Job) -> None:
         self._workload = workload
-        self._expected = job.trial.batch_size
+        self._expected = job.launch.batch_size
         self._loader = loader
         # A subclass with its own iteration expects its own batches, so those are counted later.
         plain = type(loader).__iter__ is DataLoader.__iter__

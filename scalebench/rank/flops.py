@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import map_tensors
+from scalebench.rank.nested_tensors import map_tensors
 from scalebench.rank.trainer import Trainer
 
 

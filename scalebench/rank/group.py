@@ -15,9 +15,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from scalebench.launch.messages import QUESTION, RENDEZVOUS
+from scalebench.launch.messages import QUESTION, RENDEZVOUS, Launch
 from scalebench.records import Asked
-from scalebench.spec import Launch
 from scalebench.store import layout
 from scalebench.store.files import Appender
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from scalebench.errors import UsageError
+from scalebench.launch.messages import Launch
 from scalebench.rank import pacing
 from scalebench.rank.device import open_device
 from scalebench.rank.group import Group, JoinedGroup
 from scalebench.rank.loading import find_factory
 from scalebench.records import Note, Started
-from scalebench.spec import Launch
 from scalebench.store.files import Appender
 from scalebench.workload import Context, Workload
 
@@ -86,14 +86,14 @@ class Job(BareJob):
                 device=self.device.where,
                 rank=self.rank,
                 world_size=self.trial.devices,
-                batch_size=self.trial.batch_size,
+                batch_size=self.launch.batch_size,
                 workers=self.plan.workers,
                 seed=self.request.seed,
                 data=Path(self.plan.data) if self.plan.data else None,
                 options=self.plan.options,
             )
         )
-        _check(workload, self.request.target)
+        _check(workload, self.request.job.target)
         # A DataLoader derives its workers' seeds from the rank's, so they all differ too.
         _seed(_mix(self.launch_seed, self.rank))
         return workload

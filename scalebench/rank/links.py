@@ -6,12 +6,13 @@ import time
 import torch
 import torch.distributed as dist
 
-from scalebench import words
 from scalebench.rank import collectives
 from scalebench.rank.group import reduced_on
 from scalebench.rank.job import Job
 from scalebench.records import Exchanged, Finished
-from scalebench.spec import Collective, Plan
+from scalebench.settings.declarations import Collective
+from scalebench.settings.plan import Plan
+from scalebench.text import humanize
 
 SMALLEST_BYTES = 64
 LARGEST_CPU_BYTES = 16 << 20
@@ -63,7 +64,7 @@ def _time_sizes(job: Job, collective: Collective, sizes: list[int], until_s: flo
         is_late = now_s + _GROWTH * (now_s - began_s) > until_s and 2 * size < sizes[-1]
         if job.group.most(is_late and not request.max_bytes):
             job.note(
-                f"The time budget stopped {collective} at {words.size(size)} on {ranks} devices."
+                f"The time budget stopped {collective} at {humanize.size(size)} on {ranks} devices."
             )
             return
 

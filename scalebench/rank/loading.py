@@ -8,15 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scalebench.errors import UsageError, did_you_mean
-from scalebench.spec import Request
+from scalebench.settings.job import file_and_function
+from scalebench.settings.request import Request
 from scalebench.workload import Context, Workload
 from scalebench.workloads import catalog
 
 
 def find_factory(request: Request) -> Callable[[Context], Workload]:
-    if request.file:
-        return _from_file(Path(request.file[0]), request.file[1])
-    entry = catalog.lookup(request.target)
+    if request.job.kind == "file":
+        path, function = file_and_function(request.job.target)
+        return _from_file(Path(path), function)
+    entry = catalog.lookup(request.job.target)
     build = getattr(importlib.import_module(entry.module), entry.factory.partition(":")[2])
     return functools.partial(build, entry.name)
 

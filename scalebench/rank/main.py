@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from scalebench.launch.messages import Launch
 from scalebench.rank import checks, discover, links, reader, windows
 from scalebench.rank.faults import describe_fault
 from scalebench.rank.job import BareJob, Job
@@ -15,7 +16,7 @@ from scalebench.rank.script.director import Director
 from scalebench.rank.verify import workload as verify_workload
 from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
-from scalebench.spec import Launch, Task
+from scalebench.settings.plan import Task
 from scalebench.store import layout
 from scalebench.store.files import Appender, WriteError
 
@@ -47,7 +48,7 @@ def main(launch: Launch, rank: int) -> int:
         out = Appender(layout.rank_records(Path(launch.folder), rank))
         try:
             job: BareJob
-            if launch.request.script and launch.trial.task in SCRIPT_TASKS:
+            if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:
                 job = BareJob(launch, rank, out)
                 finished = start.run_script(job, SCRIPT_TASKS[launch.trial.task](job))
             else:

@@ -20,7 +20,7 @@ from scalebench.rank.clock import (
 )
 from scalebench.rank.feed import Batch
 from scalebench.rank.job import Job
-from scalebench.rank.nests import map_tensors, tensors
+from scalebench.rank.nested_tensors import map_tensors, tensors
 from scalebench.rank.wrap import Replica
 from scalebench.records import Window
 from scalebench.workload import Workload

@@ -12,7 +12,7 @@ from scalebench.rank.epochs import whole_epochs
 from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
 from scalebench.rank.flops import flops_per_sample
 from scalebench.rank.job import Job
-from scalebench.rank.nests import size_bytes
+from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.reader import Puller
 from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.trainer import Ranks, Trainer

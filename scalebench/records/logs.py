@@ -6,10 +6,10 @@ from msgspec import Struct, field
 
 from scalebench.records.base import Record
 from scalebench.records.ranks import Exchanged
-from scalebench.spec import Scope
+from scalebench.settings.declarations import Scope
 
 
-class Printed(Record, frozen=True, gc=False):
+class Printed(Record, tag="printed", frozen=True, gc=False):
     """One line's figures. `fps` and `batch` are per device or total, as the Meaning says."""
 
     epoch: int | None = None
@@ -47,7 +47,7 @@ class Meaning(Struct, frozen=True, omit_defaults=True):
     """The last step's time includes a checkpoint."""
 
 
-class Source(Record, frozen=True, kw_only=True):
+class Source(Record, tag="source", frozen=True, kw_only=True):
     """Where a launch's lines came from, and what else was said there. The last one holds."""
 
     files: tuple[str, ...]

@@ -11,7 +11,7 @@ Reason = Literal[
 ]
 
 
-class HostSample(Record, frozen=True, kw_only=True):
+class HostSample(Record, tag="hostsample", frozen=True, kw_only=True):
     """CPU times and disk reads are running totals; CPU times cover the usable cores only."""
 
     at_s: float
@@ -26,7 +26,7 @@ class HostSample(Record, frozen=True, kw_only=True):
     """How many cores the loader workers, taken together, are allowed to run on."""
 
 
-class GpuSample(Record, frozen=True, kw_only=True):
+class GpuSample(Record, tag="gpusample", frozen=True, kw_only=True):
     at_s: float
     uuid: str
     util_pct: float | None
@@ -38,7 +38,7 @@ class GpuSample(Record, frozen=True, kw_only=True):
     throttle: tuple[str, ...] | None
 
 
-class Neighbours(Record, frozen=True):
+class Neighbours(Record, tag="neighbours", frozen=True):
     """Other processes that were on a card before the launch."""
 
     uuid: str

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from scalebench.records.base import Record
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
-from scalebench.spec import Collective
+from scalebench.settings.declarations import Collective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
 _PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
@@ -23,7 +23,7 @@ EXIT_CANNOT_RECORD = 74
 """A rank's exit code when it cannot write even its own failure (EX_IOERR)."""
 
 
-class Step(Record, frozen=True, gc=False):
+class Step(Record, tag="step", frozen=True, gc=False):
     """From the end of one update to the end of the next. The seven phases sum to that time."""
 
     window: Window
@@ -45,6 +45,8 @@ class Step(Record, frozen=True, gc=False):
     nonfinite: bool = False
     validation_s: float = 0.0
     """The part of `other_s` that a script spent validating."""
+    round: int = 0
+    """Which round of its window it belongs to, where a window is run several times."""
 
     @property
     def wall_s(self) -> float:
@@ -58,7 +60,7 @@ class Card(Struct, frozen=True):
     memory_bytes: int | None = None
 
 
-class Hardware(Record, frozen=True):
+class Hardware(Record, tag="hardware", frozen=True):
     """What torch can use."""
 
     device: str
@@ -68,7 +70,7 @@ class Hardware(Record, frozen=True):
     versions: dict[str, str]
 
 
-class Started(Record, frozen=True):
+class Started(Record, tag="started", frozen=True):
     card: Card | None
 
 
@@ -84,7 +86,7 @@ class Loader(Struct, frozen=True, kw_only=True):
     pinned: bool
 
 
-class Built(Record, frozen=True, kw_only=True):
+class Built(Record, tag="built", frozen=True, kw_only=True):
     """The workload as a rank found it."""
 
     parameters: int
@@ -102,21 +104,21 @@ class Built(Record, frozen=True, kw_only=True):
     """Costly things that a script was seen to do."""
 
 
-class Expect(Record, frozen=True):
+class Expect(Record, tag="expect", frozen=True):
     """How many more steps the rank means to take; it feeds the estimate of time left."""
 
     steps: int
 
 
-class Alive(Record, frozen=True):
+class Alive(Record, tag="alive", frozen=True):
     """A script is validating: no step ends meanwhile, and that is no hang."""
 
 
-class Note(Record, frozen=True):
+class Note(Record, tag="note", frozen=True):
     text: str
 
 
-class Reading(Record, frozen=True, kw_only=True):
+class Reading(Record, tag="reading", frozen=True, kw_only=True):
     """One reader's speed under one setting of its loader."""
 
     workers: int
@@ -130,7 +132,7 @@ class Reading(Record, frozen=True, kw_only=True):
     disk_bytes_per_sample: float | None
 
 
-class Listed(Record, frozen=True, kw_only=True):
+class Listed(Record, tag="listed", frozen=True, kw_only=True):
     """A built-in model."""
 
     name: str
@@ -141,7 +143,7 @@ class Listed(Record, frozen=True, kw_only=True):
     data: str
 
 
-class Exchanged(Record, frozen=True, kw_only=True):
+class Exchanged(Record, tag="exchanged", frozen=True, kw_only=True):
     """One collective at one size, or a message between a pair of ranks."""
 
     collective: Collective | Literal["pair"]
@@ -152,7 +154,13 @@ class Exchanged(Record, frozen=True, kw_only=True):
     pair: tuple[int, int] | None = None
 
 
-class Finished(Record, frozen=True, kw_only=True):
+def bus_factor(collective: Collective, devices: int) -> float:
+    """How many times the array crosses the slowest link, so that busbw is that link's speed."""
+    share = (devices - 1) / devices
+    return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
+
+
+class Finished(Record, tag="finished", frozen=True, kw_only=True):
     """A rank's last record. Without it from every rank, a launch has not succeeded."""
 
     steps: int
@@ -165,7 +173,7 @@ class Finished(Record, frozen=True, kw_only=True):
     """The job's own collectives tied the ranks together in the free window."""
 
 
-class Raised(Record, frozen=True, kw_only=True):
+class Raised(Record, tag="raised", frozen=True, kw_only=True):
     kind: FailureKind
     message: str
     remedy: str
@@ -174,7 +182,7 @@ class Raised(Record, frozen=True, kw_only=True):
     at_s: float
 
 
-class Asked(Record, frozen=True):
+class Asked(Record, tag="asked", frozen=True):
     """A rank's answer when the launch has stalled: the rank with the fewest is the late one."""
 
     collectives: int | None

@@ -1,11 +1,15 @@
 """The whole files of a run folder."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from scalebench.records.ranks import Hardware
-from scalebench.spec import Command, Plan, Request, Trial
+from scalebench.settings.flag import Command
+from scalebench.settings.job import Job
+from scalebench.settings.plan import Plan, Trial
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -27,7 +31,9 @@ class Header(Struct, frozen=True, kw_only=True):
     tool_version: str
     command: Command
     created: str
-    request: Request
+    job: Job
+    request: dict[str, Any]
+    """Every setting by its name, as plain values: a later release may know more of them."""
     workload_sha256: str | None
     machine: Machine | None
     """None in an imported run: the machine that read the logs did not make them."""
@@ -55,7 +61,10 @@ class Attempt(Struct, frozen=True):
 
     trial: Trial
     attempt: int
+    batch_size: int = 0
+    """Per device, as the plan and the trial's variant gave it; 0 where neither did."""
     per_node: int | None = None
+    format: int = FORMAT
 
 
 class Cut(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from scalebench.records.base import Record
 
 
-class Pass(Record, frozen=True):
+class Pass(Record, tag="pass", frozen=True):
     """One epoch of one rank's training loader."""
 
     dataset: int
@@ -13,7 +13,7 @@ class Pass(Record, frozen=True):
     made_at: str | None = None
 
 
-class Fetched(Record, frozen=True):
+class Fetched(Record, tag="fetched", frozen=True):
     """One batch as a reader made it. The strings are fingerprints."""
 
     dataset: int
@@ -24,14 +24,14 @@ class Fetched(Record, frozen=True):
     seeded_at: str | None
 
 
-class Contents(Record, frozen=True):
+class Contents(Record, tag="contents", frozen=True):
     """Fingerprints of a few samples under fixed seeds: equal where ranks hold the same dataset."""
 
     samples: tuple[str, ...]
     length: int
 
 
-class Weights(Record, frozen=True):
+class Weights(Record, tag="weights", frozen=True):
     """Each parameter's sum, and its sum of magnitudes, after this many updates."""
 
     updates: int
@@ -39,7 +39,7 @@ class Weights(Record, frozen=True):
     where: str | None
 
 
-class Compared(Record, frozen=True, kw_only=True):
+class Compared(Record, tag="compared", frozen=True, kw_only=True):
     """N devices' gradient against one device's. Errors are relative, and None if not finite."""
 
     errors: dict[str, float | None]

@@ -3,12 +3,12 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
-from scalebench import words
 from scalebench.report.phrases import failed_on, headed_findings
 from scalebench.report.screen import Screen
 from scalebench.results import Failure, Finding, Saved
+from scalebench.settings import wording
+from scalebench.text import humanize
 
 _STACK_FRAMES = 8
 GATE_STYLES = {
@@ -20,11 +20,11 @@ GATE_STYLES = {
 
 
 def show_title(screen: Screen, saved: Saved) -> None:
-    title, plan, hardware = Path(saved.request.target).name, saved.plan, saved.hardware
+    title, plan, hardware = saved.request.job.name, saved.plan, saved.hardware
     if plan and hardware:
         used = set(plan.device_ids[: plan.sizes[-1]])
         names = Counter(card.name or plan.device for card in hardware.cards if card.index in used)
-        title += f" on {words.series(names) if names else 'CPU ranks'}"
+        title += f" on {humanize.series(names) if names else 'CPU ranks'}"
         title += f", {len(saved.nodes)} nodes" if saved.nodes else ""
         title += "" if saved.request.script else f" ({plan.backend})"
     title += ", imported" * (saved.command == "import")
@@ -39,19 +39,19 @@ def settings_of(saved: Saved) -> list[str]:
     request, plan, built = saved.request, saved.plan, saved.workload
     assert plan
     pooled = built and built.loader.kind == "pool"
-    synthetic = pooled or (request.is_builtin and not request.data)
+    synthetic = pooled or (request.job.kind == "built-in" and not request.data)
     parts = ["synthetic data" if synthetic else f"data from {request.data or 'the workload'}"]
     parts += [f"{key}={value}" for key, value in plan.options.items() if value]
-    parts += [plan.precision, request.strategy]
+    parts += [plan.precision, *(["ddp"] if request.strategy == "ddp" else [])]
     # A script makes all those choices itself.
-    ours = not request.script
-    parts = [*parts * ours, f"{words.count(plan.threads, 'thread')} per rank"]
+    ours = request.job.is_workload
+    parts = [*parts * ours, f"{humanize.count(plan.threads, 'thread')} per rank"]
     accelerator = ours and plan.device != "cpu"
     passes = built.passes if built else request.grad_accum
     if built:
         loader = built.loader
         kept = "persistent " if loader.persistent else ""
-        parts += [] if pooled else [words.count(loader.workers, f"{kept}loader worker")]
+        parts += [] if pooled else [humanize.count(loader.workers, f"{kept}loader worker")]
         parts += [f"{'fused ' * built.fused}{built.optimizer}"] if built.optimizer else []
     switches = {
         "channels-last": built and built.channels_last,
@@ -61,16 +61,14 @@ def settings_of(saved: Saved) -> list[str]:
         and request.strategy == "ddp"
         and plan.sizes[-1] > 1
         and saved.command == "run",
-        "compiled": request.compile,
         f"{passes} batches per update": passes > 1,
         "SyncBatchNorm": built and built.sync_bn,
-        f"{request.bucket_mb or 0:g} MiB buckets": request.bucket_mb,
-        f"{request.grad_compression} gradients": request.grad_compression,
-        "no buffer broadcast": not request.broadcast_buffers,
-        "find unused parameters": request.find_unused_parameters,
-        "deterministic": request.deterministic,
     }
-    return parts + [name for name, on in switches.items() if on]
+    return (
+        parts
+        + [name for name, on in switches.items() if on]
+        + wording.in_force(request, request.kind)
+    )
 
 
 def show_findings(screen: Screen, findings: Sequence[Finding]) -> None:
@@ -91,8 +89,8 @@ def show_failure(screen: Screen, subject: str, failure: Failure) -> None:
     for frame in failure.stack[:_STACK_FRAMES]:
         screen.line(f"    {frame}", "dim")
     if failure.fps_so_far:
-        steps = words.count(failure.steps_saved, "measured step")
-        screen.say(f"Saved: {steps}, at {words.number(failure.fps_so_far)} samples/s.", 2)
+        steps = humanize.count(failure.steps_saved, "measured step")
+        screen.say(f"Saved: {steps}, at {humanize.number(failure.fps_so_far)} samples/s.", 2)
     screen.say(f"Try: {failure.action}", 2, 5)
     if failure.log:
         screen.line(f"  Log: {failure.log}")

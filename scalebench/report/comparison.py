@@ -1,10 +1,10 @@
 """A comparison in the terminal. Runs go by a letter, so that any number of them fits."""
 
-from scalebench import words
 from scalebench.report.common import GATE_STYLES
 from scalebench.report.phrases import cause_name
 from scalebench.report.screen import Cell, Screen
 from scalebench.results import Comparison, Entry
+from scalebench.text import humanize
 
 
 def _letter(run: int) -> str:
@@ -48,9 +48,9 @@ def _speed(entry: Entry) -> list[str]:
     bounds = entry.ratio_interval
     ratio = "" if entry.ratio is None else f"{entry.ratio:.3f}"
     return [
-        words.number(entry.fps) if entry.state == "ok" else entry.state,
+        humanize.number(entry.fps) if entry.state == "ok" else entry.state,
         ratio + (f" ({bounds[0]:.3f}-{bounds[1]:.3f})" if bounds else ""),
-        "" if entry.linearity is None else words.percent(entry.linearity, 1),
+        "" if entry.linearity is None else humanize.percent(entry.linearity, 1),
         entry.verdict or "",
     ]
 
@@ -58,9 +58,9 @@ def _speed(entry: Entry) -> list[str]:
 def _costs(entry: Entry) -> list[str]:
     change = round(100 * (entry.cause_change or 0))
     return [
-        words.size(entry.peak_memory_bytes) if entry.peak_memory_bytes else "",
-        words.number(entry.samples_per_joule) if entry.samples_per_joule else "",
-        words.number(entry.cost_per_million) if entry.cost_per_million else "",
+        humanize.size(entry.peak_memory_bytes) if entry.peak_memory_bytes else "",
+        humanize.number(entry.samples_per_joule) if entry.samples_per_joule else "",
+        humanize.number(entry.cost_per_million) if entry.cost_per_million else "",
         f"{cause_name(entry.cause_changed)} {change:+}" if entry.cause_changed else "",
     ]
 

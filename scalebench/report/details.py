@@ -1,10 +1,10 @@
 """The closer views of a sweep: efficiency, epochs, steps over time, and ranks."""
 
-from scalebench import words
 from scalebench.report import charts
 from scalebench.report.phrases import work_s
 from scalebench.report.screen import Cell, Screen
 from scalebench.results import Point, Report
+from scalebench.text import humanize
 
 _MOST_EPOCHS = 20
 _MOST_RANKS = 32
@@ -13,17 +13,17 @@ _MOST_RANKS = 32
 def show_efficiency(screen: Screen, report: Report, points: list[Point]) -> None:
     unit = report.workload.unit if report.workload else None
     columns = {
-        f"{unit}/s,\nall devices": [words.number(point.units_per_s) for point in points],
-        "TFLOP/s\nper device": [words.number(point.tflops_per_device) for point in points],
-        "MFU": [words.percent(point.mfu) for point in points],
-        "Joules per\nsample": [words.number(point.joules_per_sample) for point in points],
+        f"{unit}/s,\nall devices": [humanize.number(point.units_per_s) for point in points],
+        "TFLOP/s\nper device": [humanize.number(point.tflops_per_device) for point in points],
+        "MFU": [humanize.percent(point.mfu) for point in points],
+        "Joules per\nsample": [humanize.number(point.joules_per_sample) for point in points],
     }
     show_known(screen, points, columns)
 
 
 def show_known(screen: Screen, points: list[Point], columns: dict[str, list[str]]) -> None:
     """A row for each size, without the columns that none has."""
-    known = {name: cells for name, cells in columns.items() if set(cells) != {words.UNKNOWN}}
+    known = {name: cells for name, cells in columns.items() if set(cells) != {humanize.UNKNOWN}}
     if known:
         screen.line()
         devices = [str(point.devices) for point in points]
@@ -39,10 +39,10 @@ def show_epochs(screen: Screen, points: list[Point]) -> None:
                 [
                     str(point.devices),
                     str(view.epoch),
-                    words.duration(view.wall_s),
-                    words.number(view.fps),
-                    words.duration(view.phases_s["data"]),
-                    words.duration(view.first_wait_s),
+                    humanize.duration(view.wall_s),
+                    humanize.number(view.fps),
+                    humanize.duration(view.phases_s["data"]),
+                    humanize.duration(view.first_wait_s),
                     charts.phase_bar(view.phases_s, max(10, screen.width - 58)),
                 ]
             )
@@ -56,8 +56,8 @@ def show_over_time(screen: Screen, points: list[Point]) -> None:
     rows = [
         [
             str(point.devices),
-            words.number(min(point.fps_over_time)),
-            words.number(max(point.fps_over_time)),
+            humanize.number(min(point.fps_over_time)),
+            humanize.number(max(point.fps_over_time)),
             charts.sparkline(point.fps_over_time, screen.width - 32, screen.unicode),
         ]
         for point in points
@@ -71,19 +71,19 @@ def show_ranks(screen: Screen, points: list[Point]) -> None:
         slowest = sorted(point.ranks, key=work_s)[-_MOST_RANKS:]
         ranks = sorted(slowest, key=lambda rank: rank.rank)
         cut = f" (the {len(ranks)} slowest)" if len(ranks) < point.devices else ""
-        screen.heading(f"Ranks at {words.count(point.devices, 'device')}{cut}")
+        screen.heading(f"Ranks at {humanize.count(point.devices, 'device')}{cut}")
         rows = [
             [
                 str(rank.rank),
                 (f"{rank.node}:" if (point.nodes or 1) > 1 else "")
                 + (str(rank.card.index) if rank.card else "cpu"),
-                words.duration(rank.phases_s["data"]),
-                words.duration(work_s(rank)),
-                words.duration(rank.phases_s["sync"]),
-                words.duration(rank.free_step_s),
-                words.percent(None if rank.gpu.util_pct is None else rank.gpu.util_pct / 100),
+                humanize.duration(rank.phases_s["data"]),
+                humanize.duration(work_s(rank)),
+                humanize.duration(rank.phases_s["sync"]),
+                humanize.duration(rank.free_step_s),
+                humanize.percent(None if rank.gpu.util_pct is None else rank.gpu.util_pct / 100),
                 *(
-                    words.UNKNOWN if reading is None else f"{reading:.0f}"
+                    humanize.UNKNOWN if reading is None else f"{reading:.0f}"
                     for reading in (rank.gpu.clock_mhz, rank.gpu.temperature_c, rank.gpu.power_w)
                 ),
             ]
@@ -104,6 +104,6 @@ def show_ranks(screen: Screen, points: list[Point]) -> None:
         )
         for rank in ranks:
             if rank.card and rank.card.uuid:
-                reasons = f", {words.series(rank.gpu.throttled)}" if rank.gpu.throttled else ""
+                reasons = f", {humanize.series(rank.gpu.throttled)}" if rank.gpu.throttled else ""
                 card = f"{rank.card.name}, {rank.card.uuid}{reasons}"
                 screen.say(f"rank {rank.rank}: {card}", 2, 2, style="dim")

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
-from scalebench import words
 from scalebench.report.common import settings_of
 from scalebench.report.phrases import BATCH_MODES, cause_name
 from scalebench.report.tables import tenths, times
 from scalebench.results import Comparison, Failure, Point, Report
+from scalebench.text import humanize
 
 _LONGEST_MESSAGE = 4000
 _MOST_HOSTS = 8
@@ -33,7 +32,7 @@ def explained(report: Report) -> list[Point]:
 
 
 def is_logged(report: Report) -> bool:
-    return report.command == "import" or report.request.from_log
+    return report.request.job.is_logged
 
 
 def _logs_say(report: Report, name: str) -> list[str]:
@@ -51,8 +50,8 @@ def _cards(report: Report) -> list[str]:
 
 
 def title(report: Report) -> str:
-    name = words.series(_logs_say(report, "model") or [Path(report.request.target).name])
-    return f"{name} on {words.series(cards)}" if (cards := _cards(report)) else name
+    name = humanize.series(_logs_say(report, "model") or [report.request.job.name])
+    return f"{name} on {humanize.series(cards)}" if (cards := _cards(report)) else name
 
 
 def verdict(report: Report) -> Verdict:
@@ -62,7 +61,7 @@ def verdict(report: Report) -> Verdict:
     if not points:
         return Verdict("Nothing was measured.", details, None)
     first, last = points[0], points[-1]
-    devices = words.count(last.devices, "device")
+    devices = humanize.count(last.devices, "device")
     if last is not first and last.linearity is not None:
         base = "one" if first.devices == 1 else str(first.devices)
         gain = f"give {times(last.speedup)} the throughput of {base}: " if last.speedup else "keep "
@@ -70,13 +69,13 @@ def verdict(report: Report) -> Verdict:
         alone = last.launches == 1 and not last.log
         details = [*_lost(last), *["One launch gives no interval."] * alone, *details]
     else:
-        pace = f"{words.number(last.fps)} samples per second"
-        pace = pace if last.fps else f"{words.duration(last.step_s)} a step"
+        pace = f"{humanize.number(last.fps)} samples per second"
+        pace = pace if last.fps else f"{humanize.duration(last.step_s)} a step"
         headline = f"{devices}: {pace}."
         cause = "a second size" if len(report.points) == 1 else "the baseline and a larger size"
         details.insert(0, f"Linearity needs a result for {cause}.")
     if doubts := dict.fromkeys(f.id for f in report.findings if f.id in _DISTORTING):
-        details.append(f"These figures may be distorted: see {words.series(doubts)}.")
+        details.append(f"These figures may be distorted: see {humanize.series(doubts)}.")
     if report.status == "partial":
         details.append("The run is partial.")
     return Verdict(headline, details, last)
@@ -86,13 +85,13 @@ def _lost(point: Point) -> list[str]:
     if not point.lost or point.linearity is None or point.linearity > 0.995:
         return []
     ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
-    causes = [f"{cause_name(c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
-    lost = words.count(round(100 * (1 - point.linearity)), "point")
+    causes = [f"{cause_name(c)} {humanize.points(s)}" for c, s in ranked if round(s * 100)]
+    lost = humanize.count(round(100 * (1 - point.linearity)), "point")
     return [f"Of {lost} lost: {', '.join(causes)}."] if causes else []
 
 
 def _subject(point: Point, failure: Failure) -> str:
-    devices = words.count(point.devices, "device")
+    devices = humanize.count(point.devices, "device")
     if failure.kind == "interrupted":
         return f"The run ended before it had measured {devices}"
     rank = "" if failure.rank is None else f" on rank {failure.rank}"
@@ -123,24 +122,24 @@ def method(report: Report) -> list[str]:
     counts = [point.steps or 0 for point in points]
     fewest, most = min(counts), max(counts)
     if fewest:
-        steps = words.count(most, "step") if fewest == most else f"{fewest:,} to {most:,} steps"
+        steps = humanize.count(most, "step") if fewest == most else f"{fewest:,} to {most:,} steps"
         launches = min(point.launches for point in points)
-        said.append(f"Each size had {words.count(launches, 'launch', 'launches')} of {steps}.")
+        said.append(f"Each size had {humanize.count(launches, 'launch', 'launches')} of {steps}.")
     if any(point.fps_interval or point.linearity_interval for point in points):
         said.append("Ranges are 95% intervals over launches.")
     if len(points) > 1 and all(point.global_batch for point in points):
         said.append(f"The global batch {BATCH_MODES[report.scaling]}.")
     if shares := [
-        f"{words.percent(point.validation_s / point.step_s)} at {point.devices}"
+        f"{humanize.percent(point.validation_s / point.step_s)} at {point.devices}"
         for point in points
         if point.validation_s and point.step_s
     ]:
-        said.append(f"Validation takes {words.series(shares)}; its samples are not counted.")
+        said.append(f"Validation takes {humanize.series(shares)}; its samples are not counted.")
     if last is not first and last.linearity is not None and last.fps and first.fps:
         ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
         said.append(
-            f"Linearity at {last.devices} = {words.number(last.fps)} / "
-            f"({words.number(first.fps)} \u00d7 {ratio}) = {tenths(last.linearity)}."
+            f"Linearity at {last.devices} = {humanize.number(last.fps)} / "
+            f"({humanize.number(first.fps)} \u00d7 {ratio}) = {tenths(last.linearity)}."
         )
     return said
 
@@ -149,19 +148,22 @@ def settings(report: Report) -> list[tuple[str, str]]:
     request, plan, built, machine = report.request, report.plan, report.workload, report.machine
     own = plan if not is_logged(report) else None
     rows = {
-        "Target": request.target if report.command != "import" else None,
-        "Working folder": request.cwd,
+        "Target": request.job.target if report.command != "import" else None,
+        "Working folder": request.job.cwd,
         "Training": ", ".join(settings_of(report) if own else _logs_say(report, "precision")),
         "Parameters": built and f"{built.parameters:,}",
         "Log format": ", ".join(_logs_say(report, "format")),
         "Taken from it": "; ".join(_logs_say(report, "took")),
         "Devices": ", ".join(_cards(report)),
-        "Backend": own and not request.script and own.backend,
+        "Backend": own and request.job.is_workload and own.backend,
         "Transports": ", ".join(sorted({name for p in report.points for name in p.transports})),
         "Nodes": _nodes(report),
     }
     if machine:
-        cores, memory = words.count(machine.cores, "usable core"), words.size(machine.memory_bytes)
+        cores, memory = (
+            humanize.count(machine.cores, "usable core"),
+            humanize.size(machine.memory_bytes),
+        )
         versions = {"Python": machine.python, "driver": machine.driver}
         versions |= report.hardware.versions if report.hardware else {}
         rows |= {
@@ -181,7 +183,7 @@ def _nodes(report: Report) -> str | None:
     more = [f"{len(hosts) - _MOST_HOSTS} more"] if len(hosts) > _MOST_HOSTS else []
     cards = Counter(c.name for node in report.nodes for c in node.hardware.cards if c.name)
     held = ", ".join(f"{count} \u00d7 {name}" for name, count in cards.items())
-    return words.series([*hosts[:_MOST_HOSTS], *more]) + (f"; {held}" if held else "")
+    return humanize.series([*hosts[:_MOST_HOSTS], *more]) + (f"; {held}" if held else "")
 
 
 def likeness(comparison: Comparison) -> str:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from scalebench import words
 from scalebench.report.details import show_known
 from scalebench.report.screen import Screen
 from scalebench.results import Point, Reports
+from scalebench.text import humanize
 
 _MOST_FILES = 3
 
@@ -13,9 +13,9 @@ _MOST_FILES = 3
 def show_logs(screen: Screen, points: list[Point]) -> None:
     logs = [(point, point.log) for point in points if point.log]
     columns = {
-        "Data wait": [words.percent(point.reader_share) for point in points],
-        "GPU util": [words.percent(p.gpu_util_pct and p.gpu_util_pct / 100) for p in points],
-        "Memory/device": [words.size(point.peak_memory_bytes) for point in points],
+        "Data wait": [humanize.percent(point.reader_share) for point in points],
+        "GPU util": [humanize.percent(p.gpu_util_pct and p.gpu_util_pct / 100) for p in points],
+        "Memory/device": [humanize.size(point.peak_memory_bytes) for point in points],
     }
     show_known(screen, points, columns)
     screen.line()
@@ -27,10 +27,12 @@ def show_logs(screen: Screen, points: list[Point]) -> None:
         names = [Path(file).name for file in log.files]
         if len(names) > _MOST_FILES:
             names[_MOST_FILES - 1 :] = [f"{len(names) - _MOST_FILES + 1} more"]
-        text = f"{words.count(point.devices, 'device')}, {words.series(names)}"
+        text = f"{humanize.count(point.devices, 'device')}, {humanize.series(names)}"
         if point.steps:
-            text += f": {words.count(point.steps, 'step')} in {words.count(log.lines, 'line')}"
-            warmup = words.count(point.warmup_steps or 0, "step")
+            text += (
+                f": {humanize.count(point.steps, 'step')} in {humanize.count(log.lines, 'line')}"
+            )
+            warmup = humanize.count(point.warmup_steps or 0, "step")
             text += (
                 f", after {warmup} of warm-up"
                 if point.warmup_steps
@@ -39,8 +41,8 @@ def show_logs(screen: Screen, points: list[Point]) -> None:
         text += "."
         if log.outside_s:
             text += (
-                f" Its timestamps show {words.duration(log.outside_s)} more "
-                f"({words.percent(log.outside_share)} of the time) outside those steps, for "
+                f" Its timestamps show {humanize.duration(log.outside_s)} more "
+                f"({humanize.percent(log.outside_share)} of the time) outside those steps, for "
                 "evaluation, saving or restarts; FPS leaves that out."
             )
         if log.accuracy:
@@ -56,9 +58,9 @@ def show_series(screen: Screen, reports: Reports) -> None:
         rows.append(
             [
                 f"{first.devices} to {last.devices}",
-                words.number(first.fps),
-                words.number(last.fps),
-                words.percent(last.linearity, 1),
+                humanize.number(first.fps),
+                humanize.number(last.fps),
+                humanize.percent(last.linearity, 1),
                 Path(report.folder).name + " (!)" * bool(report.findings),
             ]
         )

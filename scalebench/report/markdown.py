@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from tabulate import tabulate
 
-from scalebench import words
 from scalebench.report import digest, tables
 from scalebench.report.phrases import headed_findings
 from scalebench.report.reproduce import reproducing_command
 from scalebench.report.screen import plain
 from scalebench.results import Comparison, Report
+from scalebench.text import humanize
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>|~&$]
@@ -99,7 +99,7 @@ def report_markdown(report: Report) -> str:
 
 
 def comparison_markdown(comparison: Comparison) -> str:
-    blocks = [f"## {escaped(words.series(comparison.labels))}"]
+    blocks = [f"## {escaped(humanize.series(comparison.labels))}"]
     blocks += [f"**Gate: {comparison.verdict}.**"] if comparison.verdict else []
     blocks += map(escaped, comparison.summary)
     differences = _table(tables.differences(comparison)) if comparison.differences else ""

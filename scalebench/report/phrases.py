@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from scalebench import words
 from scalebench.results import Failure, Finding, RankView
+from scalebench.text import humanize
 
 BATCH_MODES = {
     "weak": "grows with the devices (weak scaling)",
@@ -35,9 +35,9 @@ def headed_findings(findings: Sequence[Finding]) -> list[tuple[str, Finding]]:
         groups.setdefault(key, []).append(finding)
     headed = []
     for first, *others in groups.values():
-        title = f"{first.id} at {words.count(first.devices, 'device')}"
+        title = f"{first.id} at {humanize.count(first.devices, 'device')}"
         if sizes := sorted({other.devices for other in others} - {first.devices}):
-            title += f" (also at {words.series(sizes)})"
+            title += f" (also at {humanize.series(sizes)})"
         title += "" if first.confirmed else "; unconfirmed, from one launch"
         headed.append((title, first))
     return headed

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from scalebench import words
 from scalebench.report.phrases import cause_name
 from scalebench.report.screen import Screen
 from scalebench.results import Estimate, Prediction
+from scalebench.text import humanize
 
 _METHODS = {"model": "by a model of its step", "curve": "by a curve"}
 
@@ -25,10 +25,10 @@ def show_prediction(screen: Screen, prediction: Prediction) -> None:
     )
     screen.line()
     if prediction.first_limit:
-        at = words.count(prediction.first_limit_devices or 0, "device")
+        at = humanize.count(prediction.first_limit_devices or 0, "device")
         screen.say(f"The first limit to bind: {cause_name(prediction.first_limit)}, from {at}.")
     least, largest = f"{prediction.min_linearity * 100:g}%", prediction.largest_devices
-    size = "none" if largest is None else words.count(largest, "device")
+    size = "none" if largest is None else humanize.count(largest, "device")
     more = ", the most that was tried" * (largest == prediction.searched_devices)
     screen.say(f"The largest size predicted to keep a linearity of {least}: {size}{more}.")
     screen.line()
@@ -38,15 +38,15 @@ def show_prediction(screen: Screen, prediction: Prediction) -> None:
 
 def _row(estimate: Estimate) -> list[str]:
     bounds = estimate.fps_interval if estimate.predicted else None
-    span = f"{words.number(bounds[0])} to {words.number(bounds[1])}" if bounds else ""
+    span = f"{humanize.number(bounds[0])} to {humanize.number(bounds[1])}" if bounds else ""
     if estimate.predicted and not bounds and estimate.linearity_interval:
-        span = " to ".join(map(words.percent, estimate.linearity_interval))
+        span = " to ".join(map(humanize.percent, estimate.linearity_interval))
     return [
         f"{estimate.devices:,}",
         str(estimate.nodes or ""),
         "guessed" if estimate.guess else "predicted" if estimate.predicted else "measured",
-        words.number(estimate.fps) if estimate.fps else "",
+        humanize.number(estimate.fps) if estimate.fps else "",
         span,
-        words.percent(estimate.linearity),
+        humanize.percent(estimate.linearity),
         cause_name(estimate.limit or ""),
     ]

@@ -1,10 +1,10 @@
 """A reader search in the terminal."""
 
-from scalebench import words
 from scalebench.report import charts
 from scalebench.report.common import show_ending, show_failure, show_title
 from scalebench.report.screen import Screen
 from scalebench.results import ReaderReport
+from scalebench.text import humanize
 
 _LIMITS = {
     "workers": "The limit is the number of workers: more of them still raised the ceiling.",
@@ -38,14 +38,14 @@ def _show_settings(screen: Screen, report: ReaderReport) -> None:
             str(setting.workers),
             str(setting.prefetch or "-"),
             str(setting.threads),
-            words.number(setting.fps),
-            words.percent(setting.cpu_busy),
+            humanize.number(setting.fps),
+            humanize.percent(setting.cpu_busy),
             charts.bar(setting.fps / top_fps, screen.width - 58, screen.unicode)
             + (" now" if setting is report.settings[0] else ""),
         ]
         for setting in sorted(report.settings, key=lambda setting: setting.workers)
     ]
-    rate = f"Samples/s,\n{words.count(report.readers or 0, 'reader')}"
+    rate = f"Samples/s,\n{humanize.count(report.readers or 0, 'reader')}"
     headers = ["Workers\nper reader", "Prefetch", "Threads\nper worker", rate, "CPU\nbusy", ""]
     screen.line()
     screen.table(headers, rows, left=[5])
@@ -55,10 +55,10 @@ def _show_demand(screen: Screen, report: ReaderReport) -> None:
     if not (report.model_fps and report.ceiling_fps):
         return
     text = (
-        f"{words.count(report.readers or 0, 'device')} would consume "
-        f"{words.number(report.model_fps)} samples/s; the reader's ceiling is "
-        f"{words.number(report.ceiling_fps)}, "
-        f"{words.percent(report.ceiling_fps / report.model_fps)} of that. "
+        f"{humanize.count(report.readers or 0, 'device')} would consume "
+        f"{humanize.number(report.model_fps)} samples/s; the reader's ceiling is "
+        f"{humanize.number(report.ceiling_fps)}, "
+        f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
     )
     if report.enough_workers:
         text += f"--workers {report.enough_workers} is enough, with a quarter to spare."
@@ -70,7 +70,7 @@ def _show_demand(screen: Screen, report: ReaderReport) -> None:
 
 
 def _show_page_cache(screen: Screen, report: ReaderReport) -> None:
-    share = words.percent(report.page_cache_share)
+    share = humanize.percent(report.page_cache_share)
     if report.page_cache_flatters is None:
         screen.say("Page cache: n/a, as no reads of local files were seen.")
     elif not report.page_cache_flatters:
@@ -79,7 +79,7 @@ def _show_page_cache(screen: Screen, report: ReaderReport) -> None:
         text = f"The page cache flatters this: it served {share} of the bytes."
         if report.dataset_bytes and report.machine:
             fits = report.dataset_bytes < report.machine.memory_bytes / 2
-            text += f" The data (about {words.size(report.dataset_bytes)}) " + (
+            text += f" The data (about {humanize.size(report.dataset_bytes)}) " + (
                 "fits in memory, so only a first epoch or a larger set will be slower."
                 if fits
                 else "will not stay in memory, so expect training to read more slowly."

@@ -30,7 +30,7 @@ def _row(report: Report, point: Point) -> dict[str, object]:
             row[f"{name}_low"], row[f"{name}_high"] = intervals[name] or (None, None)
     row |= {f"{phase}_s": (point.phases_s or {}).get(phase) for phase in PHASES}
     row |= {f"lost_{cause}": (point.lost or {}).get(cause) for cause in (*CAUSES, UNSEPARATED)}
-    row["target"] = report.request.target
+    row["target"] = report.request.job.target
     row["failure"] = point.failure and f"{point.failure.kind}: {point.failure.message}"
     return row
 

@@ -19,7 +19,7 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
     if run.header.command == "comm":
         message = f"{run.folder} holds a `scalebench comm` run, which has no training steps."
         raise UsageError(message, "Use --json for its figures.")
-    if run.header.command == "import" or run.header.request.from_log:
+    if run.request.job.is_logged:
         _write_stretches(run, file)
         return
     writer = csv.writer(file, lineterminator="\n")
@@ -43,7 +43,7 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
 def _write_stretches(run: RunData, file: TextIO) -> None:
     """A row covers `steps` steps, as the log's line did."""
     trials = sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat))
-    found = {trial: stretches(run.trials[trial], run.header.request) for trial in trials}
+    found = {trial: stretches(run.trials[trial], run.request) for trial in trials}
     if not any(map(has_steps, found.values())):
         raise UsageError(f"{run.folder} holds no steps.", "Use --csv-sizes for its figures.")
     writer = csv.writer(file, lineterminator="\n")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from scalebench import words
 from scalebench.records import PHASES
 from scalebench.report.phrases import cause_name, work_s
 from scalebench.results import Comparison, Entry, Interval, LogView, Point, RankView, Report
+from scalebench.text import humanize
 
 T = TypeVar("T")
 _MOST_EPOCHS = 20
@@ -33,7 +33,7 @@ def _table(
 ) -> Table:
     """A column with nothing known in it is left out."""
     cells = {name: [_cell(read(item)) for item in items] for name, read in columns.items()}
-    kept = {name: c for name, c in cells.items() if {x.text for x in c} - {words.UNKNOWN, ""}}
+    kept = {name: c for name, c in cells.items() if {x.text for x in c} - {humanize.UNKNOWN, ""}}
     return Table(list(kept), [*map(list, zip(*kept.values(), strict=True))], frozenset(prose))
 
 
@@ -41,22 +41,22 @@ def _cell(value: object) -> Cell:
     if isinstance(value, Cell):
         return value
     if value is None:
-        return Cell(words.UNKNOWN)
+        return Cell(humanize.UNKNOWN)
     return Cell(f"{value:,}" if isinstance(value, int) else str(value))
 
 
 def ranged(show: Callable[[float], str], value: float | None, interval: Interval | None) -> Cell:
     if value is None:
-        return Cell(words.UNKNOWN)
+        return Cell(humanize.UNKNOWN)
     return Cell(show(value), f"{show(interval[0])} to {show(interval[1])}" if interval else "")
 
 
 def tenths(share: float) -> str:
-    return words.percent(share, 1)
+    return humanize.percent(share, 1)
 
 
 def times(ratio: float) -> str:
-    return (words.number(ratio) if ratio >= 1 else f"{ratio:.2f}") + "\u00d7"
+    return (humanize.number(ratio) if ratio >= 1 else f"{ratio:.2f}") + "\u00d7"
 
 
 def in_points(share: float) -> str:
@@ -77,10 +77,10 @@ def sizes(report: Report) -> Table:
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         "Linearity": lambda p: ranged(tenths, p.linearity, p.linearity_interval),
-        "FPS, all devices": lambda p: ranged(words.number, p.fps, p.fps_interval),
-        "FPS per device": lambda p: words.number(p.fps_per_device),
+        "FPS, all devices": lambda p: ranged(humanize.number, p.fps, p.fps_interval),
+        "FPS per device": lambda p: humanize.number(p.fps_per_device),
         "Speed-up": lambda p: p.speedup and times(p.speedup),
-        "Step": lambda p: words.duration(p.step_s),
+        "Step": lambda p: humanize.duration(p.step_s),
         "Batch per device": lambda p: p.batch_per_device,
         "Global batch": lambda p: p.global_batch,
         "Nodes": lambda p: p.nodes,
@@ -102,7 +102,7 @@ def losses(points: Sequence[Point]) -> Table:
 
 def phases(points: Sequence[Point]) -> Table:
     def column(phase: str) -> Callable[[Point], str]:
-        return lambda point: words.duration((point.phases_s or {}).get(phase))
+        return lambda point: humanize.duration((point.phases_s or {}).get(phase))
 
     columns = {phase.capitalize(): column(phase) for phase in PHASES}
     return _table(points, {"Devices": lambda p: p.devices, **columns})
@@ -113,14 +113,14 @@ def efficiency(report: Report, points: Sequence[Point]) -> Table | None:
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         "GPU utilisation": lambda p: _whole(p.gpu_util_pct, "%"),
-        "Peak memory": lambda p: words.size(p.peak_memory_bytes),
-        f"{(unit or 'units').capitalize()}/s": lambda p: words.number(p.units_per_s),
-        "TFLOP/s per device": lambda p: words.number(p.tflops_per_device),
-        "MFU": lambda p: words.percent(p.mfu),
-        "Joules per sample": lambda p: words.number(p.joules_per_sample),
-        "FPS of the reader alone": lambda p: words.number(p.reader_ceiling_fps),
-        "All-reduce alone": lambda p: p.link and words.duration(p.link.all_reduce_s),
-        "Busy CPU cores": lambda p: words.number(p.host.cpu_busy_cores),
+        "Peak memory": lambda p: humanize.size(p.peak_memory_bytes),
+        f"{(unit or 'units').capitalize()}/s": lambda p: humanize.number(p.units_per_s),
+        "TFLOP/s per device": lambda p: humanize.number(p.tflops_per_device),
+        "MFU": lambda p: humanize.percent(p.mfu),
+        "Joules per sample": lambda p: humanize.number(p.joules_per_sample),
+        "FPS of the reader alone": lambda p: humanize.number(p.reader_ceiling_fps),
+        "All-reduce alone": lambda p: p.link and humanize.duration(p.link.all_reduce_s),
+        "Busy CPU cores": lambda p: humanize.number(p.host.cpu_busy_cores),
     }
     table = _table(points, columns)
     return table if len(table.headers) > 1 else None
@@ -137,10 +137,10 @@ def epochs(points: Sequence[Point]) -> Table | None:
         {
             "Devices": lambda row: row[0],
             "Epoch": lambda row: row[1].epoch,
-            "FPS": lambda row: words.number(row[1].fps),
-            "Time": lambda row: words.duration(row[1].wall_s),
-            "Data wait per step": lambda row: words.duration(row[1].phases_s.get("data")),
-            "Wait at its start": lambda row: words.duration(row[1].first_wait_s),
+            "FPS": lambda row: humanize.number(row[1].fps),
+            "Time": lambda row: humanize.duration(row[1].wall_s),
+            "Data wait per step": lambda row: humanize.duration(row[1].phases_s.get("data")),
+            "Wait at its start": lambda row: humanize.duration(row[1].first_wait_s),
         },
     )
     return table if shown else None
@@ -151,7 +151,7 @@ def logs(points: Sequence[Point]) -> Table | None:
     columns: dict[str, Callable[[tuple[int, LogView]], object]] = {
         "Devices": lambda row: row[0],
         "Lines used": lambda row: row[1].lines or None,
-        "Time outside its steps": lambda row: words.duration(row[1].outside_s),
+        "Time outside its steps": lambda row: humanize.duration(row[1].outside_s),
         "Accuracy": lambda row: ", ".join(f"{k} {v:g}" for k, v in row[1].accuracy.items()),
         "Files": lambda row: ", ".join(row[1].files),
     }
@@ -163,10 +163,10 @@ def ranks(views: Sequence[RankView], several_nodes: bool) -> Table:
         "Rank": lambda r: str(r.rank),
         "Node": lambda r: r.node if several_nodes else None,
         "Device": lambda r: r.card and r.card.index,
-        "Data wait": lambda r: words.duration(r.phases_s["data"]),
-        "Own work": lambda r: words.duration(work_s(r)),
-        "Sync": lambda r: words.duration(r.phases_s["sync"]),
-        "Step when free": lambda r: words.duration(r.free_step_s),
+        "Data wait": lambda r: humanize.duration(r.phases_s["data"]),
+        "Own work": lambda r: humanize.duration(work_s(r)),
+        "Sync": lambda r: humanize.duration(r.phases_s["sync"]),
+        "Step when free": lambda r: humanize.duration(r.free_step_s),
         "GPU util": lambda r: _whole(r.gpu.util_pct, "%"),
         "Clock": lambda r: _whole(r.gpu.clock_mhz, " MHz"),
         "Hottest": lambda r: _whole(r.gpu.temperature_c, " \u00b0C"),
@@ -209,11 +209,11 @@ def compared(comparison: Comparison) -> Table:
             "" if r.is_baseline else ranged(times, r.entry.ratio, r.entry.ratio_interval)
         ),
         "Gate": lambda r: r.entry.verdict or "",
-        "FPS": lambda r: ranged(words.number, r.entry.fps, r.entry.fps_interval),
+        "FPS": lambda r: ranged(humanize.number, r.entry.fps, r.entry.fps_interval),
         "Linearity": lambda r: ranged(tenths, r.entry.linearity, r.entry.linearity_interval),
-        "Peak memory": lambda r: words.size(r.entry.peak_memory_bytes),
-        "Samples per joule": lambda r: words.number(r.entry.samples_per_joule),
-        "Cost per million samples": lambda r: words.number(r.entry.cost_per_million),
+        "Peak memory": lambda r: humanize.size(r.entry.peak_memory_bytes),
+        "Samples per joule": lambda r: humanize.number(r.entry.samples_per_joule),
+        "Cost per million samples": lambda r: humanize.number(r.entry.cost_per_million),
         "Largest change": lambda r: _change(r.entry),
     }
     rows = [

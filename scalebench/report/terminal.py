@@ -4,7 +4,6 @@ import math
 
 from rich.text import Text
 
-from scalebench import words
 from scalebench.report import charts, details, logs
 from scalebench.report.common import (
     GATE_STYLES,
@@ -16,6 +15,7 @@ from scalebench.report.common import (
 from scalebench.report.phrases import BATCH_MODES, failed_on
 from scalebench.report.screen import Cell, Screen
 from scalebench.results import Interval, Point, Report
+from scalebench.text import humanize
 
 _CAUSES = {"small_batch": "small batch", "straggler": "waiting for the slowest rank"}
 _REMOVED = {
@@ -49,7 +49,7 @@ def show_report(screen: Screen, report: Report, chart: bool = False, ranks: bool
         show_findings(screen, report.findings)
     for point in report.points:
         if point.failure and (point.failure.kind != "interrupted" or point.failure.steps_saved):
-            show_failure(screen, words.count(point.devices, "device"), point.failure)
+            show_failure(screen, humanize.count(point.devices, "device"), point.failure)
     show_ending(screen, report)
     if report.gate:
         screen.say(report.gate.message, style=GATE_STYLES[report.gate.verdict])
@@ -66,11 +66,11 @@ def show_table(screen: Screen, report: Report) -> None:
     if not report.points:
         return
     sign = "\u00b1" if screen.unicode else "+-"
-    is_logged = report.request.from_log or report.command == "import"
+    is_logged = report.request.job.is_logged
     rows: list[list[Cell]] = []
     for point in report.points:
         batches = [
-            str(size or words.UNKNOWN) for size in (point.batch_per_device, point.global_batch)
+            str(size or humanize.UNKNOWN) for size in (point.batch_per_device, point.global_batch)
         ]
         start: list[Cell] = [str(point.devices), *batches]
         if point.is_measured:
@@ -78,11 +78,14 @@ def show_table(screen: Screen, report: Report) -> None:
             rows.append(
                 [
                     *start,
-                    words.number(point.fps) + (f" {sign}{words.percent(high)}" if high else ""),
-                    words.number(point.fps_per_device),
-                    words.duration(point.step_s) if is_logged else words.percent(point.fps_spread),
-                    words.UNKNOWN if point.speedup is None else f"{point.speedup:.2f}x",
-                    words.percent(point.linearity, 1) + _bounds(point.linearity_interval),
+                    humanize.number(point.fps)
+                    + (f" {sign}{humanize.percent(high)}" if high else ""),
+                    humanize.number(point.fps_per_device),
+                    humanize.duration(point.step_s)
+                    if is_logged
+                    else humanize.percent(point.fps_spread),
+                    humanize.UNKNOWN if point.speedup is None else f"{point.speedup:.2f}x",
+                    humanize.percent(point.linearity, 1) + _bounds(point.linearity_interval),
                 ]
             )
         if point.failure:
@@ -103,9 +106,9 @@ def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> N
     screen.line()
     if last.log is None:
         fewest, most = (pick(p.steps or 0 for p in measured) for pick in (min, max))
-        steps = words.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
+        steps = humanize.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
         screen.say(
-            f"FPS is samples per second, from {words.count(launches, 'launch', 'launches')} of "
+            f"FPS is samples per second, from {humanize.count(launches, 'launch', 'launches')} of "
             f"{steps} per size{', with 95% intervals' if launches > 1 else ''}. The global batch "
             f"{BATCH_MODES[report.scaling]}."
         )
@@ -117,10 +120,12 @@ def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> N
         screen.say(text * any(point.fps for point in measured))
     if last.linearity is not None and last is not first:
         ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
-        formula = f"{words.number(last.fps)} / ({words.number(first.fps)} x {ratio})"
+        formula = f"{humanize.number(last.fps)} / ({humanize.number(first.fps)} x {ratio})"
         if not (first.fps and last.fps):
-            formula = f"{words.duration(first.step_s)} / {words.duration(last.step_s)} a step"
-        screen.say(f"Linearity at {last.devices} = {formula} = {words.percent(last.linearity, 1)}")
+            formula = f"{humanize.duration(first.step_s)} / {humanize.duration(last.step_s)} a step"
+        screen.say(
+            f"Linearity at {last.devices} = {formula} = {humanize.percent(last.linearity, 1)}"
+        )
 
 
 def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
@@ -137,12 +142,12 @@ def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
         rows.append(
             [
                 str(point.devices),
-                words.duration(point.step_s),
+                humanize.duration(point.step_s),
                 charts.phase_bar(point.phases_s, max(10, screen.width - 58)),
-                words.percent((point.phases_s["data"] or 0) / point.step_s),
-                words.percent(None if point.gpu_util_pct is None else point.gpu_util_pct / 100),
-                words.size(point.peak_memory_bytes),
-                words.duration(samples / point.fps),
+                humanize.percent((point.phases_s["data"] or 0) / point.step_s),
+                humanize.percent(None if point.gpu_util_pct is None else point.gpu_util_pct / 100),
+                humanize.size(point.peak_memory_bytes),
+                humanize.duration(samples / point.fps),
             ]
         )
     headers = [
@@ -156,9 +161,13 @@ def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
     screen.line()
     screen.table([*headers, f"{amount} samples\ntake"], rows, left=[2])
     screen.say(charts.PHASE_KEY, style="dim")
-    if validating := [point for point in measured if point.validation_s and point.step_s]:
-        shares = (f"{words.percent(p.validation_s / p.step_s)} at {p.devices}" for p in validating)  # type: ignore[operator]
-        screen.say(f"Validation takes {words.series(shares)}; its samples are not counted.")
+    shares = [
+        f"{humanize.percent(p.validation_s / p.step_s)} at {p.devices}"
+        for p in measured
+        if p.validation_s and p.step_s
+    ]
+    if shares:
+        screen.say(f"Validation takes {humanize.series(shares)}; its samples are not counted.")
 
 
 def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
@@ -170,23 +179,23 @@ def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
             who = f"node {late.node}" if late.rank is None else f"rank {late.rank}"
             names["straggler"] = f"waiting for {who}:"
         ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
-        causes = [f"{names.get(c, c)} {words.points(s)}" for c, s in ranked if round(s * 100)]
+        causes = [f"{names.get(c, c)} {humanize.points(s)}" for c, s in ranked if round(s * 100)]
         lost = 1 - point.linearity
         summary = (
-            f"Of {words.count(round(100 * lost), 'point')} lost"
+            f"Of {humanize.count(round(100 * lost), 'point')} lost"
             if lost > 0.005
             else "No points lost"
         )
         screen.line()
         screen.say(
-            f"{point.devices} devices: {words.percent(point.linearity)}"
+            f"{point.devices} devices: {humanize.percent(point.linearity)}"
             f"{_bounds(point.linearity_interval)}. {summary}"
             f"{': ' + ', '.join(causes) if causes else ''}.",
             style="bold",
         )
         if "reader-bound" in found and point.fps_without:
             step = found["reader-bound"].action.partition(". ")[0].rstrip(".")
-            fixed = words.number(point.fps_without["reader"])
+            fixed = humanize.number(point.fps_without["reader"])
             screen.say(f"With the reader fixed: about {fixed} samples/s. {step}.")
         _show_ladder(screen, point)
 
@@ -200,14 +209,14 @@ def _show_ladder(screen: Screen, point: Point) -> None:
         return [
             f"  {label}",
             lost,
-            words.number(fps),
+            humanize.number(fps),
             charts.bar(fps / top_fps, width, screen.unicode),
         ]
 
     rows = [row("as measured", point.fps, "")]
     for cause, fps in point.fps_without.items():
-        lost = words.points(point.lost[cause]) + _bounds(point.lost_intervals[cause])
+        lost = humanize.points(point.lost[cause]) + _bounds(point.lost_intervals[cause])
         rows.append(row(_REMOVED[cause], fps, lost))
     screen.table(["", "Points", "FPS", ""], rows, left=[0, 3])
     if point.reader_ceiling_fps:
-        screen.say(f"The reader alone gives {words.number(point.reader_ceiling_fps)} FPS.", 2)
+        screen.say(f"The reader alone gives {humanize.number(point.reader_ceiling_fps)} FPS.", 2)

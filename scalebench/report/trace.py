@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis.alignment import aligned_steps
 from scalebench.records import PHASES, WINDOWS
-from scalebench.spec import Plan, Trial
+from scalebench.settings.plan import Plan, Trial
 from scalebench.store.reading import RunData
+from scalebench.text import humanize
 
 MOST_DETAILED_STEPS = 250_000
 """With their phases, more steps than this make a file too large for a browser's tab."""
@@ -45,8 +45,8 @@ def trace_chunks(run: RunData, every_window: bool, with_phases: bool) -> Iterato
 
 
 def _launch_name(trial: Trial) -> str:
-    batch = f" at batch {trial.batch_size}" if trial.task == "reference" else ""
-    return f"{words.count(trial.devices, 'device')}{batch}, launch {trial.repeat + 1}"
+    batch = f" at batch {dict(trial.variant)['batch_size']}" if trial.task == "reference" else ""
+    return f"{humanize.count(trial.devices, 'device')}{batch}, launch {trial.repeat + 1}"
 
 
 def _names(kind: str, name: str, track: Event, place: int) -> list[Event]:

@@ -1,6 +1,16 @@
 """What was concluded. These types are the JSON that commands print; unknown is None."""
 
-from scalebench.results.base import Failure, Finding, Interval, Result, Saved, Status, Verdict
+from scalebench.results.base import (
+    JSON_FORMAT,
+    Failure,
+    Finding,
+    Interval,
+    RequestView,
+    Result,
+    Saved,
+    Status,
+    Verdict,
+)
 from scalebench.results.checks import (
     Check,
     Checkup,
@@ -33,6 +43,7 @@ from scalebench.results.sweep import (
 
 __all__ = [
     "CAUSES",
+    "JSON_FORMAT",
     "UNSEPARATED",
     "Check",
     "Checkup",
@@ -64,6 +75,7 @@ __all__ = [
     "ReaderSetting",
     "Report",
     "Reports",
+    "RequestView",
     "Result",
     "Saved",
     "Scaling",

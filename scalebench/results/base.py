@@ -5,8 +5,14 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from scalebench.records import FORMAT, Built, FailureKind, Hardware, Machine, Node
-from scalebench.spec import Plan, Request
+from scalebench.records import Built, FailureKind, Hardware, Machine, Node
+from scalebench.settings.declarations import Settings
+from scalebench.settings.job import Job, JobKind
+from scalebench.settings.plan import Plan
+from scalebench.settings.request import Request, values_of
+
+JSON_FORMAT = 1
+"""The version of what --json prints. Run folders have a version of their own."""
 
 Interval = tuple[float, float]
 Status = Literal["ok", "partial", "failed", "fault"]
@@ -18,6 +24,32 @@ class Result(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return msgspec.json.decode(msgspec.json.encode(self))
+
+
+class RequestView(Settings, frozen=True, kw_only=True):
+    """What was asked for, with the job's names beside the settings."""
+
+    kind: JobKind
+    target: str
+    script: tuple[str, ...]
+    cwd: str | None
+    from_log: bool
+
+    @classmethod
+    def of(cls, request: Request) -> "RequestView":
+        job = request.job
+        return cls(
+            kind=job.kind,
+            target=job.target,
+            script=job.words,
+            cwd=job.cwd,
+            from_log=job.kind == "command",
+            **values_of(request),
+        )
+
+    @property
+    def job(self) -> Job:
+        return Job(self.kind, self.target, self.script, self.cwd)
 
 
 class Failure(Result, frozen=True, kw_only=True):
@@ -51,13 +83,13 @@ class Finding(Result, frozen=True, kw_only=True):
 class Saved(Result, frozen=True, kw_only=True):
     """What every report on a run folder holds."""
 
-    format: int = FORMAT
+    format: int = JSON_FORMAT
     status: Status
     command: str
     folder: str
     created: str
     tool_version: str
-    request: Request
+    request: RequestView
     plan: Plan | None
     hardware: Hardware | None
     machine: Machine | None

@@ -1,7 +1,6 @@
 """Runs side by side. Every tuple has one item per run, and the first run is the baseline."""
 
-from scalebench.records import FORMAT
-from scalebench.results.base import Interval, Result, Verdict
+from scalebench.results.base import JSON_FORMAT, Interval, Result, Verdict
 
 
 class Difference(Result, frozen=True, kw_only=True):
@@ -38,7 +37,7 @@ class ComparedSize(Result, frozen=True, kw_only=True):
 
 
 class Comparison(Result, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = JSON_FORMAT
     verdict: Verdict | None
     max_regression: float | None
     summary: tuple[str, ...]

@@ -1,7 +1,7 @@
 """What `comm` answers, measured or read from nccl-tests."""
 
 from scalebench.results.base import Failure, Finding, Result, Saved
-from scalebench.spec import Collective
+from scalebench.settings.declarations import Collective
 
 
 class CommRow(Result, frozen=True, kw_only=True):

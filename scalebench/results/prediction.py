@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from scalebench.records import FORMAT
-from scalebench.results.base import Interval, Result
+from scalebench.results.base import JSON_FORMAT, Interval, Result
 
 
 class Estimate(Result, frozen=True, kw_only=True):
@@ -22,7 +21,7 @@ class Estimate(Result, frozen=True, kw_only=True):
 
 
 class Prediction(Result, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = JSON_FORMAT
     status: Literal["ok"] = "ok"
     predicted: bool = True
     method: Literal["model", "curve"]

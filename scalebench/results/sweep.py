@@ -3,7 +3,7 @@
 from typing import Literal
 
 from scalebench.records import Card
-from scalebench.results.base import Failure, Finding, Interval, Result, Saved
+from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
 
 Scaling = Literal["weak", "strong", "mixed"]
 Phases = dict[str, float | None]
@@ -161,7 +161,7 @@ class Report(Saved, frozen=True, kw_only=True):
 class Reports(Result, frozen=True, kw_only=True):
     """A table with several series becomes a run for each."""
 
-    format: int
+    format: int = JSON_FORMAT
     status: Literal["ok"] = "ok"
     folder: str
     runs: tuple[Report, ...]

@@ -66,13 +66,17 @@ def _read(path: Path) -> bytes | None:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check its rights.") from error
 
 
+def damaged(path: Path, cause: object) -> UsageError:
+    return UsageError(f"{path} is damaged: {cause}.", _RESTORE)
+
+
 def read_whole(path: Path, kind: type[T]) -> T | None:
     """None if the file is absent."""
     data = _read(path)
     try:
         return None if data is None else msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path} is damaged: {error}.", _RESTORE) from error
+        raise damaged(path, error) from error
 
 
 class Appender:

@@ -1,5 +1,6 @@
 """The names of the files in a run folder."""
 
+import re
 from pathlib import Path
 
 from scalebench.records import Attempt
@@ -10,7 +11,6 @@ CUT = "cut.json"
 PAGE = "report.html"
 TRIALS = "trials"
 ATTEMPT = "launch.json"
-TELEMETRY = "node-0.jsonl"
 LOGGED = "log.jsonl"
 OUTPUT = "output.log"
 ENDING = "exit-node-0.json"
@@ -21,8 +21,10 @@ SHADOW = "shadow"
 
 def trial_name(attempt: Attempt) -> str:
     trial = attempt.trial
-    batch = f"-b{trial.batch_size}" if trial.task == "reference" else ""
-    return f"n{trial.devices}{batch}-r{trial.repeat}-a{attempt.attempt}"
+    # The batch size is short, as most variants change just that.
+    changes = (f"-{'b' if name == 'batch_size' else name}{value}" for name, value in trial.variant)
+    variant = re.sub(r"[^\w.-]", "_", "".join(changes))[:100]
+    return f"n{trial.devices}{variant}-r{trial.repeat}-a{attempt.attempt}"
 
 
 def rank_records(folder: Path, rank: int) -> Path:

@@ -26,10 +26,14 @@ from scalebench.records import (
     Step,
     Window,
 )
-from scalebench.spec import DEFAULT_REPEATS, Trial
-from scalebench.store import layout
-from scalebench.store.files import read_lines, read_whole
+from scalebench.settings.declarations import DEFAULT_REPEATS, FLAGS
+from scalebench.settings.plan import Trial
+from scalebench.settings.request import Request
+from scalebench.store import layout, migration
+from scalebench.store.files import damaged, read_lines, read_whole
+from scalebench.version import VERSION
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 _FIELDS = [name for name in Step.__struct_fields__ if name != "window"]
@@ -64,14 +68,14 @@ class TrialData:
     attempt: int
     ranks: list[RankData]
     """Empty for a launch that is known by its log."""
-    telemetry: list[Record]
-    """Node 0's."""
+    telemetry: list[list[Record]]
+    """For each node."""
     ending: Ending | None
     torn: list[Path]
     _windows: dict[Window, np.ndarray] = field(default_factory=dict)
     logged: list[Record] = field(default_factory=list)
     per_node: int | None = None
-    other_telemetry: list[list[Record]] = field(default_factory=list)
+    batch_size: int = 0
     folder: Path | None = None
 
     def node_of(self, rank: int) -> int:
@@ -80,9 +84,6 @@ class TrialData:
     @property
     def nodes(self) -> int:
         return self.node_of(self.trial.devices - 1) + 1
-
-    def telemetry_of(self, node: int) -> list[Record]:
-        return self.other_telemetry[node - 1] if node else self.telemetry
 
     def window(self, name: Window) -> np.ndarray:
         """The steps that every rank finished, indexed by rank and then by step."""
@@ -99,6 +100,7 @@ class TrialData:
 class RunData:
     folder: Path
     header: Header
+    request: Request
     setup: Setup | None
     """None if the run was ended before it had looked at the devices."""
     cut: Cut | None
@@ -107,12 +109,17 @@ class RunData:
 
     @property
     def repeats(self) -> int:
-        return self.cut.repeats if self.cut else self.header.request.repeats or DEFAULT_REPEATS
+        return self.cut.repeats if self.cut else self.request.repeats or DEFAULT_REPEATS
+
+    @property
+    def unknown_settings(self) -> list[str]:
+        """Those that a newer release stored."""
+        return sorted(self.header.request.keys() - FLAGS.keys())
 
 
 def read_trial(folder: Path) -> TrialData | None:
     """None for a folder whose launch was killed before it began."""
-    attempt = read_whole(folder / layout.ATTEMPT, Attempt)
+    attempt = read_attempt(folder)
     ending = read_whole(folder / layout.ENDING, Ending)
     if attempt is None:
         if ending is not None:
@@ -140,7 +147,7 @@ def read_trial(folder: Path) -> TrialData | None:
             steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
         ranks.append(data)
     nodes = range((devices - 1) // (per_node or devices) + 1)
-    telemetry, *elsewhere = (read(layout.telemetry(folder, node), NodeRecord) for node in nodes)
+    telemetry = [read(layout.telemetry(folder, node), NodeRecord) for node in nodes]
     return TrialData(
         attempt.trial,
         attempt.attempt,
@@ -150,7 +157,7 @@ def read_trial(folder: Path) -> TrialData | None:
         torn,
         logged=[] if has_ranks else read(folder / layout.LOGGED, LogRecord),
         per_node=per_node,
-        other_telemetry=elsewhere,
+        batch_size=attempt.batch_size,
         folder=folder,
     )
 
@@ -164,20 +171,28 @@ def step_array(steps: list[Step]) -> np.ndarray:
     return array
 
 
-class _Versioned(msgspec.Struct):
-    format: int
+def _read_versioned(path: Path, kind: type[T]) -> T | None:
+    """A file that states its format, in the newest format. None if it is absent."""
+    document = read_whole(path, dict)
+    if document is None:
+        return None
+    try:
+        if (version := migration.format_of(document)) > FORMAT:
+            message = f"{path} is in run format {version}, newer than this scalebench's {FORMAT}."
+            raise UsageError(message, "Upgrade scalebench to open it.")
+        return msgspec.convert(migration.to_newest(path.name, document), kind)
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, error) from error
+
+
+def read_attempt(folder: Path) -> Attempt | None:
+    return _read_versioned(folder / layout.ATTEMPT, Attempt)
 
 
 def read_header(folder: Path) -> Header:
-    path = folder / layout.HEADER
-    # The version comes first, as a newer header need not fit this release's types.
-    versioned = read_whole(path, _Versioned) if folder.is_dir() else None
-    if versioned and versioned.format > FORMAT:
-        raise UsageError(
-            f"{folder} is in run format {versioned.format}, newer than this scalebench's {FORMAT}.",
-            "Upgrade scalebench to open it.",
-        )
-    header = read_whole(path, Header) if versioned else None
+    header = _read_versioned(folder / layout.HEADER, Header) if folder.is_dir() else None
     if header is None:
         cause = f"has no {layout.HEADER}" if folder.exists() else "does not exist"
         remedy = "Name the folder of a saved run"
@@ -189,11 +204,31 @@ def read_header(folder: Path) -> Header:
     return header
 
 
+def _request_of(header: Header, folder: Path) -> Request:
+    """Settings that this release does not know are passed over; the header still has them."""
+    try:
+        request = msgspec.convert({**header.request, "job": header.job}, Request)
+    except msgspec.ValidationError as error:
+        if header.tool_version == VERSION:
+            raise damaged(folder / layout.HEADER, error) from error
+        raise UsageError(
+            f"{folder} has a setting that this scalebench, {VERSION}, cannot read: {error}.",
+            f"It may be newer: open it with scalebench {header.tool_version}, which made it.",
+        ) from error
+    # Runs of early releases may hold secrets that were not masked then.
+    return request.masked()
+
+
+def read_request(folder: Path) -> Request:
+    return _request_of(read_header(folder), folder)
+
+
 def read_run(folder: Path) -> RunData:
     header = read_header(folder)
+    request = _request_of(header, folder)
     attempts = filter(None, map(read_trial, sorted(folder.glob(f"{layout.TRIALS}/n*-a*/"))))
     trials = {data.trial: data for data in sorted(attempts, key=attrgetter("attempt"))}
     setup = read_whole(folder / layout.SETUP, Setup)
     if trials and setup is None:
         raise UsageError(f"{folder / layout.SETUP} is missing.", "Restore it from a copy.")
-    return RunData(folder, header, setup, read_whole(folder / layout.CUT, Cut), trials)
+    return RunData(folder, header, request, setup, read_whole(folder / layout.CUT, Cut), trials)

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from scalebench.errors import UsageError
 from scalebench.records import FORMAT, Attempt, Cut, Header, Machine, Setup
-from scalebench.spec import Command, Request, Trial
+from scalebench.settings.flag import Command
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request, values_of
 from scalebench.store import layout
 from scalebench.store.files import PENDING, WriteError, write_whole
 from scalebench.version import VERSION
@@ -94,20 +96,25 @@ class RunWriter:
 def new_header(
     command: Command, request: Request, sha256: str | None = None, machine: Machine | None = None
 ) -> Header:
+    request = request.masked()
     return Header(
         format=FORMAT,
         tool_version=VERSION,
         command=command,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        request=request.masked(),
+        job=request.job,
+        request=values_of(request),
         workload_sha256=sha256,
         machine=machine,
     )
 
 
-def new_attempt(root: Path, trial: Trial, per_node: int | None = None) -> Path:
+def new_attempt(root: Path, trial: Trial, plan: Plan) -> Path:
     """Makes the folder for one more attempt at a trial."""
-    attempts = (Attempt(trial, number, per_node) for number in itertools.count())
+    attempts = (
+        Attempt(trial, number, plan.batch_size(trial), plan.per_node)
+        for number in itertools.count()
+    )
     attempt = next(a for a in attempts if not (root / layout.trial_name(a)).exists())
     folder = root / layout.trial_name(attempt)
     try:

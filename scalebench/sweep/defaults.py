@@ -4,11 +4,14 @@ import math
 import os
 from collections.abc import Sequence
 
-from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.records import Hardware, Machine, Node
-from scalebench.request import check_divides
-from scalebench.spec import MAX_CPU_RANKS, Command, Plan, Precision, Request
+from scalebench.settings.checks import check_divides
+from scalebench.settings.declarations import Precision
+from scalebench.settings.flag import Command
+from scalebench.settings.plan import MAX_CPU_RANKS, Plan
+from scalebench.settings.request import Request
+from scalebench.text import humanize
 from scalebench.workloads import catalog
 
 FILE_BATCH_SIZE = 32
@@ -34,7 +37,7 @@ def choose(
     on_node = min(per_node, sizes[-1]) if others else sizes[-1]
     _check(request, hardware, sizes, on_node, each, readers_only)
 
-    entry = catalog.lookup(request.target) if request.is_builtin else None
+    entry = catalog.lookup(request.job.target) if request.job.kind == "built-in" else None
     chosen = options(request, hardware)
     smaller = {
         k: v
@@ -49,7 +52,7 @@ def choose(
     ]
     if entry and on_cpu and not (request.batch_size or request.global_batch_size):
         shrunk.insert(0, f"batch {batch_size} (not {entry.batch_size})")
-    if verifies and not request.script:
+    if verifies and request.job.is_workload:
         # One device must hold the whole global batch.
         batch_size = entry.cpu_batch_size if entry else VERIFY_BATCH_SIZE
     if isinstance(request.batch_size, int):
@@ -82,9 +85,9 @@ def choose(
 
 
 def options(request: Request, hardware: Hardware) -> dict[str, str]:
-    if not request.is_builtin:
+    if request.job.kind != "built-in":
         return dict(request.options)
-    entry = catalog.lookup(request.target)
+    entry = catalog.lookup(request.job.target)
     smaller = entry.cpu_options if hardware.device == "cpu" else {}
     return {**entry.options, **smaller, **request.options}
 
@@ -118,7 +121,7 @@ def device_ids(request: Request, hardware: Hardware) -> tuple[int, ...]:
     for index in set(request.device_ids or ()) - set(present):
         raise UsageError(
             f"There is no {hardware.device} device {index}.",
-            f"Choose --device-ids from {words.series(present)}: they count the visible devices.",
+            f"Choose --device-ids from {humanize.series(present)}: they count the visible devices.",
         )
     return request.device_ids or present
 
@@ -160,10 +163,12 @@ def _precision(request: Request, hardware: Hardware, exact: bool) -> Precision:
 
 
 def _node_notes(nodes: Sequence[Node], used: int) -> tuple[str, ...]:
-    notes = [f"No size needs more than {used} of the {len(nodes)} nodes."] * (used < len(nodes))
+    notes = []
+    if used < len(nodes):
+        notes.append(f"No size needs more than {used} of the {len(nodes)} nodes.")
     kinds = {card.name for node in nodes for card in node.hardware.cards if card.name}
     if len(nodes) > 1 and len(kinds) > 1:
-        notes.append(f"The nodes' cards differ ({words.series(sorted(kinds))}).")
+        notes.append(f"The nodes' cards differ ({humanize.series(sorted(kinds))}).")
     return tuple(notes)
 
 
@@ -171,7 +176,7 @@ def _cpu_notes(request: Request, cores: float, ranks: int, shrunk: list[str]) ->
     why = "No accelerator was found, so these" if request.device == "auto" else "These"
     note = f"{why} are CPU figures: they say nothing about GPUs."
     if ranks > cores:
-        note += f" Up to {ranks} ranks share {words.count(cores, 'core')}."
+        note += f" Up to {ranks} ranks share {humanize.count(cores, 'core')}."
     if shrunk:
-        note += f" To finish in minutes, scalebench chose {words.series(shrunk)}."
+        note += f" To finish in minutes, scalebench chose {humanize.series(shrunk)}."
     return (note,)

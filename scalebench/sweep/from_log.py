@@ -7,16 +7,17 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from scalebench import command, environment
 from scalebench.analysis.logs.stretches import fps_of, from_lines
 from scalebench.errors import UsageError
 from scalebench.launch.foreign import run_command
 from scalebench.launch.watchdog import Pace
-from scalebench.parsing.logs import WRITE_A_PATTERN, LogReader
+from scalebench.logs.log_reader import WRITE_A_PATTERN, LogReader
 from scalebench.probes import machine
 from scalebench.progress import Notice, Progress
 from scalebench.records import Card, Hardware
-from scalebench.spec import Plan, Request, Trial
+from scalebench.settings import environment, placeholders
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData, read_trial
 from scalebench.store.writing import new_attempt
 
@@ -89,7 +90,7 @@ class Window:
 def launch(
     trial: Trial, request: Request, plan: Plan, root: Path, uuids: Sequence[str], window: Window
 ) -> TrialData:
-    folder = new_attempt(root, trial)
+    folder = new_attempt(root, trial, plan)
     ids = plan.device_ids[: trial.devices] or range(trial.devices)
     visible = environment.showing_only(plan.device, ids, os.environ)
     if plan.device == "cpu" and not machine.accelerator_present():
@@ -103,7 +104,8 @@ def launch(
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": str(plan.threads),
     }
-    run_command(command.fill(request, trial, names), environ, request, folder, uuids, window)
+    words = placeholders.fill(request, trial.devices, plan.batch_size(trial), names)
+    run_command(words, environ, request, folder, uuids, window)
     data = read_trial(folder)
     assert data
     return data

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.analysis.failures import verdict
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
@@ -12,7 +11,10 @@ from scalebench.launch.supervisor import supervise
 from scalebench.probes import host
 from scalebench.progress import Progress, Tick
 from scalebench.records import Built, Finished
-from scalebench.spec import MAX_BATCH, Plan, Request, Trial
+from scalebench.settings.declarations import MAX_BATCH
+from scalebench.settings.plan import Plan, Trial, variant
+from scalebench.settings.request import Request
+from scalebench.text import humanize
 
 # Batch norm cannot train on one sample, so the search tries 1 only when 2 is too much.
 _FIRST = 2
@@ -52,7 +54,8 @@ def with_largest_batch(
             limit = refusal[1]
             return False
         progress(Tick(f"trying a batch of {batch}"))
-        data = supervise(agent, Trial("fit", hungriest, batch), request, plan)
+        trial = Trial("fit", hungriest, variant=variant(batch_size=batch))
+        data = supervise(agent, trial, request, plan)
         if failure := verdict(data, request):
             if failure.kind != "out-of-memory" and (batch == _FIRST or failure.kind == "hang"):
                 message = f"A trial at a batch of {batch} failed. {failure.message}"
@@ -70,7 +73,7 @@ def with_largest_batch(
 
     batch = largest(fits, most)
     if not batch:
-        message = f"Not even a batch of 1 fits on {words.count(devices, 'device')}."
+        message = f"Not even a batch of 1 fits on {humanize.count(devices, 'device')}."
         raise UsageError(message, "Try --precision bf16, --strategy fsdp or a smaller input.")
     note = f"--batch-size max chose {batch}: {limit}."
     return replace(plan, batch_sizes=dict.fromkeys(plan.sizes, batch), notes=(*plan.notes, note))

@@ -8,7 +8,6 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.errors import ScalebenchError
 from scalebench.launch.agent import Agent
 from scalebench.launch.local import started
@@ -18,21 +17,21 @@ from scalebench.launch.nodes.place import Place
 from scalebench.progress import Progress, Tick
 from scalebench.records import Hardware, Header, Node
 from scalebench.results import Saved
-from scalebench.spec import MAX_CPU_RANKS, Plan, Request
+from scalebench.settings import wording
+from scalebench.settings.plan import MAX_CPU_RANKS, Plan
+from scalebench.settings.request import Request
 from scalebench.store.writing import new_attempt
-from scalebench.sweep import defaults, preflight, settings
+from scalebench.sweep import defaults, preflight
+from scalebench.text import humanize
 
 R = TypeVar("R", bound=Saved)
 
-# They say where things are on a node, or how long it waits.
-_EACH_NODES_OWN = ("cwd", "device_ids", "start_method", *settings.MAY_CHANGE)
 
-
-def _hello(header: Header, hardware: Hardware, place: Place) -> wire.Hello:
-    request, machine = header.request, header.machine
+def _hello(header: Header, request: Request, hardware: Hardware, place: Place) -> wire.Hello:
+    machine = header.machine
     assert machine
     data = request.data and ("a path" if Path(request.data).is_absolute() else request.data)
-    comparable = replace(request, target=Path(request.target).name, data=data)
+    comparable = replace(request, job=replace(request.job, target=request.job.name), data=data)
     terms = {
         "scalebench": header.tool_version,
         "the subcommand": header.command,
@@ -40,16 +39,18 @@ def _hello(header: Header, hardware: Hardware, place: Place) -> wire.Hello:
         "the kind of device": hardware.device,
         "the backend": hardware.backend,
         **hardware.versions,
-        **settings.in_words(comparable, _EACH_NODES_OWN),
+        **wording.terms(comparable, between_nodes=True),
         "the number of --device-ids": str(len(request.device_ids or ())),
         "the hash of your file": (header.workload_sha256 or "absent")[:12],
     }
     return wire.Hello(place.node, terms, Node(machine, hardware))
 
 
-def lead(header: Header, hardware: Hardware, place: Place, progress: Progress) -> Cluster:
-    hello = _hello(header, hardware, place)
-    joined = joining.gather(place, hello, header.request, lambda text: progress(Tick(text)))
+def lead(
+    header: Header, request: Request, hardware: Hardware, place: Place, progress: Progress
+) -> Cluster:
+    hello = _hello(header, request, hardware, place)
+    joined = joining.gather(place, hello, request, lambda text: progress(Tick(text)))
     return Cluster(place, joined)
 
 
@@ -66,7 +67,7 @@ def follow(
         progress(Tick("loading torch"))
         agent = agent or stack.enter_context(preflight.new_agent(request))
         hardware = preflight.find_hardware(agent, request)
-        hello = _hello(header, hardware, place)
+        hello = _hello(header, request, hardware, place)
         channel = joining.join(place, hello, request, lambda text: progress(Tick(text)))
         stack.enter_context(closing(channel))
         root = agent.scratch / "following"
@@ -74,13 +75,13 @@ def follow(
         try:
             order = None
             while not isinstance(order, wire.Done):
-                progress(Tick(f"node {place.node}: waiting"))
+                progress(Tick(f"node {place.node}: waiting", is_prelude=True))
                 order = follower.next_order(channel, 1.0)
                 if isinstance(order, wire.Start):
                     trial = order.trial
                     plan = _own_plan(order, request, hardware, place, progress)
-                    progress(Tick(f"node {place.node}: {words.count(trial.devices, 'device')}"))
-                    folder = new_attempt(root, trial, plan.per_node)
+                    progress(Tick(f"node {place.node}: {humanize.count(trial.devices, 'device')}"))
+                    folder = new_attempt(root, trial, plan)
                     uuids = defaults.uuids_in_use(hardware, plan, trial.devices, place.node)
                     with started(
                         agent,

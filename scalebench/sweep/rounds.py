@@ -2,14 +2,16 @@
 
 from time import monotonic
 
-from scalebench import words
+from msgspec.structs import replace
+
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.summary import summarise
 from scalebench.launch.watchdog import Pace
 from scalebench.progress import FirstRound, Notice, Tick
-from scalebench.spec import Trial, round_of_trials
+from scalebench.settings.plan import Trial, round_of_trials
 from scalebench.store.reading import read_run
 from scalebench.sweep.session import Session
+from scalebench.text import humanize
 
 _REFERENCE_WEIGHT = 0.4
 # Kept back from the budget for ending the last launch and writing the report.
@@ -37,7 +39,8 @@ class Rounds:
         }
         budget_s = self._request.time_budget * (1 - _RESERVE_SHARE) - sum(self._took_s.values())
         self._deadline_s = session.began_s + budget_s
-        self._failed_batches: set[tuple[int, int]] = set()
+        self._failed: set[Trial] = set()
+        """As of the first round."""
 
     def run(self) -> None:
         for repeat in range(self._repeats):
@@ -56,8 +59,7 @@ class Rounds:
         return [
             trial
             for trial in round_of_trials(self._request, self._plan, repeat)
-            if trial not in self._took_s
-            and (trial.devices, trial.batch_size) not in self._failed_batches
+            if trial not in self._took_s and replace(trial, repeat=0) not in self._failed
         ]
 
     def _affordable(self, repeat: int) -> bool:
@@ -76,7 +78,7 @@ class Rounds:
         return max(1.0, ranks * self._plan.threads / machine.cores) if machine else 1.0
 
     def _expected_s(self, trial: Trial, per_weight_s: float = 0.0) -> float:
-        earlier = Trial(trial.task, trial.devices, trial.batch_size, 0)
+        earlier = replace(trial, repeat=0)
         return self._took_s.get(earlier, per_weight_s * self._weight(trial))
 
     def _launch(self, trial: Trial) -> None:
@@ -86,9 +88,9 @@ class Rounds:
         weight, began_s = self._weight(trial), monotonic()
         allowance_s = (self._deadline_s - began_s) * weight
         allowance_s /= weight + sum(map(self._weight, sharing))
-        label = words.count(trial.devices, "device")
+        label = humanize.count(trial.devices, "device")
         if trial.task == "reference":
-            label += f" at batch {trial.batch_size}"
+            label += f" at batch {self._plan.batch_size(trial)}"
         label += f", launch {trial.repeat + 1}"
 
         def on_pace(pace: Pace | None) -> None:
@@ -99,11 +101,12 @@ class Rounds:
                 if not (self._request.repeats or self._request.steps or self._request.epochs):
                     left_s = max(pace.left_s, min(left_s, self._deadline_s - monotonic()))
             activity = f"{label}: {_WINDOWS[pace.window] if pace else 'starting'}"
-            self._session.progress(Tick(activity, pace.fps if pace else None, left_s))
+            is_prelude = pace is None or pace.window == "warmup"
+            self._session.progress(Tick(activity, pace.fps if pace else None, left_s, is_prelude))
 
-        data = self._session.launch(trial, self._plan, allowance_s, on_pace)
+        data = self._session.launch(trial, allowance_s, on_pace)
         if failure := verdict(data, self._request):
-            self._failed_batches.add((trial.devices, trial.batch_size))
+            self._failed.add(replace(trial, repeat=0))
             self._session.progress(Notice(f"{label} failed: {failure.message}"))
         else:
             self._took_s[trial] = monotonic() - began_s

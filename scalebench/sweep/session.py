@@ -9,7 +9,6 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
 from scalebench.launch.nodes.leader import Cluster
@@ -19,12 +18,15 @@ from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
 from scalebench.records import Header, Node, Setup
-from scalebench.spec import Command, Plan, Request, Trial
+from scalebench.settings.flag import Command
+from scalebench.settings.plan import Trial
+from scalebench.settings.request import Request
+from scalebench.settings.wording import terms
 from scalebench.store import layout
-from scalebench.store.reading import TrialData, read_header, read_run
+from scalebench.store.reading import RunData, TrialData, read_header, read_run
 from scalebench.store.writing import RUNS, RunWriter, new_header
 from scalebench.sweep import defaults, from_log, nodes, preflight
-from scalebench.sweep.settings import changes
+from scalebench.text import humanize
 
 _START_ANEW = "Resume it as it was, or start a new run with another --out."
 
@@ -41,11 +43,11 @@ class Session:
     cluster: Cluster | None = None
 
     def launch(
-        self, trial: Trial, plan: Plan, allowance_s: float, on_pace: Callable[[Pace | None], None]
+        self, trial: Trial, allowance_s: float, on_pace: Callable[[Pace | None], None]
     ) -> TrialData:
         """Runs a trial that is kept in the run folder."""
         assert self.setup.hardware
-        root = self.writer.folder / layout.TRIALS
+        root, plan = self.writer.folder / layout.TRIALS, self.setup.plan.for_trial(trial)
         uuids = defaults.uuids_in_use(self.setup.hardware, plan, trial.devices)
         if self.agent is None:
             window = from_log.Window(trial, self.request, allowance_s, on_pace, self.progress)
@@ -64,7 +66,7 @@ class Session:
 
 
 def header_for(command: Command, request: Request) -> Header:
-    return new_header(command, request, _digest(request), machine.describe())
+    return new_header(command, request, _source_hash(request), machine.describe())
 
 
 @contextmanager
@@ -83,19 +85,19 @@ def open_session(
     if resume and out is None:
         out = _latest_like(header)
     with ExitStack() as stack:
-        label = Path(request.source).stem if request.source else request.target
+        label = Path(request.job.source).stem if request.job.source else request.job.target
         writer = stack.enter_context(closing(RunWriter(out, label)))
         stored = read_run(writer.folder) if resume and writer.holds_run else None
         if stored is None:
             writer.begin(header)
-        elif changed := changes(stored.header, header):
-            raise UsageError(f"Cannot resume {out}: {words.series(changed)}.", _START_ANEW)
+        elif changed := _changes(stored, request, header):
+            raise UsageError(f"Cannot resume {out}: {humanize.series(changed)}.", _START_ANEW)
         progress(Opened(writer.folder))
         writer.forget_script_files()
         stack.callback(writer.forget_script_files)
         cluster = None
         try:
-            if request.from_log:
+            if request.job.kind == "command":
                 agent, hardware = None, from_log.find_hardware(request)
             else:
                 progress(Tick("loading torch"))
@@ -103,14 +105,15 @@ def open_session(
                 hardware = preflight.find_hardware(agent, request)
             if place and place.nodes > 1:
                 joining_s = monotonic()
-                cluster = stack.enter_context(nodes.lead(header, hardware, place, progress))
+                cluster = stack.enter_context(
+                    nodes.lead(header, request, hardware, place, progress)
+                )
                 # Waiting for a late node is not the measurement's time.
                 began_s += monotonic() - joining_s
             others = cluster.others if cluster else []
             setup = stored.setup if stored else None
             if setup is None:
-                header = replace(header, request=request)
-                setup = preflight.settle(agent, header, hardware, progress, others)
+                setup = preflight.settle(agent, request, header, hardware, progress, others)
                 writer.write_setup(setup)
             elif setup.hardware != hardware or _kinds(setup.nodes[1:]) != _kinds(others):
                 message = f"Cannot resume {out}: the devices or torch's version have changed."
@@ -126,17 +129,38 @@ def open_session(
         yield Session(request, replace(setup, plan=plan), writer, agent, progress, began_s, cluster)
 
 
+def _changes(stored: RunData, request: Request, now: Header) -> list[str]:
+    """What forbids resuming the stored run with this request."""
+    then = stored.header
+    if then.command != now.command or not (then.machine and now.machine):
+        return [f"it was made by `scalebench {then.command}`"]
+    if stored.unknown_settings:
+        return [f"a newer scalebench made it, with {humanize.series(stored.unknown_settings)}"]
+    old, new = terms(stored.request), terms(request)
+    found = [
+        f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]
+    ]
+    if then.workload_sha256 != now.workload_sha256 and then.job.target == now.job.target:
+        found.append(f"the {'script' if now.job.kind == 'script' else 'workload file'} has changed")
+    if (then.machine.cpu, then.machine.cores) != (now.machine.cpu, now.machine.cores):
+        found.append("the CPU or the number of usable cores has changed")
+    if then.machine.environ != now.machine.environ:
+        names = {name for name, _ in then.machine.environ.items() ^ now.machine.environ.items()}
+        found.append(f"{humanize.series(sorted(names))} changed in the environment")
+    return found
+
+
 def _kinds(others: Sequence[Node]) -> list[list[str | None]]:
     return [[card.name for card in node.hardware.cards] for node in others]
 
 
-def _digest(request: Request) -> str | None:
-    if request.source is None:
+def _source_hash(request: Request) -> str | None:
+    if request.job.source is None:
         return None
     try:
-        return hashlib.sha256(Path(request.source).read_bytes()).hexdigest()
+        return hashlib.sha256(Path(request.job.source).read_bytes()).hexdigest()
     except OSError as error:
-        message = f"Cannot read {request.source}: {error.strerror}."
+        message = f"Cannot read {request.job.source}: {error.strerror}."
         raise UsageError(message, "Check the path and its rights.") from error
 
 
@@ -147,7 +171,7 @@ def _latest_like(header: Header) -> Path:
             stored = read_header(path.parent)
         except UsageError:
             continue
-        if (stored.command, stored.request.target) == (header.command, header.request.target):
+        if (stored.command, stored.job.target) == (header.command, header.job.target):
             return path.parent
-    message = f"{RUNS}/ holds no run of {header.request.target} to resume."
+    message = f"{RUNS}/ holds no run of {header.job.target} to resume."
     raise UsageError(message, "Name the run's folder with --out, or drop --resume.")

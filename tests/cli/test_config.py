@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from scalebench import UsageError, api
 from scalebench.cli.config import read_config
-from scalebench.request import make_request
+from scalebench.sweep.requests import make_request
 
 CONFIG = """\
 # \u00e9t\u00e9
@@ -51,7 +51,7 @@ def test_a_file_saved_on_windows_gives_its_flags(request_of, tmp_path, encoding)
 def test_the_command_line_wins(request_of, tmp_path):
     (tmp_path / "job.yaml").write_text(CONFIG)
     request = request_of("resnet18", "--global-batch-size", 8, "--explain", "--set", "classes=7")
-    assert (request.target, request.explain) == ("resnet18", True)
+    assert (request.job.target, request.explain) == ("resnet18", True)
     assert (request.batch_size, request.global_batch_size) == (None, 8)
     assert request.options == {"image_size": "48", "classes": "7"}
 

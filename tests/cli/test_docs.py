@@ -45,18 +45,27 @@ def commands_in(text):
     return [shlex.split(re.split(r" [>#]| && ", line)[0]) for line in named]
 
 
-def assert_is_understood(words):
+def not_understood(words):
+    """What is left over once the command has taken its flags and arguments."""
     with click.Context(program, **program.context_settings) as parent:
         command = program.commands[words[0]]
-        parser = command.make_parser(click.Context(command, parent))
-        # An unknown flag raises.
-        assert parser.parse_args(words[1:])
+        own = words[1 : words.index("--")] if "--" in words else words[1:]
+        try:
+            _, left_over, _ = command.make_parser(click.Context(command, parent)).parse_args(own)
+        except click.NoSuchOption as error:
+            return [error.option_name]
+        return left_over
+
+
+def test_a_wrong_command_would_be_noticed():
+    assert not_understood(["run", "tiny", "--gpus", "1,2", "--speed"]) == ["--speed"]
+    assert not_understood(["run", "tiny", "resnet50"]) == ["resnet50"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_shown_exist_with_their_flags(page):
     for words in commands_in(page.read_text()):
-        assert_is_understood(words)
+        assert not_understood(words) == [], words
 
 
 @pytest.mark.parametrize("name", program.commands)
@@ -64,7 +73,7 @@ def test_each_commands_help_has_an_example(cli, name):
     shown = cli(name, "--help").out.partition("Example")[2]
     assert f"scalebench {name}" in shown
     for words in commands_in(shown):
-        assert_is_understood(words)
+        assert not_understood(words) == [], words
 
 
 def test_the_table_and_the_pattern_examples_run(cli, tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scalebench import UsageError
-from scalebench.request import make_request
+from scalebench.sweep.requests import make_request
 from tests.support import SHAPES, SHORT
 
 
@@ -103,7 +103,7 @@ def test_device_counts_that_the_shell_split_are_joined_again(cli):
 
 @pytest.mark.parametrize(("typed", "name"), [("ResNet50", "resnet50"), ("bert-base", "bert_base")])
 def test_model_names_are_read_as_people_type_them(typed, name):
-    assert make_request(typed).target == name
+    assert make_request(typed).job.target == name
 
 
 @given(st.text("0123456789,; -x\uff0c.", max_size=12))

@@ -1,14 +1,19 @@
-"""A run recorded by the first release, beside the report which that release gave for it."""
+"""Runs recorded by the first release, each beside the report which that release gave for it."""
 
 import json
+import shutil
+import typing
 
 import pytest
 
+from scalebench.records import LogRecord, NodeRecord, RankRecord
 from tests.support import ROOT
 
 RUN = ROOT / "tests" / "fixtures" / "format-1"
+KINDS = ROOT / "tests" / "fixtures" / "format-1-kinds"
 # Wording may improve; figures and keys may not change.
 PROSE = ("message", "action", "notes")
+pytestmark = pytest.mark.quick
 
 
 def assert_holds(old, new, where=""):
@@ -28,6 +33,38 @@ def test_it_opens_whole(cli):
     assert_holds(
         json.loads(RUN.with_suffix(".json").read_text()), cli("report", RUN, "--json").json
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("fixed-batch", "file"),
+        ("script", "script"),
+        ("command", "command"),
+        ("table", "logs"),
+        ("comm", "collectives"),
+        ("verify", "built-in"),
+        ("reader", "file"),
+    ],
+)
+def test_every_kind_of_run_opens_whole_and_stays_unchanged(cli, tmp_path, name, kind):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    shutil.copytree(KINDS / name, tmp_path / name)
+    before = files()
+    report = cli("report", name, "--json").json
+    assert_holds(json.loads((KINDS / f"{name}.json").read_text()), report)
+    assert (report["status"], report["request"]["kind"]) == ("ok", kind)
+    assert cli("report", name).code == 0 and files() == before
+
+
+def test_the_released_records_keep_their_tags():
+    released = """step hardware started built expect alive note reading listed exchanged finished
+        raised asked pass fetched contents weights compared hostsample gpusample neighbours printed
+        source"""
+    kinds = typing.get_args(RankRecord | NodeRecord | LogRecord)
+    assert set(released.split()) <= {kind.__struct_config__.tag for kind in kinds}
 
 
 def test_every_command_that_reads_runs_takes_it(cli):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalebench.masking import masked_options, masked_words
+from scalebench.settings.masking import masked_options, masked_words
 from tests.support import PLANTED
 
 

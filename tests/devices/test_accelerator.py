@@ -15,12 +15,14 @@ from scalebench.rank import cache, discover, flops
 from scalebench.rank.clock import FORWARD, Facts
 from scalebench.rank.device import Accelerator, describe_card
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import pinned
+from scalebench.rank.nested_tensors import pinned
 from scalebench.rank.script import inspection
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import Replica
-from scalebench.request import make_request
-from scalebench.spec import Plan, Request, Trial
+from scalebench.settings.job import Job
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
+from scalebench.sweep.requests import make_request
 from tests.doubles.device import SimulatedCards
 
 
@@ -28,7 +30,7 @@ def test_a_scripts_card_is_measured_though_the_script_never_made_it_current(monk
     module, steps = SimulatedCards(2), []
     module.peaks = [0, 9000]
     monkeypatch.setattr(torch, "get_device_module", lambda _: module)
-    job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 1, 1))
+    job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 1))
     job.group.gather = lambda own: [[own]]
     optimizer = Mock(param_groups=[{"params": [Mock(device=torch.device("cuda:1"))]}])
     device = inspection.device_in_use(job, optimizer)
@@ -52,7 +54,9 @@ def test_the_peak_leaves_out_the_first_steps_autotuning():
         return model(batch).sum()
 
     device = Accelerator(torch.device("meta", 0), module)
-    job = SimpleNamespace(device=device, group=None, request=Request(target=""), plan=Plan())
+    job = SimpleNamespace(
+        device=device, group=None, request=Request(job=Job("built-in", "")), plan=Plan()
+    )
     workload = Workload(torch.nn.Linear(1, 1), None, loss, lambda p: Mock())
     trainer = Trainer(workload, Replica(workload.model, job), job, device.clock(Mock()))
     peaks = []

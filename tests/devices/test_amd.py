@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from scalebench.card_checks import check_cards, check_telemetry
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import amd, cards, machine
 from scalebench.records import Card
+from scalebench.sweep.doctor_cards import check_cards, check_telemetry
 from tests.doubles import amdsmi
 
 # What torch printed for a real MI300X, and the same for the double's other serial.
@@ -89,9 +89,7 @@ def test_doctor_and_the_run_record_know_amd_cards():
     assert hardware.cards[1] == Card(1, "AMD Instinct MI300X", HEALTHY, 192 << 30)
     assert machine.describe().driver == "6.14.14"
     assert machine.accelerator_present() == "a GPU (AMD Instinct MI300X)"
-    checks = {
-        c.name: c for c in (*check_cards(vendor, vendor.boards()), *check_telemetry(hardware))
-    }
+    checks = {c.name: c for c in (*check_cards(vendor, vendor.slots()), *check_telemetry(hardware))}
     assert "GPU 1" in checks["other users"].message and "amd-smi" in checks["other users"].fix
     assert "GPU 1 at x4 of x16" in checks["link width"].message
     assert checks["peer access"].status == "warning" and "topology" not in checks

@@ -7,16 +7,17 @@ import torch
 import torch.distributed as dist
 from msgspec.structs import replace
 
-from scalebench import UsageError, environment
+from scalebench import UsageError
 from scalebench.launch import agent_main
 from scalebench.probes import host, machine
 from scalebench.rank import discover
 from scalebench.rank.group import transports_in
 from scalebench.rank.script import inspection
 from scalebench.records import Card, Hardware
-from scalebench.request import make_request
-from scalebench.spec import Plan, Trial
+from scalebench.settings import environment
+from scalebench.settings.plan import Plan, Trial
 from scalebench.sweep.defaults import choose
+from scalebench.sweep.requests import make_request
 from tests.doubles.device import SimulatedDevice
 
 
@@ -135,7 +136,7 @@ def test_a_script_sees_only_the_chosen_devices(device, inherited, expected):
 def test_a_script_on_the_wrong_devices_is_refused(monkeypatch, where, said):
     monkeypatch.setattr(torch, "get_device_module", lambda _: SimulatedDevice())
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
-    job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 2, 1))
+    job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 2))
     job.group.gather = lambda own: [[own, own]]
     optimizer = Mock(param_groups=[{"params": [Mock(device=torch.device(where))]}])
     with pytest.raises(UsageError, match=said):

@@ -13,7 +13,9 @@ from scalebench.rank.feed import Batch
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import Replica
 from scalebench.records import PHASES
-from scalebench.spec import Plan, Request
+from scalebench.settings.job import Job
+from scalebench.settings.plan import Plan
+from scalebench.settings.request import Request
 from tests.doubles.device import SimulatedDevice
 
 STEPS = 40
@@ -55,7 +57,9 @@ def train(read_ms=0, copy_ms=0, reduce_ms=None, log_ms=0, launch_ms=0):
             yield Batch(torch.ones(1).as_subclass(OnHost), 8, 0, 1)
 
     device = Accelerator(torch.device("meta"), sim)
-    job = SimpleNamespace(device=device, group=None, request=Request(target=""), plan=Plan())
+    job = SimpleNamespace(
+        device=device, group=None, request=Request(job=Job("built-in", "")), plan=Plan()
+    )
     workload = Workload(torch.nn.Linear(1, 1), None, loss, lambda p: Optimizer(p, lr=0))
     replica = Replica(workload.model, job)
     replica.shares_gradients = reduce_ms is not None

@@ -109,7 +109,7 @@ def test_with_no_probe_the_variable_gives_the_count(monkeypatch, device, environ
 
 
 def test_with_no_driver_there_are_no_readings():
-    assert nvidia.start_error() and nvidia.sample("aaaa") is None and nvidia.boards() == []
+    assert nvidia.start_error() and nvidia.sample("aaaa") is None and nvidia.slots() == []
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error_not_a_cpu_run(stub, tmp_path):

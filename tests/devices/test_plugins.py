@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from scalebench.card_checks import check_telemetry
 from scalebench.launch import telemetry
 from scalebench.probes import machine, plugins
 from scalebench.rank.device import describe_card
 from scalebench.records import Card, Hardware
+from scalebench.sweep.doctor_cards import check_telemetry
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs" / "vendors.md").read_text()

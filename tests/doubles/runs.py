@@ -10,7 +10,6 @@ from scalebench.records import (
     Ending,
     Finished,
     Hardware,
-    Header,
     Loader,
     Machine,
     RankExit,
@@ -18,8 +17,11 @@ from scalebench.records import (
     Started,
     Step,
 )
-from scalebench.spec import Plan, Request, Trial
+from scalebench.settings.job import Job
+from scalebench.settings.plan import Plan, Trial, reference
+from scalebench.settings.request import Request
 from scalebench.store.reading import RankData, RunData, TrialData, step_array
+from scalebench.store.writing import new_header
 
 STEPS = 12
 
@@ -51,8 +53,10 @@ def launch(devices, windows, batch=8, repeat=0, task="train", steps=STEPS, **mor
         records = [Started(card), more.get("built", built()), *more.get("records", ()), finished]
         ranks.append(RankData(step_array(made), records, Path(f"rank-{rank}.log")))
     ending = Ending(reason="exited", ranks=(RankExit(0),) * devices, wall_s=1)
-    trial = Trial(task, devices, batch, repeat)
-    return TrialData(trial, 0, ranks, list(more.get("telemetry", ())), ending, [])
+    trial = reference(batch, repeat) if task == "reference" else Trial(task, devices, repeat)
+    return TrialData(
+        trial, 0, ranks, [list(more.get("telemetry", ()))], ending, [], batch_size=batch
+    )
 
 
 def ladder(real, cached=None, lockstep=None, free=None):
@@ -68,8 +72,8 @@ def report_of(*launches, **more):
     return summarise(run_of(*launches, **more))
 
 
-def run_of(*launches, cores=64, device="cpu", precision="fp32", **request):
-    batches = {d.trial.devices: d.trial.batch_size for d in launches if d.trial.task == "train"}
+def run_of(*launches, cores=64, device="cpu", precision="fp32", target="tiny", **request):
+    batches = {d.trial.devices: d.batch_size for d in launches if d.trial.task == "train"}
     repeats = 1 + max(data.trial.repeat for data in launches)
     machine = Machine(
         host="h",
@@ -81,17 +85,10 @@ def run_of(*launches, cores=64, device="cpu", precision="fp32", **request):
         driver=None,
         environ={},
     )
-    header = Header(
-        format=1,
-        tool_version="0",
-        command="run",
-        created="",
-        request=Request(**{"target": "tiny", "repeats": repeats, **request}),
-        workload_sha256=None,
-        machine=machine,
-    )
+    asked = Request(**{"job": Job("built-in", target), "repeats": repeats, **request})
+    header = new_header("run", asked, None, machine)
     plan = Plan(
         sizes=tuple(sorted(batches)), batch_sizes=batches, device=device, precision=precision
     )
     setup = Setup(plan, Hardware(device, "gloo", (), True, {}))
-    return RunData(Path("run"), header, setup, None, {d.trial: d for d in launches})
+    return RunData(Path("run"), header, asked, setup, None, {d.trial: d for d in launches})

@@ -31,13 +31,13 @@ def save(run, folder):
     write_whole(folder / layout.HEADER, run.header)
     write_whole(folder / layout.SETUP, run.setup)
     for trial, data in run.trials.items():
-        attempt = Attempt(trial, data.attempt)
+        attempt = Attempt(trial, data.attempt, data.batch_size)
         own = folder / layout.TRIALS / layout.trial_name(attempt)
         own.mkdir()
         write_whole(own / layout.ATTEMPT, attempt)
         for number, rank in enumerate(data.ranks):
             append(layout.rank_records(own, number), [*step_records(rank.steps), *rank.records])
-        append(own / layout.TELEMETRY, data.telemetry)
+        append(layout.telemetry(own, 0), data.telemetry[0])
         if data.ending:
             write_whole(own / layout.ENDING, data.ending)
     return folder
@@ -54,7 +54,7 @@ def step_records(steps):
     for row in steps.tolist():
         fields = dict(zip(steps.dtype.names, row, strict=True))
         del fields["wall_s"]
-        fields |= {name: int(fields[name]) for name in ("epoch", "samples", "units")}
+        fields |= {name: int(fields[name]) for name in ("epoch", "samples", "units", "round")}
         fields |= {"window": WINDOWS[fields["window"]], "nonfinite": bool(fields["nonfinite"])}
         yield Step(**fields)
 

@@ -7,9 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 import scalebench
-from scalebench import api, export
+from scalebench import api
+from scalebench.api import exports
 from scalebench.cli.output import Interrupted
 from scalebench.progress import Opened
+from scalebench.report import trace
 from scalebench.report.page import sweep
 from tests.doubles.runs import launch, run_of
 from tests.doubles.saved import save
@@ -49,10 +51,10 @@ def test_a_write_that_fails_leaves_the_earlier_file(tmp_path, busy, monkeypatch)
         yield b"half"
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(export.trace, "trace_chunks", chunks)
+    monkeypatch.setattr(trace, "trace_chunks", chunks)
     (tmp_path / "t.json").write_text("earlier")
     with pytest.raises(scalebench.UsageError, match="No space left"):
-        export.write_trace(busy, tmp_path / "t.json")
+        exports.write_trace(busy, tmp_path / "t.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 

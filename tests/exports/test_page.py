@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from scalebench import export
 from scalebench.analysis.summary import summarise
+from scalebench.api import exports
 from tests.doubles.runs import launch, run_of
 from tests.doubles.saved import comparison, comparison_with_markup, logged, with_markup
 
@@ -41,9 +41,9 @@ def page_of(tmp_path_factory):
 
     def write(result, run=None):
         if run:
-            export.write_page(result, run, path)
+            exports.write_page(result, run, path)
         else:
-            export.write_comparison_page(result, path)
+            exports.write_comparison_page(result, path)
         return path.read_text()
 
     return write

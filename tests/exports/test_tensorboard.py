@@ -4,9 +4,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import scalebench
-from scalebench import live_board
+from scalebench.api import live_tensorboard
 from scalebench.records import Step
-from scalebench.spec import Trial
+from scalebench.settings.plan import Plan, Trial
 from scalebench.store import layout
 from scalebench.store.writing import new_attempt
 from tests.doubles.saved import append, host_sample
@@ -39,11 +39,11 @@ def steps(*ends_s):
 
 
 def test_curves_grow_while_a_launch_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(live_board, "_PERIOD_S", 0.01)
-    trial = new_attempt(tmp_path / "run" / layout.TRIALS, Trial("train", 2, 8))
+    monkeypatch.setattr(live_tensorboard, "_PERIOD_S", 0.01)
+    trial = new_attempt(tmp_path / "run" / layout.TRIALS, Trial("train", 2), Plan())
     board = scalebench.LiveBoard(tmp_path / "tb")
     board.follow(tmp_path / "run")
-    append(trial / layout.TELEMETRY, [host_sample(at_s + 0.5, 2.0 * at_s) for at_s in range(14)])
+    append(layout.telemetry(trial, 0), [host_sample(at_s + 0.5, 2.0 * at_s) for at_s in range(14)])
     append(layout.rank_records(trial, 0), steps(11.0, 12.0))
     assert wait_until(lambda: len(scalars(tmp_path / "tb/run/n2").get("throughput/fps", ())) == 2)
     append(layout.rank_records(trial, 0), steps(13.0))
@@ -54,7 +54,7 @@ def test_curves_grow_while_a_launch_runs(tmp_path, monkeypatch):
 
 
 def test_a_board_that_cannot_be_written_is_a_problem_and_no_error(tmp_path):
-    trial = new_attempt(tmp_path / "run" / layout.TRIALS, Trial("train", 1, 8))
+    trial = new_attempt(tmp_path / "run" / layout.TRIALS, Trial("train", 1), Plan())
     append(layout.rank_records(trial, 0), steps(1.0))
     board = scalebench.LiveBoard(tmp_path / "tb")
     (tmp_path / "tb").touch()

@@ -10,8 +10,10 @@ import scalebench
 from scalebench import api
 from scalebench.report.reproduce import reproducing_command
 from scalebench.report.screen import plain
-from scalebench.request import make_request
-from scalebench.spec import Request
+from scalebench.results import RequestView
+from scalebench.settings.job import Job
+from scalebench.settings.request import Request
+from scalebench.sweep.requests import make_request
 from tests.doubles.runs import launch, report_of
 from tests.doubles.saved import MARKUP, comparison, comparison_with_markup, logged, with_markup
 
@@ -98,11 +100,11 @@ def test_the_reproducing_command_asks_for_the_same_run(
     (tmp_path / "my model.py").touch()
     monkeypatch.setattr(api, "run", stop)
     request = make_request(target, **settings)
-    words = shlex.split(reproducing_command(replace(busy_report, request=request)))
+    words = shlex.split(reproducing_command(replace(busy_report, request=RequestView.of(request))))
     with pytest.raises(Asked) as asked:
         cli(*words[1:])
     assert asked.value.args[0] == request
-    own = words[: words.index("--")] if request.script else words
+    own = words[: words.index("--")] if request.job.words else words
     assert len({word for word in own if word.startswith("--")}) == len(settings)
 
 
@@ -111,7 +113,7 @@ def test_logs_are_reproduced_by_their_own_commands(busy_report):
         "scalebench import '1=my logs/n1.log' '4=my logs/n4.log' --batch-size 256"
     )
     assert reproducing_command(logged(busy_report, table=True)).split()[2] == "all.csv"
-    request = Request(target="go", script=("./go", "{gpus}"), from_log=True, explain=False)
+    request = RequestView.of(Request(job=Job("command", "go", ("./go", "{gpus}")), explain=False))
     assert reproducing_command(replace(logged(busy_report, command="run"), request=request)) == (
         "scalebench run --from-log -- ./go '{gpus}'"
     )

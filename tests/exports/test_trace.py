@@ -7,7 +7,8 @@ from collections import defaultdict
 import pytest
 from msgspec.structs import replace
 
-from scalebench import UsageError, export
+from scalebench import UsageError
+from scalebench.api import exports
 from scalebench.report import trace
 from tests.doubles.runs import launch, run_of
 
@@ -15,7 +16,7 @@ from tests.doubles.runs import launch, run_of
 @pytest.fixture
 def threads_of(tmp_path):
     def read(run, **more):
-        export.write_trace(run, tmp_path / "trace.json", **more)
+        exports.write_trace(run, tmp_path / "trace.json", **more)
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
         assert all(e["ph"] in "MX" and e["pid"] > 0 and e["tid"] > 0 for e in events)
         launches = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}

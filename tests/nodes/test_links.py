@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalebench import UsageError, quantities
+from scalebench import UsageError
 from scalebench.analysis.links import summarise_links
 from scalebench.rank.links import rounds_of_pairs
 from scalebench.records import Exchanged
-from scalebench.spec import Plan
+from scalebench.settings import parsing
+from scalebench.settings.plan import Plan
 from tests.doubles.runs import built, ladder, launch, report_of, run_of
 from tests.support import finding
 
@@ -98,6 +99,6 @@ def test_a_finding_tells_a_slow_link_from_a_light_model(alone_s, latency_s, size
 
 def test_speeds_need_their_unit():
     speeds = ("100Gbit", "100 Gb/s", "100Gbps", "12.5GB/s", "100000Mbit/s")
-    assert {quantities.bytes_per_s(speed, "--link-speed") for speed in speeds} == {12.5e9}
+    assert {parsing.bytes_per_s(speed, "--link-speed") for speed in speeds} == {12.5e9}
     with pytest.raises(UsageError):
-        quantities.bytes_per_s("100", "--link-speed")
+        parsing.bytes_per_s("100", "--link-speed")

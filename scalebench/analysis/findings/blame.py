@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis.findings.evidence import NOTABLE_UNCONFIRMED, Evidence, notable
+from scalebench.text import humanize
 
 
 def by_experiment(size: Evidence, cause: str) -> tuple[float, str] | None:
@@ -14,8 +14,8 @@ def by_experiment(size: Evidence, cause: str) -> tuple[float, str] | None:
     if not lost or not intervals or not notable(lost[cause], intervals[cause]):
         return None
     bounds = intervals[cause]
-    spread = f" ({words.points(bounds[0])} to {words.points(bounds[1])})" if bounds else ""
-    return lost[cause], f"costs {words.points(lost[cause])} points{spread} of linearity"
+    spread = f" ({humanize.points(bounds[0])} to {humanize.points(bounds[1])})" if bounds else ""
+    return lost[cause], f"costs {humanize.points(lost[cause])} points{spread} of linearity"
 
 
 def by_timers(size: Evidence, seconds: Sequence[np.ndarray]) -> tuple[float, str] | None:
@@ -24,4 +24,6 @@ def by_timers(size: Evidence, seconds: Sequence[np.ndarray]) -> tuple[float, str
     split = size.point.lost and size.point is not size.baseline
     if split or size.point.devices == 1 or shares.min() < NOTABLE_UNCONFIRMED:
         return None
-    return float(shares.mean()), f"takes {words.percent(shares.mean())} of the step, by the timers"
+    return float(
+        shares.mean()
+    ), f"takes {humanize.percent(shares.mean())} of the step, by the timers"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis.findings.blame import by_experiment, by_timers
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.analysis.links import exchanged_bytes
 from scalebench.results import Finding
+from scalebench.text import humanize
 
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
 # busbw in GB/s: 25 Gbit/s is the least that accelerators are sold with; CPU ranks need far less.
@@ -21,11 +21,12 @@ def communication_bound(size: Evidence) -> Iterator[Finding]:
     blamed = by_experiment(size, "communication") or by_timers(size, last)
     if not blamed:
         return
-    message = f"Exchanging {words.size(size.built.gradient_bytes)} of gradients {blamed[1]}."
+    message = f"Exchanging {humanize.size(size.built.gradient_bytes)} of gradients {blamed[1]}."
     in_forward = _forward_extra_s(size) >= blamed[0] * (size.point.step_s or 0) / 3
     if in_forward:
         message += " Much of that is collectives in the forward pass."
-    options = _script_remedies(size) if size.request.script else _flag_remedies(size, in_forward)
+    is_ours = size.request.job.is_workload
+    options = _flag_remedies(size, in_forward) if is_ours else _script_remedies(size)
     said, is_slow = _link_verdict(size, blamed[0] * (size.point.step_s or 0))
     message += said
     options = [_FASTER_LINK, *options] if is_slow else options + [_FASTER_LINK] * (is_slow is None)
@@ -45,12 +46,14 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     if link is None:
         return "", None
     alone_s = link.latency_s + link.transfer_s(exchanged_bytes(size.request, size.built))
-    alone = f"alone, that all-reduce takes {words.duration(alone_s)}"
+    alone = f"alone, that all-reduce takes {humanize.duration(alone_s)}"
     if alone_s < lost_s / 4:
         return f" The link is not the cause: {alone}. Look at hooks and other collectives.", False
     if 2 * link.latency_s > alone_s:
         return f" The model is too light for the link's latency: {alone}.", False
-    speed = f"{words.number(link.busbw_gb_s)} GB/s ({words.number(8 * link.busbw_gb_s)} Gbit/s)"
+    speed = (
+        f"{humanize.number(link.busbw_gb_s)} GB/s ({humanize.number(8 * link.busbw_gb_s)} Gbit/s)"
+    )
     if size.plan.device == "cpu" and size.point.nodes == 1 and size.cores_saturated:
         return f" CPU ranks exchange on their own busy cores: {alone}, at {speed}.", False
     if link.busbw_gb_s < _SLOW_LINK[size.plan.device == "cpu"]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from scalebench.records import Built, Machine
 from scalebench.results import Finding, Interval, Point
-from scalebench.spec import Plan, Request
+from scalebench.settings.plan import Plan
+from scalebench.settings.request import Request
 from scalebench.store.reading import RunData, TrialData
 
 NOTABLE = 0.05
@@ -36,7 +37,7 @@ class Evidence:
 
     @property
     def request(self) -> Request:
-        return self.run.header.request
+        return self.run.request
 
     @property
     def baseline(self) -> Point:

@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from scalebench import environment, words
 from scalebench.analysis import links, stats
 from scalebench.analysis.findings.evidence import NOTABLE, Evidence
 from scalebench.records import Neighbours
 from scalebench.results import Finding
+from scalebench.settings import environment
+from scalebench.text import humanize
 
 _BUSY = 0.65
 _OTHER_LOAD_CORES = 0.4
@@ -21,7 +22,7 @@ def oversubscribed(size: Evidence) -> Iterator[Finding]:
     if len(set(cards)) < len(cards):
         yield size.finding(
             "oversubscribed",
-            f"{point.devices} ranks share {words.count(len(set(cards)), 'card')}.",
+            f"{point.devices} ranks share {humanize.count(len(set(cards)), 'card')}.",
             "Give each rank a card of its own with --device-ids.",
             confirmed=True,
         )
@@ -30,11 +31,11 @@ def oversubscribed(size: Evidence) -> Iterator[Finding]:
     # Ranks that mostly wait can share cores at no cost; a window too short to sample gets no pass.
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
     if crowded or (threads + ranks * workers > size.cores and size.cores_saturated):
-        loaders = f" and {words.count(ranks * workers, 'loader worker')}" if workers else ""
+        loaders = f" and {humanize.count(ranks * workers, 'loader worker')}" if workers else ""
         yield size.finding(
             "oversubscribed",
-            f"{words.count(threads, 'compute thread')}{loaders} compete for "
-            f"{words.count(size.cores, 'core')}, so the figures show the sharing of cores.",
+            f"{humanize.count(threads, 'compute thread')}{loaders} compete for "
+            f"{humanize.count(size.cores, 'core')}, so the figures show the sharing of cores.",
             "Use fewer ranks, --threads or --workers, or a machine with more cores.",
             confirmed=True,
         )
@@ -44,21 +45,21 @@ def noisy_machine(size: Evidence) -> Iterator[Finding]:
     host = size.point.host
     enough = max(_OTHER_LOAD_CORES, _OTHER_LOAD_SHARE * size.cores)
     signs = [
-        f"{who} took {cores:.1f} of {words.count(size.cores, 'core')}"
+        f"{who} took {cores:.1f} of {humanize.count(size.cores, 'core')}"
         for who, cores in (
             ("other processes", host.other_load_cores or 0),
             ("the hypervisor", host.steal_cores or 0),
         )
         if cores >= enough
     ]
-    nodes = (launch.telemetry_of(node) for launch in size.launches for node in range(launch.nodes))
+    nodes = (launch.telemetry[node] for launch in size.launches for node in range(launch.nodes))
     records = itertools.chain.from_iterable(nodes)
     if shared := {record.uuid for record in records if isinstance(record, Neighbours)}:
-        signs.append(f"other processes were on {words.count(len(shared), 'card')}")
+        signs.append(f"other processes were on {humanize.count(len(shared), 'card')}")
     if signs:
         yield size.finding(
             "noisy-machine",
-            f"While this size ran, {words.series(signs)}. FPS and its causes may be off.",
+            f"While this size ran, {humanize.series(signs)}. FPS and its causes may be off.",
             "Measure again when the machine is quiet; `scalebench doctor` checks that.",
             confirmed=True,
         )
@@ -83,9 +84,9 @@ def throttling(size: Evidence) -> Iterator[Finding]:
         gpu = size.point.ranks[worst].gpu
         yield size.finding(
             "throttling",
-            f"{words.count(len(hit), 'card')} throttled. Rank {worst}'s ran at "
-            f"{words.number(gpu.clock_mhz)} MHz and {words.number(gpu.temperature_c)} C "
-            f"({words.series(reasons)}); the fastest clock was {words.number(full_mhz)} MHz.",
+            f"{humanize.count(len(hit), 'card')} throttled. Rank {worst}'s ran at "
+            f"{humanize.number(gpu.clock_mhz)} MHz and {humanize.number(gpu.temperature_c)} C "
+            f"({humanize.series(reasons)}); the fastest clock was {humanize.number(full_mhz)} MHz.",
             "Check the card's cooling and power limit with its vendor's tool, such as nvidia-smi.",
             rank=worst if len(hit) == 1 else None,
             confirmed=True,
@@ -119,6 +120,6 @@ def slow_transport(size: Evidence) -> Iterator[Finding]:
 
 def wrong_result(size: Evidence) -> Iterator[Finding]:
     if size.point.link and size.point.link.wrong:
-        wrong = words.count(size.point.link.wrong, "wrong element")
+        wrong = humanize.count(size.point.link.wrong, "wrong element")
         message = f"A test of the link gave {wrong}, so gradients may be corrupt as well."
         yield size.finding("wrong-result", message, links.WRONG_RESULT_ACTION, confirmed=True)

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis import timeline
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.results import Finding
+from scalebench.text import humanize
 
 T = TypeVar("T", timeline.Slowdown, timeline.Stall)
 
@@ -40,9 +40,10 @@ def slowdown(size: Evidence) -> Iterator[Finding]:
     if seen := _in_most(size, timeline.slowdown):
         since = f"epoch {seen.epoch}" if seen.epoch else f"step {seen.step}"
         message = (
-            f"From {since} on, steps take {words.duration(seen.after_s)}, up from "
-            f"{words.duration(seen.before_s)}. The {seen.phase} phase{_on_rank(seen.rank)} went "
-            f"from {words.duration(seen.phase_before_s)} to {words.duration(seen.phase_after_s)}."
+            f"From {since} on, steps take {humanize.duration(seen.after_s)}, up from "
+            f"{humanize.duration(seen.before_s)}. The {seen.phase} phase{_on_rank(seen.rank)} went "
+            f"from {humanize.duration(seen.phase_before_s)} "
+            f"to {humanize.duration(seen.phase_after_s)}."
         )
         action = _SLOWDOWN_ACTIONS.get(seen.phase, _SLOWER_COMPUTE)
         yield size.finding(
@@ -64,16 +65,16 @@ def epoch_restart(size: Evidence) -> Iterator[Finding]:
         if loader.workers and not loader.persistent:
             action = "Give the DataLoader persistent_workers=True, so that its workers stay."
         message = (
-            f"Each epoch begins with {words.duration(seen.each_s)} of extra waiting for data: "
-            f"{words.percent(seen.cost)} of the time."
+            f"Each epoch begins with {humanize.duration(seen.each_s)} of extra waiting for data: "
+            f"{humanize.percent(seen.cost)} of the time."
         )
         yield size.finding("epoch-restart", message, action, phase="data", cost=seen.cost)
 
 
 def periodic_stall(size: Evidence) -> Iterator[Finding]:
     if seen := _in_most(size, timeline.periodic_stall):
-        each, where = words.duration(seen.each_s), _on_rank(seen.rank)
-        every = f"every {words.count(seen.period, 'step')}"
+        each, where = humanize.duration(seen.each_s), _on_rank(seen.rank)
+        every = f"every {humanize.count(seen.period, 'step')}"
         message = f"The {seen.phase} phase{where} stalls for {each} {every}"
         action = (
             f"Find what runs {every} (a checkpoint, logging); do it less, or in the background."
@@ -92,7 +93,7 @@ def periodic_stall(size: Evidence) -> Iterator[Finding]:
             )
         yield size.finding(
             "periodic-stall",
-            f"{message}: {words.percent(seen.cost)} of the time.",
+            f"{message}: {humanize.percent(seen.cost)} of the time.",
             action,
             rank=seen.rank,
             phase=seen.phase,

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis import stats
 from scalebench.analysis.attribution import costs
 from scalebench.analysis.findings.evidence import (
@@ -19,6 +18,7 @@ from scalebench.analysis.findings.evidence import (
 from scalebench.analysis.findings.over_time import restart_cost
 from scalebench.records import Reading
 from scalebench.results import Finding
+from scalebench.text import humanize
 
 _MOST_WORKERS = 64
 # A worker's own threads: the main one, the queue's feeder and the descriptor sharer.
@@ -48,16 +48,16 @@ def reader_bound(size: Evidence) -> Iterator[Finding]:
         return
     assert point.fps and point.phases_s
     wanted_fps = point.fps / (1 - share)
-    message = f"The reader costs {words.percent(share)} of each step"
+    message = f"The reader costs {humanize.percent(share)} of each step"
     if point.reader_share is None:
         message += ", by the ranks' own timers."
     else:
         message += (
-            f": on cached batches FPS goes from {words.number(point.fps)} to "
-            f"{words.number(wanted_fps)}."
+            f": on cached batches FPS goes from {humanize.number(point.fps)} to "
+            f"{humanize.number(wanted_fps)}."
         )
     if point.reader_ceiling_fps:
-        message += f" The reader alone gives {words.number(point.reader_ceiling_fps)}."
+        message += f" The reader alone gives {humanize.number(point.reader_ceiling_fps)}."
     if point is not size.baseline and (size.baseline.reader_share or 0) >= 0.75 * share:
         message += " The baseline is starved as well, so linearity does not show this loss."
     waits = np.array([rank.phases_s["data"] for rank in point.ranks])
@@ -115,17 +115,18 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     busy = stats.mean(reading.cpu_busy for reading in readings)
     others = (host.other_load_cores or 0) / size.cores
     if size.cores_saturated if busy is None else busy - others >= SATURATED:
-        full = f"The reader keeps all {words.count(size.cores, 'core')} busy"
+        full = f"The reader keeps all {humanize.count(size.cores, 'core')} busy"
         cheaper = "Make samples cheaper (store smaller images, augment on the device) or add cores."
         if not loader.workers and point.reader_ceiling_fps and not size.cores_saturated:
-            most = words.number(min(point.reader_ceiling_fps, wanted_fps))
+            most = humanize.number(min(point.reader_ceiling_fps, wanted_fps))
             return (
                 f"Try {_setting(size, 1)} (now 0) to read during the step, for up to {most} FPS. "
                 f"{full} by then. {cheaper}"
             )
         return f"{full}, so more workers will not help. {cheaper}"
     search = f" `scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
-    search *= not size.request.script
+    if not size.request.job.is_workload:
+        search = ""
     ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
     if ceiling and first and ceiling / point.devices < 0.75 * first / size.baseline.devices:
         return (

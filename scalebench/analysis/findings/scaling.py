@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis.findings.blame import by_experiment, by_timers
 from scalebench.analysis.findings.evidence import Evidence
 from scalebench.results import Finding
+from scalebench.text import humanize
 
 
 def work_s(real: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def straggler(size: Evidence) -> Iterator[Finding]:
         yield size.finding(
             "straggler",
             f"Waiting for {size.node_name(node)} {blamed[1]}. Its own step takes "
-            f"{words.duration(by_rank[rank])}, against {words.duration(usual_s)} elsewhere.",
+            f"{humanize.duration(by_rank[rank])}, against {humanize.duration(usual_s)} elsewhere.",
             f"Run `scalebench doctor` on node {node}, and compare its cores, cooling and other "
             "load with the rest; or leave it out.",
             node=node,
@@ -65,7 +65,8 @@ def straggler(size: Evidence) -> Iterator[Finding]:
     message = (
         f"Waiting for rank {rank}{f' on {size.node_name(node)}' if spans else ''} {blamed[1]}. "
         "Its own step takes "
-        f"{words.duration(by_rank[rank])}, against {words.duration(usual_s)} for the median rank."
+        f"{humanize.duration(by_rank[rank])}, "
+        f"against {humanize.duration(usual_s)} for the median rank."
     )
     yield size.finding(
         "straggler", message, action, rank=rank, node=node if spans else None, cost=blamed[0]
@@ -82,7 +83,9 @@ def contention(size: Evidence) -> Iterator[Finding]:
         "`scalebench report --ranks` shows each rank's clock and temperature."
     )
     if size.plan.device == "cpu" and size.ranks_on_node * size.plan.threads > size.cores:
-        action = f"The ranks share {words.count(size.cores, 'core')}: use no more ranks than that."
+        action = (
+            f"The ranks share {humanize.count(size.cores, 'core')}: use no more ranks than that."
+        )
     elif size.cores_saturated:
         action = "The cores are all busy: add cores" + (
             ", or lower --threads." if size.plan.threads > 1 else "."
@@ -101,7 +104,7 @@ def small_batch(size: Evidence) -> Iterator[Finding]:
     action = f"Let the global batch grow: use --batch-size {whole} in place of --global-batch-size"
     if size.request.grad_accum > 1:
         action += ", or lower --grad-accum"
-    elif not (size.request.compile or size.request.script):
+    elif size.request.job.is_workload and not size.request.compile:
         action += ", or cut the fixed cost of a step with --compile"
     message = f"A device does less at a batch of {batch} than at {whole}. That {blamed[1]}."
     yield size.finding("small-batch", message, action + ".", cost=blamed[0])

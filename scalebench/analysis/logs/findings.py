@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis import timeline
 from scalebench.analysis.findings.evidence import NOTABLE_UNCONFIRMED
 from scalebench.analysis.logs.stretches import Stretches, data_share, fps_of, mean_of
 from scalebench.results import Finding, Point
 from scalebench.store.reading import STEP_DTYPE
+from scalebench.text import humanize
 
 # Below a measured run's bar, since a line's mean is far steadier than one step.
 _STALL_SHARE = 0.02
@@ -36,9 +36,13 @@ def in_launch(found: Stretches, devices: int) -> Iterator[Finding]:
     share = data_share(rows)
     # A wait that comes only with a stall has that finding, and that remedy.
     if share and min(share, data_share(calm) or 0) >= NOTABLE_UNCONFIRMED:
-        message = f"Waiting for data takes {words.percent(share)} of each step, by the log's timer."
+        message = (
+            f"Waiting for data takes {humanize.percent(share)} of each step, by the log's timer."
+        )
         if (fps := fps_of(rows)) and share < 0.9:
-            message += f" Without that wait FPS would be about {words.number(fps / (1 - share))}."
+            message += (
+                f" Without that wait FPS would be about {humanize.number(fps / (1 - share))}."
+            )
         action = (
             "Give the reader more workers if cores are idle; if they are busy, make samples "
             "cheaper or decode on the device; and read from a local disk."
@@ -108,7 +112,7 @@ def _regular_stall(found: Stretches) -> _Stall | None:
 
 
 def _stall_finding(stall: _Stall, devices: int, timed: bool) -> Finding:
-    length = f" of {words.duration(stall.each)}" if timed else ""
+    length = f" of {humanize.duration(stall.each)}" if timed else ""
     waits = ", much of it waiting for data" if stall.in_data else ""
     every = f"about every {stall.period} steps"
     when = every
@@ -120,7 +124,8 @@ def _stall_finding(stall: _Stall, devices: int, timed: bool) -> Finding:
         id="epoch-restart" if stall.is_restart else "periodic-stall",
         devices=devices,
         phase="data" if stall.in_data else None,
-        message=f"There is a stall{length} {when}{waits}: {words.percent(stall.cost)} of the time.",
+        message=f"There is a stall{length} {when}{waits}: "
+        f"{humanize.percent(stall.cost)} of the time.",
         action=action,
         cost=stall.cost,
     )
@@ -149,7 +154,7 @@ def _slowdown(rows: np.ndarray, devices: int) -> Iterator[Finding]:
         since += f" of epoch {first['epoch']:.0f}"
     change = f"take {seen.after_s / seen.before_s:.2f} times as long"
     if not np.isnan(first["step_s"]):
-        before, after = (words.duration(s * scale) for s in (seen.before_s, seen.after_s))
+        before, after = (humanize.duration(s * scale) for s in (seen.before_s, seen.after_s))
         change = f"take {after}, up from {before}"
     in_data = seen.phase == "data"
     where = "The log does not say in which phase."
@@ -176,7 +181,8 @@ def suspect_scope(point: Point, first: Point, found: Stretches) -> Iterator[Find
             yield Finding(
                 id="suspect-scope",
                 devices=point.devices,
-                message=f"A linearity of {words.percent(point.linearity)} is hardly possible. The "
+                message=f"A linearity of {humanize.percent(point.linearity)} is hardly possible. "
+                "The "
                 "batch may be multiplied by the device count twice, as it was taken per device.",
                 action="If the global batch is fixed, give --global-batch-size; in a table, head "
                 "its column `global batch`. Else check the device counts.",
@@ -191,9 +197,9 @@ def suspect_scope(point: Point, first: Point, found: Stretches) -> Iterator[Find
     yield Finding(
         id="suspect-scope",
         devices=point.devices,
-        message=f"A linearity of {words.percent(point.linearity, 1)} looks {verb} by the device "
+        message=f"A linearity of {humanize.percent(point.linearity, 1)} looks {verb} by the device "
         f"count twice. The rate was taken as {scope}; as {other} it gives "
-        f"{words.percent(linearity, 1)}.",
+        f"{humanize.percent(linearity, 1)}.",
         action=f"Check what the figure counts. If it is {other}, say so: --fps-is {other}, or in "
         "the table's header.",
         cost=abs(linearity - point.linearity),

@@ -6,8 +6,8 @@ from statistics import median
 
 import numpy as np
 
-from scalebench import words
 from scalebench.records import Printed
+from scalebench.text import humanize
 
 _DTYPE = np.dtype([(name, "f8") for name in Printed.__struct_fields__])
 # Ranks print a step within moments of each other; a job that starts again takes longer.
@@ -32,7 +32,7 @@ def line_array(printed: Sequence[Printed], whole: bool) -> tuple[np.ndarray, lis
     merged = _merge_ranks(lines)
     if (each := round(len(lines) / len(merged))) > 1:
         what = "The result is" if whole else "Steps are"
-        notes.append(f"{what} printed {words.count(each, 'time')}; those were taken as ranks.")
+        notes.append(f"{what} printed {humanize.count(each, 'time')}; those were taken as ranks.")
     return merged, notes
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.analysis.logs.lines import line_array
 from scalebench.records import Meaning, Printed, Source
-from scalebench.spec import Request
+from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
+from scalebench.text import humanize
 
 _COPIED = ("epoch", "step", "of", "data_s", "loss", "at_s", "seen_s", "after_evaluation")
 DTYPE = np.dtype([(name, "f8") for name in (*_COPIED, "steps", "passed", "pace", "step_s", "fps")])
@@ -153,7 +153,7 @@ def _fits_running_means(rows: np.ndarray, meaning: Meaning, notes: list[str]) ->
     if min(running, interval) >= 0.5 * max(running, interval) and max(rates) > 1.02 * min(rates):
         notes.append(
             "The log does not show whether its means are per interval. If they are running means, "
-            f"as before April 2024, FPS is about {words.number(rates[0])}."
+            f"as before April 2024, FPS is about {humanize.number(rates[0])}."
         )
     return running < 0.5 * interval
 
@@ -174,7 +174,7 @@ def _without_odd_lines(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> 
     """Leaves out lines that time more than training."""
     evaluated = rows["after_evaluation"] > 0
     if evaluated.any() and not evaluated.all():
-        lines = words.count(int(evaluated.sum()), "line")
+        lines = humanize.count(int(evaluated.sum()), "line")
         notes.append(f"Left out {lines} whose time includes an evaluation.")
         rows = rows[~evaluated]
     if len(rows) < 3:
@@ -183,7 +183,7 @@ def _without_odd_lines(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> 
     if meaning.last_saves and not last["step"] < last["of"]:
         notes.append("Left out the last line, whose time includes a checkpoint.")
     elif last["pace"] > max(_OUTLIER_RATIO * np.median(others), 1.5 * others.max()):
-        took = "" if np.isnan(last["step_s"]) else f" ({words.duration(last['step_s'])} a step)"
+        took = "" if np.isnan(last["step_s"]) else f" ({humanize.duration(last['step_s'])} a step)"
         notes.append(
             f"Left out the last line{took}: it is {last['pace'] / np.median(others):.0f} times "
             "slower than the rest, which points to the job's end and not to training."
@@ -217,7 +217,7 @@ def what_is_missing(found: Stretches, name: str) -> tuple[str, str] | None:
     if len(found.measured):
         return None
     if len(found.warmup):
-        steps = words.count(int(found.warmup["passed"].sum()), "step")
+        steps = humanize.count(int(found.warmup["passed"].sum()), "step")
         return f"{name} holds {steps}, all within the warm-up.", "Lower --warmup."
     if found.source.meaning.scope is None:
         message = f"{name} does not say whether its rate is per device or for all devices."

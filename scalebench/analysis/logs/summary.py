@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from scalebench import words
 from scalebench.analysis import saved, stats, telemetry
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings import machine, ranked
@@ -16,6 +15,7 @@ from scalebench.analysis.logs.stretches import Stretches, data_share, fps_of, me
 from scalebench.records import PHASES
 from scalebench.results import Finding, LogView, Point, Report
 from scalebench.store.reading import RunData, TrialData
+from scalebench.text import humanize
 
 _CHART_GROUPS = 200
 _THIN_LINES = 3
@@ -24,7 +24,7 @@ _WELL_SCALED = 0.9
 
 
 def summarise_logs(run: RunData) -> Report:
-    request, imported = run.header.request, run.header.command == "import"
+    request, imported = run.request, run.header.command == "import"
     sizes = run.setup.plan.sizes if run.setup else request.gpus or ()
     failures = {trial: verdict(data, request) for trial, data in run.trials.items()}
     launches = {
@@ -127,7 +127,7 @@ def _with_telemetry(
     has_power = point.fps and len(cards) == point.devices and None not in power_w
     return replace(
         point,
-        host=telemetry.host_within([data.telemetry for data in launches], spans, spans),
+        host=telemetry.host_within([data.telemetry[0] for data in launches], spans, spans),
         gpu_util_pct=stats.mean(card.util_pct for card in cards),
         peak_memory_bytes=round(stats.largest(card.memory_bytes for card in cards) or 0) or None,
         joules_per_sample=sum(filter(None, power_w)) / (point.fps or 1) if has_power else None,
@@ -199,17 +199,17 @@ def _notes(found: dict[int, list[Stretches]]) -> list[str]:
             if each.source.devices not in (None, devices):
                 own.append(f"The log itself speaks of {each.source.devices}; check the count.")
             if each.source.meaning.mean != "whole" and len(each.measured) < _THIN_LINES:
-                lines = words.count(len(each.measured), "line")
+                lines = humanize.count(len(each.measured), "line")
                 own.append(f"The figure rests on {lines}: thin evidence, which may hold warm-up.")
             for note in own:
                 sizes_of.setdefault(note, []).append(devices)
     for note, sizes in sizes_of.items():
-        at = words.series(dict.fromkeys(sizes))
+        at = humanize.series(dict.fromkeys(sizes))
         notes.append(f"At {at} device{'s' * (at != '1')}: {note[0].lower()}{note[1:]}")
     sources = [each.source for launches in found.values() for each in launches]
     for name in ("format", "model", "card"):
         if len(kinds := {text.lower() for s in sources if (text := getattr(s, name))}) > 1:
-            notes.append(f"The logs differ in their {name}: {words.series(sorted(kinds))}.")
+            notes.append(f"The logs differ in their {name}: {humanize.series(sorted(kinds))}.")
     return notes
 
 
@@ -220,7 +220,7 @@ def _unexplained(points: list[Point]) -> list[str]:
     reader = "A log cannot tell where the lost linearity went."
     if last.reader_share is not None and last.reader_share < NOTABLE_UNCONFIRMED:
         reader = (
-            f"The reader takes {words.percent(last.reader_share)} of a step at {last.devices} "
+            f"The reader takes {humanize.percent(last.reader_share)} of a step at {last.devices} "
             "devices, so it does not explain the lost linearity; a log cannot tell what does."
         )
     elif last.reader_share is not None:

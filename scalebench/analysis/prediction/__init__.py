@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from scalebench import words
 from scalebench.analysis.attribution import cost
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.prediction import parts
@@ -12,8 +11,9 @@ from scalebench.analysis.prediction.curve import Curve
 from scalebench.analysis.prediction.model import Model, WhatIf
 from scalebench.errors import UsageError
 from scalebench.results import Estimate, Point, Prediction, Report
-from scalebench.spec import MAX_DEVICES, flag
+from scalebench.settings.declarations import MAX_DEVICES, flag
 from scalebench.store.reading import RunData
+from scalebench.text import humanize
 
 CPU_RANKS_PER_NODE = 8
 _CURVE = (
@@ -63,7 +63,7 @@ def predict(
     return Prediction(
         method="curve" if by_curve else "model",
         folder=report.folder,
-        target=report.request.target,
+        target=report.request.job.target,
         measured=tuple(_as_measured(point, None) for point in points),
         points=tuple(map(estimate, sizes)),
         min_linearity=least,
@@ -138,14 +138,14 @@ def _by_model(
     what_ifs: dict[str, Any],
 ) -> _Method:
     assert run.setup and run.setup.hardware
-    plan, request = run.setup.plan, run.header.request
+    plan, request = run.setup.plan, run.request
     done = [data for data in run.trials.values() if verdict(data, request) is None]
     trained = [data for data in done if data.trial.task == "train"]
     found = [
         parts.measured(p, [d for d in trained if d.trial.devices == p.devices]) for p in points
     ]
     solo_s = {
-        data.trial.batch_size: each * float(data.window("cached")["samples"].mean())
+        data.batch_size: each * float(data.window("cached")["samples"].mean())
         for data in done
         if data.trial.task == "reference" and (each := cost(data, "cached"))
     }
@@ -174,14 +174,14 @@ def _model_notes(model: Model, report: Report, case: WhatIf, sizes: Sequence[int
         if max(guessed) > case.per_node:
             link = "between nodes (100 Gbit/s is taken; 10 to 400 for the range)"
         notes.append(
-            f"At {words.series(guessed)} this is a guess: the run has no figure for the link "
+            f"At {humanize.series(guessed)} this is a guess: the run has no figure for the link "
             f"{link}. Give --link-speed, or measure a size that crosses it."
         )
     ceiling_fps = model.last.ceiling_fps
     if report.workload and report.workload.loader.kind == "pool":
         notes.append("The run used synthetic data, so no reader is in these figures.")
     elif not (model.reader.was_reached or case.reader_fps):
-        seen = f"gave {words.number(ceiling_fps)} FPS and " if ceiling_fps else ""
+        seen = f"gave {humanize.number(ceiling_fps)} FPS and " if ceiling_fps else ""
         notes.append(
             f"The reader {seen}met no shared limit; storage may set one at a larger size. "
             "`scalebench reader --gpus N` measures it, and --reader-fps applies it."

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from scalebench.analysis.links import exchanged_bytes
 from scalebench.analysis.prediction import parts
 from scalebench.analysis.prediction.parts import Measured
+from scalebench.records import bus_factor
 from scalebench.results import Estimate, Report
-from scalebench.spec import bus_factor
 
 LIMIT_SHARE = 0.05
 # A cautious, a middle and a hopeful guess, in bytes a second: 10, 100 and 400 Gbit/s.

@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from scalebench import words
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.analysis.verify import arithmetic, data
 from scalebench.records import Built, Compared, Pass
 from scalebench.results import Finding, Verification, Verified
 from scalebench.store.reading import RunData, TrialData
+from scalebench.text import humanize
 
 
 def summarise_verify(run: RunData) -> Verification:
-    request = run.header.request
+    request = run.request
     trials = {trial.task: launch for trial, launch in run.trials.items()}
     many, one = trials.get("verify"), trials.get("alone")
     if many is None or run.setup is None:
         return Verification(status="partial", failure=NEVER_RAN, **saved_fields(run, []))
     failure = verdict(many, request)
-    if not (failure or request.script):
+    if request.job.is_workload and not failure:
         failure = verdict(one, request) if one else NEVER_RAN
     compared = one.ranks[0].first(Compared) if one else None
-    why_not = "A script owns its loop." if request.script else "A launch failed."
+    why_not = "A launch failed." if request.job.is_workload else "A script owns its loop."
     checks = (
         data.shared_samples(many),
         data.augmentation(many),
@@ -65,7 +65,7 @@ def _fewer_updates(many: TrialData) -> list[str]:
     counts = ""
     if seen and seen.batches and built:
         updates = seen.batches // built.passes
-        counts = f" ({words.count(updates, 'update')} in place of {updates * devices:,})"
+        counts = f" ({humanize.count(updates, 'update')} in place of {updates * devices:,})"
     return [
         f"At the same batch per device, an epoch on {devices} devices has 1/{devices} of one "
         f"device's updates{counts}. It is usual then to multiply the learning rate by {devices} "

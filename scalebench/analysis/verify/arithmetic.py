@@ -1,10 +1,12 @@
 """Whether N devices compute what one does, and whether their replicas stay the same."""
 
-from scalebench import words
 from scalebench.records import Built, Compared, Weights
 from scalebench.results import Verified
-from scalebench.spec import Plan, Precision, Request
+from scalebench.settings.declarations import Precision
+from scalebench.settings.plan import Plan
+from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
+from scalebench.text import humanize
 
 # Relative to each parameter's gradient. It is far above epsilon because rounding can flip a ReLU,
 # and a sound ResNet-50 can be off by 0.005 in fp32.
@@ -49,7 +51,8 @@ def _gradients(compared: Compared | None, devices: int, tolerance: float, why_no
     pattern, action = _pattern(compared, devices, tolerance)
     message = (
         f"On {devices} devices, {len(differing)} of {len(errors)} parameters get another gradient "
-        f"than on one; the first is {differing[0]}, by {words.percent(errors[differing[0]], 1)}. "
+        f"than on one; the first is {differing[0]}, "
+        f"by {humanize.percent(errors[differing[0]], 1)}. "
     )
     return Verified(name, "fail", message + pattern, _ID, action, compared.where)
 
@@ -75,7 +78,7 @@ def _pattern(compared: Compared, devices: int, tolerance: float) -> tuple[str, s
             "by the world size."
         )
         if within(compared.weighted_error):
-            shares = words.series(words.percent(share) for share in compared.shares)
+            shares = humanize.series(humanize.percent(share) for share in compared.shares)
             return f"It is a mean of per-rank means over unequal counts ({shares}).", action
         return "It is a mean of per-rank losses whose terms are normalised within a rank.", action
     action = "Call the model that `loss` is given, and let nothing in the loss depend on the rank."
@@ -91,7 +94,7 @@ def replicas(many: TrialData) -> Verified:
     first, *others = (own[common[-1]] for own in by_rank)
     if not first.sums:
         return Verified(name, "unchecked", "The parameters are sharded, or not finite.")
-    after = f"After {words.count(first.updates, 'update')}"
+    after = f"After {humanize.count(first.updates, 'update')}"
     for rank, other in enumerate(others, 1):
         if apart := [key for key, sums in first.sums.items() if other.sums.get(key, sums) != sums]:
             message = (
@@ -115,8 +118,8 @@ def batch_norm(compared: Compared | None, many: TrialData, request: Request) -> 
     if compared is None or compared.batch_norm_shift is None:
         return []
     message = (
-        f"Statistics over {many.trial.batch_size} samples per device, not the global batch, move "
-        f"the gradient by {words.percent(compared.batch_norm_shift)} of its size."
+        f"Statistics over {many.batch_size} samples per device, not the global batch, move "
+        f"the gradient by {humanize.percent(compared.batch_norm_shift)} of its size."
     )
     action = "--sync-bn would remove that, at the cost of a collective in every such layer."
     return [Verified("batch norm", "note", message, "batchnorm-statistics", action)]

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from itertools import combinations
 
-from scalebench import words
 from scalebench.records import Contents, Fetched, Pass
 from scalebench.results import Verified
 from scalebench.store.reading import TrialData
+from scalebench.text import humanize
 
 _NO_LOADER = "No DataLoader was seen in training."
 _SHARD = "Give the DataLoader a DistributedSampler, or shard a stream by rank and by worker."
@@ -53,7 +53,7 @@ def shared_samples(many: TrialData) -> Verified:
     batch = -(-len(lists[0]) // (firsts[0].batches or len(lists[0])))
     pads = repeats < len(lists) or (repeats < batch * len(lists) and 4 * repeats < total)
     if pads:
-        message = f"The sampler repeats {words.count(repeats, 'sample')} to even out the ranks."
+        message = f"The sampler repeats {humanize.count(repeats, 'sample')} to even out the ranks."
         return Verified(name, "note", message)
     replaces = all(len(set(own)) < 0.95 * len(own) for own in lists)
     if replaces and len(set(lists)) == len(lists):
@@ -101,7 +101,7 @@ def augmentation(many: TrialData) -> Verified:
         return Verified(
             name, "pass", "The dataset draws nothing at random, so seeds do not matter."
         )
-    used = words.series(sorted({generator for generator, _ in users}))
+    used = humanize.series(sorted({generator for generator, _ in users}))
     return Verified(name, "pass", f"{len(fetches)} readers draw differently from {used}.")
 
 
@@ -131,6 +131,8 @@ def step_counts(many: TrialData) -> Verified:
         return Verified(name, "unchecked", reason)
     if len(set(counts)) == 1:
         return Verified(name, "pass", f"Every rank has {counts[0]:,} batches in an epoch.")
-    message = f"The ranks have {words.series(counts)} batches in an epoch; the longest would hang."
+    message = (
+        f"The ranks have {humanize.series(counts)} batches in an epoch; the longest would hang."
+    )
     action = "Give every rank as many batches, or train inside DDP's join()."
     return Verified(name, "fail", message, "uneven-steps", action, firsts[0].made_at)

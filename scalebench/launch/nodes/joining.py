@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from scalebench import words
 from scalebench.errors import UsageError
 from scalebench.launch.nodes.place import Place
 from scalebench.launch.nodes.wire import Channel, GaveUp, Hello, ToFollower, ToLeader, silence_s
-from scalebench.spec import Request
+from scalebench.settings.request import Request
+from scalebench.text import humanize
 
 _POLL_S = 0.1
 # After a refusal: time for the other nodes to arrive and be told.
@@ -73,7 +73,7 @@ def gather(
     try:
         with _listener(place) as listener:
             while len(came) < place.nodes - 1 and time.monotonic() < deadline_s:
-                waiting(f"waiting for {words.count(place.nodes - 1 - len(came), 'node')}")
+                waiting(f"waiting for {humanize.count(place.nodes - 1 - len(came), 'node')}")
                 if select.select([listener], [], [], _POLL_S)[0]:
                     with suppress(OSError):
                         unknown.append(Channel(listener.accept()[0], ToLeader, silence_s(request)))
@@ -91,7 +91,7 @@ def gather(
                 if refusal:
                     deadline_s = min(deadline_s, time.monotonic() + _LINGER_S)
         if missing := set(range(1, place.nodes)) - {hello.node for _, hello in came}:
-            who = f"Node{'s' * (len(missing) > 1)} {words.series(sorted(missing))}"
+            who = f"Node{'s' * (len(missing) > 1)} {humanize.series(sorted(missing))}"
             message = f"{who} did not come within {request.join_timeout:g} s."
             refusal = refusal or GaveUp(message, _REACH, True)
         if refusal:

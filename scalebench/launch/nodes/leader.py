@@ -11,7 +11,7 @@ from scalebench.launch.nodes import wire
 from scalebench.launch.nodes.place import Place
 from scalebench.records import LostNode, Node, RankExit
 from scalebench.results import Saved
-from scalebench.spec import Plan, Trial
+from scalebench.settings.plan import Plan, Trial
 from scalebench.store.files import append_bytes
 
 _PATIENCE_S = 2 * REAP_S

@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from scalebench.records import Node, RankExit
-from scalebench.spec import Plan, Request, Trial
+from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.request import Request
 from scalebench.store import layout
 
 _MAX_LINE_BYTES = 64 << 20

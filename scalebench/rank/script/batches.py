@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from scalebench.rank.nests import guess_samples
+from scalebench.rank.nested_tensors import guess_samples
 
 # Frameworks fetch this many batches ahead at most. More than that have been used.
 _LOOKAHEAD = 2

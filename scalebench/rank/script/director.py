@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 from msgspec.structs import replace
 
-from scalebench import command, words
 from scalebench.errors import UsageError
 from scalebench.rank import cache, pacing
 from scalebench.rank.clock import OTHER, SYNC, Facts, HostClock
@@ -19,13 +18,15 @@ from scalebench.rank.collectives import record_link
 from scalebench.rank.device import Device
 from scalebench.rank.group import reduced_on
 from scalebench.rank.job import BareJob
-from scalebench.rank.nests import size_bytes
+from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Hold
 from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Observer, Update, trained_models
 from scalebench.rank.wrap import localise_batch_norms
 from scalebench.records import Alive, Expect, Finished, Started, Step, Window
+from scalebench.settings import placeholders
+from scalebench.text import humanize
 
 Steps = Generator[Window, None, None]
 # Ranks agree through a store, which is too slow to do at every step of the warm-up.
@@ -120,8 +121,9 @@ class Director:
 
     def _stated_batch(self) -> int:
         request = self.request
-        if request.batch_size or request.global_batch_size or command.names_batch(request.script):
-            return self.job.trial.batch_size
+        is_given = request.batch_size or request.global_batch_size
+        if is_given or placeholders.names_batch(request.job.words):
+            return self.job.launch.batch_size
         raise UsageError(
             "The script trains on no DataLoader whose batches can be counted.",
             "State its batch with --batch-size or --global-batch-size.",
@@ -273,15 +275,15 @@ class Director:
         if self.window not in ("warmup", "real"):
             self.job.note("The script ended before its controlled windows did; let it run longer.")
         elif real and not self.request.epochs:
-            self.job.note(f"The script ended after {words.count(real, 'measured step')}.")
+            self.job.note(f"The script ended after {humanize.count(real, 'measured step')}.")
         elif real and self.observer.ledger.epoch < (self.request.epochs or 0):
             self.job.note(
-                f"The script ended after {words.count(self.observer.ledger.epoch, 'epoch')}."
+                f"The script ended after {humanize.count(self.observer.ledger.epoch, 'epoch')}."
             )
         if real:
             return 0
         if warm <= pacing.FEWEST_WARMUP or self.request.warmup is not None:
-            message = f"The script ended after {words.count(warm, 'step')}, within its warm-up."
+            message = f"The script ended after {humanize.count(warm, 'step')}, within its warm-up."
             raise UsageError(message, "Have it train for longer, or lower --warmup.")
         self.job.note("The script ended within its warm-up, so the later half of that is measured.")
         return min(warm - pacing.FEWEST_WARMUP, (warm + 1) // 2)

@@ -23,7 +23,7 @@ from scalebench.rank.clock import (
     Facts,
 )
 from scalebench.rank.feed import Batch
-from scalebench.rank.nests import map_tensors
+from scalebench.rank.nested_tensors import map_tensors
 from scalebench.rank.script.batches import Hold, Ledger, Stream
 
 _ALIVE_EVERY_S = 0.5

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from scalebench import command, environment
 from scalebench.errors import UsageError
 from scalebench.rank.job import BareJob
 from scalebench.rank.script.director import Measured
@@ -23,6 +22,7 @@ from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 from scalebench.rank.script.saves import protect_files
 from scalebench.records import Finished
+from scalebench.settings import environment, placeholders
 from scalebench.store import layout
 
 
@@ -48,7 +48,9 @@ def run_script(job: BareJob, watcher: Watcher) -> Finished:
     install_hooks(watcher.observer)
     atexit._clear()
     try:
-        _run(command.filled(job.launch))
+        # Only the chosen devices are visible to the script, so they count from 0.
+        ids = ",".join(map(str, range(len(job.launch.ranks))))
+        _run(placeholders.fill(job.request, job.trial.devices, job.launch.batch_size, ids))
     except Measured:
         pass
     except SystemExit as error:

@@ -11,11 +11,11 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from scalebench.frames import users_line
 from scalebench.rank.script.patching import patch
 from scalebench.rank.verify import generators
 from scalebench.records import Contents, Fetched, Pass
 from scalebench.store.files import Appender
+from scalebench.text.stack_frames import users_line
 
 MOST_INDICES = 100_000
 _FETCHES = 4

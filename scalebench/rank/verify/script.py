@@ -3,7 +3,6 @@
 import contextlib
 
 from scalebench.errors import UsageError
-from scalebench.frames import users_line
 from scalebench.rank.clock import Facts, HostClock
 from scalebench.rank.job import BareJob
 from scalebench.rank.script import inspection
@@ -12,6 +11,7 @@ from scalebench.rank.script.observer import Observer, Update, trained_models
 from scalebench.rank.verify import replicas
 from scalebench.rank.verify.data import DataWatch
 from scalebench.records import Alive, Finished
+from scalebench.text.stack_frames import users_line
 
 UPDATES_PER_EPOCH = 4
 _MOST_UPDATES = 3 * UPDATES_PER_EPOCH

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from scalebench.frames import is_users, line_at
 from scalebench.launch.messages import HANDOVER
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.job import Job
-from scalebench.rank.nests import map_tensors, tensors
+from scalebench.rank.nested_tensors import map_tensors, tensors
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.verify import compare, frozen, generators, replicas
 from scalebench.rank.verify.data import DataWatch
 from scalebench.rank.wrap import wrap
 from scalebench.records import Compared, Finished
+from scalebench.text.stack_frames import is_users, line_at
 from scalebench.workload import Workload
 
 UPDATES = 3

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from scalebench import words
 from scalebench.records import PHASES
 from scalebench.report.phrases import cause_name
 from scalebench.report.tables import Cell, in_points, ranged, tenths
 from scalebench.results import Point
+from scalebench.text import humanize
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ def stacks(rows: Sequence[tuple[str, Mapping[str, float | None]]]) -> list[Stack
         Stack(
             label,
             total_s / longest_s,
-            words.duration(total_s),
-            [Segment(p, s / total_s, f"{p}: {words.duration(s)}") for p, s in phases_s.items()],
+            humanize.duration(total_s),
+            [Segment(p, s / total_s, f"{p}: {humanize.duration(s)}") for p, s in phases_s.items()],
         )
         for (label, _), phases_s in zip(rows, known, strict=True)
         if (total_s := sum(phases_s.values()))
@@ -56,7 +56,7 @@ def stacks(rows: Sequence[tuple[str, Mapping[str, float | None]]]) -> list[Stack
 def waterfall(point: Point) -> list[Fall]:
     """From 100% down to the linearity. A negative loss climbs, and is shown as it is."""
     assert point.lost and point.linearity and point.fps
-    ideal = Cell("100%", f"{words.number(point.fps / point.linearity)} FPS")
+    ideal = Cell("100%", f"{humanize.number(point.fps / point.linearity)} FPS")
     spans, level = [("Ideal", "ideal", 0.0, 1.0, ideal)], 1.0
     for cause, share in point.lost.items():
         if share:
@@ -65,7 +65,7 @@ def waterfall(point: Point) -> list[Fall]:
             kind = "loss" if share > 0 else "gain"
             spans.append((cause_name(cause).capitalize(), kind, level, level - share, value))
             level -= share
-    reached = Cell(tenths(point.linearity), f"{words.number(point.fps)} FPS")
+    reached = Cell(tenths(point.linearity), f"{humanize.number(point.fps)} FPS")
     spans.append(("Measured", "measured", 0.0, point.linearity, reached))
     ends = [end for span in spans for end in span[2:4]]
     low, width = min(ends), max(ends) - min(ends)

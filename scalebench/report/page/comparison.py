@@ -1,11 +1,11 @@
 """The page of a comparison: the verdict, what differs, and then the figures."""
 
-from scalebench import words
 from scalebench.report import digest, tables
 from scalebench.report.page.by_size import Line, Mark, fps_chart, share_chart
 from scalebench.report.page.palette import pen
 from scalebench.report.page.render import render
 from scalebench.results import Comparison
+from scalebench.text import humanize
 
 _TONES = {"pass": "good", "regression": "bad", "inconclusive": "unsure", None: "plain"}
 
@@ -24,7 +24,7 @@ def comparison_page(comparison: Comparison) -> str:
     return render(
         "comparison.html",
         comparison=comparison,
-        title=words.series(comparison.labels),
+        title=humanize.series(comparison.labels),
         tone=_TONES[comparison.verdict],
         likeness=digest.likeness(comparison),
         differences=tables.differences(comparison),

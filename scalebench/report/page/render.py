@@ -6,9 +6,9 @@ import re
 import jinja2
 from markupsafe import Markup
 
-from scalebench import words
 from scalebench.report.page.palette import PHASE_COLOURS
 from scalebench.report.screen import plain
+from scalebench.text import humanize
 
 _CODE = re.compile(r"`([^`\n]{1,36})`|(?<![\w-])(--[a-z][a-z-]{,28}(?: [a-z]{,2}\d{1,7}\b)?)")
 _FLAG = re.compile(r"(?<= )(--?[a-z][a-z-]{,28})")
@@ -44,7 +44,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "phase_colours": PHASE_COLOURS}
+    environment.globals |= {"humanize": humanize, "phase_colours": PHASE_COLOURS}
     environment.filters["width"] = lambda share: f"{100 * share:.2f}%"
     environment.filters |= {"with_code": _with_code, "with_whole_flags": _with_whole_flags}
     return environment

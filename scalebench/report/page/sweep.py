@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scalebench import words
 from scalebench.analysis.curves import Curves
 from scalebench.report import digest, tables
 from scalebench.report.page import bars, over_time
@@ -18,6 +17,7 @@ from scalebench.report.phrases import headed_findings
 from scalebench.report.reproduce import reproducing_command
 from scalebench.report.tables import Cell, ranged, tenths, times
 from scalebench.results import Point, Report
+from scalebench.text import humanize
 
 MOST_POINTS = 240
 """Of one curve: about one to every two pixels."""
@@ -48,11 +48,13 @@ def sweep_page(report: Report, launches: Sequence[Curves]) -> str:
         method=digest.method(report),
         waterfalls=[(p, bars.waterfall(p)) for p in explained[::-1][:_MOST_WATERFALLS]],
         losses=tables.losses(explained) if len(explained) > _MOST_WATERFALLS else None,
-        stacks=bars.stacks([(words.count(p.devices, "device"), p.phases_s or {}) for p in timed]),
+        stacks=bars.stacks(
+            [(humanize.count(p.devices, "device"), p.phases_s or {}) for p in timed]
+        ),
         phases=tables.phases(timed),
         is_logged=digest.is_logged(report),
         legend=[
-            (pen(i), words.count(c.devices, "device") + " (unfinished)" * (not c.finished))
+            (pen(i), humanize.count(c.devices, "device") + " (unfinished)" * (not c.finished))
             for i, c in enumerate(shown)
         ],
         some_left_out=len(shown) < len(launches),
@@ -89,12 +91,12 @@ def _figures(report: Report, point: Point) -> list[tuple[str, Cell]]:
     waiting = None if data_s is None or not point.step_s else data_s / point.step_s
     figures = {
         "Linearity": ranged(tenths, point.linearity if scaled else None, point.linearity_interval),
-        "FPS, all devices": ranged(words.number, point.fps, point.fps_interval),
+        "FPS, all devices": ranged(humanize.number, point.fps, point.fps_interval),
         "Speed-up": ranged(times, point.speedup if scaled else None, None),
-        "Waiting for data": Cell(words.percent(waiting), "of each step"),
-        "Step": Cell(words.duration(point.step_s)),
+        "Waiting for data": Cell(humanize.percent(waiting), "of each step"),
+        "Step": Cell(humanize.duration(point.step_s)),
     }
-    return [(name, cell) for name, cell in figures.items() if cell.text != words.UNKNOWN][:4]
+    return [(name, cell) for name, cell in figures.items() if cell.text != humanize.UNKNOWN][:4]
 
 
 def _scaling_charts(report: Report, points: Sequence[Point]) -> list[Chart]:

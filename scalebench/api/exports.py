@@ -1,0 +1,155 @@
+"""Turns results into files and text. The `to_` functions are the Python API."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from scalebench.analysis import curves
+from scalebench.errors import UsageError
+from scalebench.report import trace
+from scalebench.report.markdown import comparison_markdown, report_markdown
+from scalebench.report.sizes_csv import write_sizes
+from scalebench.report.steps_csv import write_steps
+from scalebench.report.tensorboard import Board
+from scalebench.results import Comparison, Report, Saved
+from scalebench.store.files import PENDING
+from scalebench.store.reading import RunData, read_run
+
+PathLike = str | os.PathLike[str]
+
+_BOARD_POINTS = 2000
+"""For each launch. TensorBoard shows a thousand points of a curve unless it is told otherwise."""
+
+
+def to_html(result: Saved | Comparison, path: PathLike) -> None:
+    """One file that needs no network, for a sweep or a comparison."""
+    if isinstance(result, Comparison):
+        write_comparison_page(result, path)
+    else:
+        report = sweep_only(result, "an HTML page")
+        write_page(report, _stored(report), path)
+
+
+def to_markdown(result: Saved | Comparison) -> str:
+    if isinstance(result, Comparison):
+        return comparison_markdown(result)
+    return report_markdown(sweep_only(result, "Markdown"))
+
+
+def to_csv(result: Saved, per: Literal["size", "step"] = "size", all_windows: bool = False) -> str:
+    text = io.StringIO()
+    if per == "size":
+        write_sizes(sweep_only(result, "a CSV of sizes"), text)
+    elif per == "step":
+        write_steps(_stored(result), text, all_windows)
+    else:
+        raise UsageError(f"There is no CSV per {per}.", 'Give per="size" or per="step".')
+    return text.getvalue()
+
+
+def to_tensorboard(result: Saved, log_dir: PathLike) -> Path:
+    """Returns the folder in `log_dir` that holds this run's curves."""
+    report = sweep_only(result, "TensorBoard curves")
+    return write_board(report, _stored(report), log_dir)
+
+
+def to_trace(result: Saved, path: PathLike, all_windows: bool = False) -> bool:
+    """Returns whether the steps were few enough to be shown with their phases."""
+    return write_trace(_stored(sweep_only(result, "a trace")), path, all_windows)
+
+
+def sweep_only(saved: Saved, wanted: str) -> Report:
+    if not isinstance(saved, Report):
+        raise UsageError(
+            f"Only a sweep over sizes gives {wanted}, and {saved.folder} holds a "
+            f"`scalebench {saved.command}` run.",
+            "Use --json for its figures.",
+        )
+    return saved
+
+
+def write_page(report: Report, run: RunData, path: PathLike) -> None:
+    # On use: matplotlib takes most of a second to import.
+    from scalebench.report.page.sweep import MOST_POINTS, sweep_page
+
+    found = (curves.first_launch(run, point.devices, MOST_POINTS) for point in report.points)
+    _write_text(path, sweep_page(report, list(filter(None, found))))
+
+
+def write_comparison_page(comparison: Comparison, path: PathLike) -> None:
+    from scalebench.report.page.comparison import comparison_page
+
+    _write_text(path, comparison_page(comparison))
+
+
+def write_board(report: Report, run: RunData, log_dir: PathLike) -> Path:
+    folder = Path(log_dir).expanduser() / run.folder.resolve().name
+    began = 0.0
+    with suppress(ValueError):
+        began = datetime.fromisoformat(report.created).timestamp()
+    with _writing(folder), closing(Board(folder, began)) as board:
+        for point in report.points:
+            board.add_size(point)
+            for launch in curves.launches(run, point.devices, _BOARD_POINTS):
+                board.add_steps(point.devices, launch.timeline, launch.readings, "phases")
+    return folder
+
+
+def write_trace(run: RunData, path: PathLike, all_windows: bool = False) -> bool:
+    steps = trace.count_steps(run, all_windows)
+    if not steps:
+        remedy = "A log does not time each rank; --csv and --html show what it has."
+        raise UsageError(
+            f"{run.folder} holds no measured steps of ranks to trace.",
+            remedy
+            if run.request.job.is_logged
+            else "Add --all-windows for any warm-up steps, or finish the run.",
+        )
+    with_phases = steps <= trace.MOST_DETAILED_STEPS
+    _write(path, trace.trace_chunks(run, all_windows, with_phases))
+    return with_phases
+
+
+def _stored(saved: Saved) -> RunData:
+    return read_run(Path(saved.folder))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = "Name another place, or check this one's rights and free space."
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.", remedy) from error
+
+
+def _write_text(path: PathLike, text: str) -> None:
+    # A file name that is not UTF-8 reaches Python as surrogates.
+    _write(path, [text.encode(errors="backslashreplace")])
+
+
+def _write(named: PathLike, chunks: Iterable[bytes]) -> None:
+    """Through a rename, so that an earlier file is never left half replaced."""
+    path = Path(named).expanduser()
+    with _writing(path):
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder.", "Name a file to write.")
+        if path.exists() and not path.is_file():
+            # A rename would replace a pipe or a device such as /dev/stdout.
+            with path.open("wb") as file:
+                file.writelines(chunks)
+            return
+        path = Path(os.path.realpath(path))
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        pending = path.with_name(f"{path.name}.{os.getpid()}{PENDING}")
+        try:
+            with pending.open("wb") as file:
+                file.writelines(chunks)
+            pending.replace(path)
+        finally:
+            pending.unlink(missing_ok=True)

@@ -1,0 +1,150 @@
+"""Feeds TensorBoard from the files of a running sweep. The ranks do nothing for it."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from scalebench.analysis import curves
+from scalebench.analysis.logs.stretches import from_lines
+from scalebench.analysis.readings import readings
+from scalebench.errors import ScalebenchError, UsageError
+from scalebench.records import (
+    HostSample,
+    LogRecord,
+    NodeRecord,
+    Printed,
+    RankRecord,
+    Source,
+    Step,
+)
+from scalebench.report.tensorboard import Board, require_tensorboard
+from scalebench.store import layout
+from scalebench.store.files import Follower
+from scalebench.store.reading import read_attempt, read_request, step_array
+
+_PERIOD_S = 1.0
+_POINTS_PER_LOOK = 20
+_POINTS_PER_BACKLOG = 1000
+
+
+class LiveBoard:
+    """Checks what it needs when it is made, and writes nothing until there is a measured step."""
+
+    def __init__(self, log_dir: str | os.PathLike[str]) -> None:
+        require_tensorboard()
+        self._log_dir = Path(log_dir).expanduser().absolute()
+        # It is not made yet, as it may lie in --out, which has to be empty.
+        nearest = next(p for p in (self._log_dir, *self._log_dir.parents) if os.path.lexists(p))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            cause = "is not writable" if nearest.is_dir() else "is not a folder"
+            message = f"Cannot write to {log_dir}: {nearest} {cause}."
+            raise UsageError(message, "Give --tensorboard another folder.")
+        self.problem: str | None = None
+        """Why it stopped early. That never stops the run."""
+        self._stop = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def follow(self, run_folder: Path) -> None:
+        self._thread = threading.Thread(target=self._work, args=[run_folder.resolve()], daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Writes what is left."""
+        self._stop.set()
+        if self._thread:
+            self._thread.join()
+
+    def _work(self, run_folder: Path) -> None:
+        board = Board(self._log_dir / run_folder.name, time.time())
+        tails: dict[Path, _Tail | None] = {}
+        try:
+            try:
+                while not self._stop.wait(_PERIOD_S):
+                    _look(run_folder, tails, board)
+                _look(run_folder, tails, board)
+            finally:
+                board.close()
+        except (OSError, ScalebenchError) as error:
+            self.problem = f"The TensorBoard curves in {self._log_dir} are incomplete: {error}"
+
+
+class _Tail:
+    """Rank 0 of one launch. Its samples are taken for every rank's, and its phases are its own."""
+
+    phases = "phases_of_rank_0"
+
+    def __init__(self, folder: Path, devices: int) -> None:
+        self._devices = devices
+        self._steps = Follower(layout.rank_records(folder, 0), RankRecord)
+        self._node = Follower(layout.telemetry(folder, 0), NodeRecord)
+        self._waiting: list[NodeRecord] = []
+        self._previous: HostSample | None = None
+
+    def news(self) -> tuple[np.ndarray, float, float] | None:
+        """The rows since the last look, and when they began and ended."""
+        new = [r for r in self._steps.new_records() if type(r) is Step and r.window == "real"]
+        if not new:
+            return None
+        steps = step_array(new)
+        return curves.rank_rows(steps[np.newaxis], self._devices), *curves.span_s(steps)
+
+    def feed(self, board: Board) -> None:
+        if (news := self.news()) is None:
+            return
+        rows, began_s, ended_s = news
+        # More than a look's worth has piled up when a run is resumed.
+        looks = max(1, round((ended_s - began_s) / _PERIOD_S))
+        most = min(_POINTS_PER_LOOK * looks, _POINTS_PER_BACKLOG)
+        line = curves.timeline(rows, most)
+        self._waiting += self._node.new_records()
+        found = readings(self._waiting, (began_s, ended_s), most, self._previous)
+        board.add_steps(self._devices, line, found, self.phases)
+        shown = [r for r in self._waiting if isinstance(r, HostSample) and r.at_s <= ended_s]
+        self._previous = shown[-1] if shown and shown[-1].at_s >= began_s else self._previous
+        self._waiting = [r for r in self._waiting if getattr(r, "at_s", ended_s) > ended_s]
+
+
+class _LogTail(_Tail):
+    """All lines are read again at each look, as a running mean needs those before it."""
+
+    phases = "phases"
+
+    def __init__(self, folder: Path, devices: int) -> None:
+        super().__init__(folder, devices)
+        self._request = read_request(folder.parents[1])
+        self._lines = Follower(folder / layout.LOGGED, LogRecord)
+        self._records: list[LogRecord] = []
+        self._shown_s = -np.inf
+
+    def news(self) -> tuple[np.ndarray, float, float] | None:
+        self._records += (new := self._lines.new_records())
+        sources = [r for r in self._records if isinstance(r, Source)] if new else []
+        if not sources:
+            return None
+        printed = [r for r in self._records if isinstance(r, Printed)]
+        found = from_lines(printed, sources[-1], self._devices, self._request)
+        rows = found.measured[found.measured["seen_s"] > self._shown_s]
+        if not (len(rows) and curves.has_steps(found)):
+            return None
+        began_s = self._shown_s if np.isfinite(self._shown_s) else rows["seen_s"][0]
+        self._shown_s = rows["seen_s"][-1]
+        return curves.log_rows(rows), began_s, self._shown_s
+
+
+def _look(run_folder: Path, tails: dict[Path, _Tail | None], board: Board) -> None:
+    """`tails` holds None for a launch that has nothing more to give."""
+    folders = set(run_folder.glob(f"{layout.TRIALS}/n*-a*/")) - tails.keys()
+    begun = {f: attempt for f in folders if (attempt := read_attempt(f))}
+    for folder in sorted(begun, key=lambda f: (begun[f].trial.repeat, begun[f].attempt)):
+        trial = begun[folder].trial
+        kind = {"train": _Tail, "logged": _LogTail}.get(trial.task)
+        tails[folder] = kind(folder, trial.devices) if kind else None
+    for folder, tail in tails.items():
+        if tail:
+            # Asked first, so that steps written just before the ending are not missed.
+            ended = (folder / layout.ENDING).exists()
+            tail.feed(board)
+            tails[folder] = None if ended else tail

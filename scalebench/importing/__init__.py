@@ -1,1 +1,0 @@
-"""`scalebench import`: logs, tables and nccl-tests' output become ordinary runs."""

@@ -1,0 +1,249 @@
+"""Every setting, declared once.
+
+The command line's options, the keys of a config file, the Python API's arguments, the checks on
+resuming and on joining nodes, `compare`'s differences and a report's lines all derive from here.
+"""
+
+from typing import Annotated, Literal, get_args, get_type_hints
+
+from msgspec import Meta, Struct
+
+from scalebench.settings import parsing
+from scalebench.settings.flag import Command, Flag
+from scalebench.settings.job import WORKLOADS, JobKind
+
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Scope = Literal["per-device", "total"]
+FilesAre = Literal["ranks", "repeats"]
+Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
+COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
+
+MAX_DEVICES = 4096
+MAX_BATCH = 1 << 20
+DEFAULT_REPEATS = 3
+
+_Devices = Annotated[int, Meta(ge=1, le=MAX_DEVICES)]
+_Batch = Annotated[int, Meta(ge=1, le=MAX_BATCH)]
+_Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
+_Bytes = Annotated[int, Meta(ge=4, le=1 << 36)]
+
+_TRAINING: tuple[Command, ...] = ("run", "reader", "verify")
+_LAUNCHING: tuple[Command, ...] = (*_TRAINING, "comm")
+_HOOKED: tuple[JobKind, ...] = (*WORKLOADS, "script", "collectives")
+_LOGGED: tuple[JobKind, ...] = ("command", "logs")
+
+
+# fmt: off
+class Settings(Struct, frozen=True, kw_only=True):
+    """In the order of --help. None leaves the choice to scalebench."""
+
+    gpus: Annotated[tuple[_Devices, ...] | None, Flag(
+        "Device counts. Default: 1, 2, 4... up to all.", "1,4,8",
+        commands=(*_LAUNCHING, "predict"), alters="sampling", parse=parsing.device_counts,
+        help_in={
+            "reader": "How many readers run at once. Default: one per device.",
+            "verify": "How many devices to compare with one. Default: all.",
+            "comm": "Device counts. Default: 2, 4... up to all.",
+            "predict": "Device counts. Default: three doublings beyond the run.",
+        },
+    )] = None
+    batch_size: Annotated[_Batch | Literal["max"] | None, Flag(
+        "Per device; the global batch grows. `run` also takes max.", "N",
+        commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
+        spellings=("-b", "--batch-size"), excludes="global_batch_size",
+        help_in={
+            "import": "Per device, where the file does not say.",
+            "predict": "What if the batch per device were this?",
+        },
+    )] = None
+    global_batch_size: Annotated[_Batch | None, Flag(
+        "The same at every size.", "N",
+        commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
+        help_in={
+            "import": "The same at every size, where the file does not say.",
+            "predict": "What if the global batch stayed at this?",
+        },
+    )] = None
+    data: Annotated[str | None, Flag(
+        "Real data, or synthetic-jpeg. Default: synthetic.", "PATH",
+        commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, parse=parsing.data_path,
+    )] = None
+    workers: Annotated[Annotated[int, Meta(ge=0, le=256)] | None, Flag(
+        "Loader workers per rank.", "N", spellings=("-j", "--workers"),
+        commands=_TRAINING, jobs=WORKLOADS, alters="speed", observed=True,
+    )] = None
+    prefetch: Annotated[int, Meta(ge=1, le=64), Flag(
+        "Batches ahead per worker. Default: 2.", "N",
+        commands=_TRAINING, jobs=WORKLOADS, alters="speed", label="prefetch {}",
+    )] = 2
+    options: Annotated[dict[str, str], Flag(
+        "A workload's option.", "KEY=VALUE", spellings=("--set",), parse=parsing.key_values,
+        commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, is_repeated=True,
+    )] = {}
+    precision: Annotated[Precision | None, Flag(
+        "Default: mixed; on CPU, fp32.",
+        commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True,
+    )] = None
+    threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
+        "Compute threads per rank.", "N", commands=_TRAINING, alters="speed", observed=True,
+    )] = None
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
+        "Default: 0.", "N", commands=_TRAINING, jobs=WORKLOADS, alters="sampling",
+    )] = 0
+
+    device_ids: Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_DEVICES)], ...] | None, Flag(
+        "Which devices to use.", "4,5,6,7", parse=parsing.device_ids,
+        commands=_LAUNCHING, alters="speed", observed=True, each_nodes_own=True,
+    )] = None
+    device: Annotated[str, Flag(
+        "auto, cpu, cuda, xpu, npu, gcu...", "KIND", parse=parsing.lower_case,
+        commands=(*_LAUNCHING, "doctor"), alters="speed", observed=True,
+    )] = "auto"
+    backend: Annotated[str | None, Flag(
+        "Default: the device's own.", "NAME", parse=parsing.lower_case, alters="speed",
+        commands=(*_LAUNCHING, "doctor"), jobs=(*WORKLOADS, "collectives"), observed=True,
+    )] = None
+    plugin: Annotated[tuple[str, ...], Flag(
+        "Import a vendor's plug-in first.", "MODULE", parse=parsing.one_or_several,
+        is_repeated=True,
+        commands=(*_LAUNCHING, "doctor"), jobs=_HOOKED, alters="speed",
+    )] = ()
+
+    collectives: Annotated[tuple[Collective, ...], Flag(
+        f"Of {', '.join(COLLECTIVES)}. Default: all.", "NAMES", parse=parsing.names_of(COLLECTIVES),
+        commands=("comm",), alters="sampling",
+    )] = ()
+    min_bytes: Annotated[_Bytes | None, Flag(
+        "The smallest message. Default: 64.", "SIZE", parse=parsing.size_bytes,
+        commands=("comm",), alters="sampling",
+    )] = None
+    max_bytes: Annotated[_Bytes | None, Flag(
+        "The largest. Default: 256M; on CPU, 16M.", "SIZE", parse=parsing.size_bytes,
+        commands=("comm",), alters="sampling",
+    )] = None
+
+    steps: Annotated[Annotated[int, Meta(ge=1, le=10_000_000)] | None, Flag(
+        "Measured steps per window.", "N",
+        commands=("run", "comm"), alters="sampling", excludes="epochs",
+        help_in={"comm": "Timed calls per size. Default: by their length."},
+    )] = None
+    warmup: Annotated[Annotated[int, Meta(ge=0, le=1_000_000)] | None, Flag(
+        "Steps left out first. Default: until steady.", "N",
+        commands=("run", "comm", "import"), alters="sampling",
+        help_in={"comm": "Calls left out first. Default: 1."},
+    )] = None
+    epochs: Annotated[Annotated[int, Meta(ge=1, le=10_000)] | None, Flag(
+        "Measure whole passes, in place of --steps.", "N",
+        commands=("run",), jobs=_HOOKED, alters="sampling",
+    )] = None
+    repeats: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, Flag(
+        f"Launches per size. Default: {DEFAULT_REPEATS} if time allows.", "N",
+        commands=("run", "comm"), alters="sampling",
+        help_in={"comm": "Launches per device count. Default: 1."},
+    )] = None
+    explain: Annotated[bool, Flag(
+        "Split lost linearity by experiment. Default: on; off for scripts.",
+        commands=("run",), jobs=_HOOKED, alters="sampling",
+    )] = True
+
+    compile: Annotated[bool, Flag(
+        "Use torch.compile.", commands=("run",), jobs=WORKLOADS, alters="speed", label="compiled",
+    )] = False
+    grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
+        "Batches per optimizer update.", "N",
+        commands=("run", "verify", "predict"), alters="work", observed=True,
+        help_in={"predict": "What if an update took this many batches?"},
+    )] = 1
+    sync_bn: Annotated[bool, Flag(
+        "Use SyncBatchNorm.",
+        commands=("run", "verify"), jobs=WORKLOADS, alters="work", observed=True,
+    )] = False
+    strategy: Annotated[Literal["ddp", "fsdp"], Flag(
+        "Default: ddp.", commands=("run", "verify"), jobs=WORKLOADS, alters="speed", label="{}",
+    )] = "ddp"
+    find_unused_parameters: Annotated[bool, Flag(
+        "For models that skip parameters.", label="find unused parameters",
+        commands=("run", "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
+    )] = False
+    bucket_mb: Annotated[Annotated[float, Meta(gt=0, le=16384)] | None, Flag(
+        "DDP's bucket size.", "MIB", label="{} MiB buckets",
+        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+    )] = None
+    grad_compression: Annotated[Literal["fp16", "bf16"] | None, Flag(
+        "Send gradients in 16 bits.", label="{} gradients",
+        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+    )] = None
+    broadcast_buffers: Annotated[bool, Flag(
+        "DDP's broadcast. Default: on.", label="no buffer broadcast",
+        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+    )] = True
+    channels_last: Annotated[bool | None, Flag(
+        "Default: as the workload says.",
+        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True, observed=True,
+    )] = None
+    deterministic: Annotated[bool, Flag(
+        "Deterministic kernels; no autotuning.", label="deterministic",
+        commands=("run",), jobs=WORKLOADS, alters="speed",
+    )] = False
+
+    pattern: Annotated[str | None, Flag(
+        "A step line in any other format, with a group named step_s, step_ms or fps.", "REGEX",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+    )] = None
+    fps_is: Annotated[Scope | None, Flag(
+        "Where the log does not say.", commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+    )] = None
+    files_are: Annotated[FilesAre | None, Flag(
+        "What one size's several files are.", commands=("import",), alters="sampling",
+    )] = None
+    series: Annotated[str | None, Flag(
+        "One series of a table. Default: a run for each.", "NAME",
+        commands=("import",), alters="sampling",
+    )] = None
+    decimal: Annotated[Literal["point", "comma"] | None, Flag(
+        "A table's decimal mark, if in doubt.", commands=("import",), alters="sampling",
+    )] = None
+
+    time_budget: Annotated[_Seconds, Flag(
+        "What defaults shrink to fit. Default: 240.", "SECONDS",
+        commands=_LAUNCHING, alters="waiting",
+    )] = 240
+    stall_timeout: Annotated[_Seconds | None, Flag(
+        "Longest wait for a step. Default: 60, or ten steps.", "SECONDS",
+        commands=_LAUNCHING, alters="waiting",
+    )] = None
+    start_timeout: Annotated[_Seconds, Flag(
+        "Longest wait for the first step. Default: 900.", "SECONDS",
+        commands=_LAUNCHING, alters="waiting",
+    )] = 900
+    start_method: Annotated[Literal["forkserver", "spawn"] | None, Flag(
+        "Default: forkserver where it is safe.",
+        commands=_LAUNCHING, alters="sampling", each_nodes_own=True,
+    )] = None
+
+    join_timeout: Annotated[_Seconds, Flag(
+        "For late nodes. Default: 120.", "SECONDS", commands=("run", "comm"), alters="waiting",
+    )] = 120
+    nproc_per_node: Annotated[_Devices | None, Flag(
+        "Devices per node. Default: all.", "N",
+        commands=("run", "comm", "predict"), alters="speed", observed=True,
+        help_in={"predict": "What if a node held this many? Default: as the run's."},
+    )] = None
+    nnodes: Annotated[_Devices, Flag(
+        "As in torchrun; under srun, the nodes' flags are set for you.", "N",
+        commands=("run", "comm"), jobs=_HOOKED, alters="speed", observed=True,
+    )] = 1
+# fmt: on
+
+
+FLAGS: dict[str, Flag] = {
+    name: hint.__metadata__[-1]
+    for name, hint in get_type_hints(Settings, include_extras=True).items()
+}
+EXCLUSIVE = [(name, each.excludes) for name, each in FLAGS.items() if each.excludes]
+
+
+def flag(name: str) -> str:
+    """How a setting is written on the command line."""
+    spellings = FLAGS[name].spellings
+    return spellings[-1] if spellings else "--" + name.replace("_", "-")

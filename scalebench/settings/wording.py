@@ -1,0 +1,71 @@
+"""Settings as words: for the command line that repeats a run, a report, and a refusal."""
+
+from collections.abc import Iterator
+
+from scalebench.settings.checks import strategy_allows, written
+from scalebench.settings.declarations import FLAGS, Settings, flag
+from scalebench.settings.flag import Command, Effect
+from scalebench.settings.job import Job, JobKind
+from scalebench.settings.request import Request, defaults_for
+
+
+def shown(value: object) -> str:
+    if value is None or value in ((), {}):
+        return "not given"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, dict):
+        return " ".join(f"{key}={each}" for key, each in sorted(value.items()))
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def command_line(settings: Settings, job: Job, command: Command) -> list[str]:
+    """The flags that ask for these settings, less those that only repeat a default."""
+    defaults, words = defaults_for(job.kind), []
+    for name, declared in FLAGS.items():
+        value = getattr(settings, name)
+        if command not in declared.commands or value == getattr(defaults, name):
+            continue
+        if isinstance(value, bool):
+            words.append(written(name, value))
+            continue
+        texts = [shown(value)]
+        if isinstance(value, dict):
+            texts = [f"{key}={text}" for key, text in value.items()]
+        elif declared.is_repeated:
+            texts = list(value)
+        words += [word for text in texts for word in (flag(name), text)]
+    return words
+
+
+def unobserved(settings: Settings, kind: JobKind, *effects: Effect) -> Iterator[tuple[str, object]]:
+    """The settings that held as they were asked for, and that only the request tells of."""
+    for name, declared in FLAGS.items():
+        applies = kind in declared.jobs and strategy_allows(settings, name)
+        if applies and declared.alters in effects and not declared.observed:
+            yield name, getattr(settings, name)
+
+
+def in_force(settings: Settings, kind: JobKind) -> list[str]:
+    """For a report: those of them that alter the figures, and are not the default."""
+    labels = []
+    for name, value in unobserved(settings, kind, "work", "speed"):
+        if value != getattr(defaults_for(kind), name):
+            plain = written(name, value) if isinstance(value, bool) else f"{flag(name)} {{}}"
+            labels.append((FLAGS[name].label or plain).format(shown(value)))
+    return labels
+
+
+def terms(request: Request, between_nodes: bool = False) -> dict[str, str]:
+    """What two requests must share to be one measurement, by the names that the user knows."""
+    request = request.masked()
+    found = {"the target": request.job.target, "the command": shown(request.job.words)}
+    found["--from-log"] = shown(request.job.kind == "command")
+    if not between_nodes:
+        found["the working folder"] = shown(request.job.cwd)
+    for name, declared in FLAGS.items():
+        if declared.alters != "waiting" and not (between_nodes and declared.each_nodes_own):
+            found[flag(name)] = shown(getattr(request, name))
+    return found

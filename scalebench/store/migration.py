@@ -1,0 +1,61 @@
+"""Turns the files of an older run format into those of the newest, as they are read.
+
+Nothing else knows of older formats, and the files on disk stay as they are. Each file states its
+own format, since resuming an old run adds new launches to it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from scalebench.records import FORMAT
+from scalebench.store import layout
+
+Document = dict[str, Any]
+
+
+def _header_from_1(header: Document) -> Document:
+    """Format 1 kept the job among the settings, and left its kind to be inferred."""
+    settings = dict(header["request"])
+    target, words = settings.pop("target"), settings.pop("script", [])
+    if settings.pop("from_log", False):
+        kind = "command"
+    elif settings.get("collectives"):
+        kind = "collectives"
+    elif header["command"] == "import":
+        kind = "logs"
+    elif words:
+        kind = "script"
+    elif target.endswith(".py") or target.rpartition(":")[0].endswith(".py"):
+        kind = "file"
+    else:
+        kind = "built-in"
+    job = {"kind": kind, "target": target, "words": words, "cwd": settings.pop("cwd", None)}
+    return {**header, "job": job, "request": settings}
+
+
+def _attempt_from_1(attempt: Document) -> Document:
+    """Format 1's trials had a batch size, where they now have a variant and a layout."""
+    trial = dict(attempt["trial"])
+    batch_size = trial.pop("batch_size")
+    if trial["task"] in ("reference", "alone"):
+        trial["variant"] = [["batch_size", batch_size]]
+    if trial["task"] == "reader":
+        trial["layout"] = {"readers": trial["devices"]}
+    return {**attempt, "trial": trial, "batch_size": batch_size}
+
+
+_TO_NEXT: dict[tuple[str, int], Callable[[Document], Document]] = {
+    (layout.HEADER, 1): _header_from_1,
+    (layout.ATTEMPT, 1): _attempt_from_1,
+}
+
+
+def format_of(document: Document) -> int:
+    # Format 1 wrote its number in run.json alone.
+    return document.get("format", 1)
+
+
+def to_newest(file_name: str, document: Document) -> Document:
+    for version in range(format_of(document), FORMAT):
+        document = {**_TO_NEXT[file_name, version](document), "format": version + 1}
+    return document

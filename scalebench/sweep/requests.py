@@ -1,0 +1,111 @@
+"""Turns what a user named into a typed job and a Request, or says what is wrong with it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from scalebench.errors import UsageError, did_you_mean
+from scalebench.logs.formats import ALIASES, users_format
+from scalebench.settings import placeholders
+from scalebench.settings.checks import checked_request
+from scalebench.settings.declarations import COLLECTIVES
+from scalebench.settings.flag import Command
+from scalebench.settings.job import DEFAULT_FUNCTION, Job, file_and_function
+from scalebench.settings.masking import MASK
+from scalebench.settings.parsing import SYNTHETIC_JPEG
+from scalebench.settings.request import Request
+from scalebench.text import humanize
+from scalebench.workloads import catalog
+
+Target = str | os.PathLike[str] | Sequence[str]
+"""A model's name, a workload file, or the words of a script's command line."""
+
+
+def make_request(
+    target: Target, command: Command = "run", /, *, from_log: bool | None = None, **settings: Any
+) -> Request:
+    """None stands for a setting that was not given."""
+    if from_log and command != "run":
+        raise UsageError("--from-log is for `scalebench run`.", "Drop it.")
+    request = checked_request(command, _command(target) if from_log else _job(target), settings)
+    if request.job.kind == "built-in":
+        _check_builtin(request)
+    elif request.job.kind == "command":
+        _check_command(request)
+    return request
+
+
+def comm_request(settings: Mapping[str, Any]) -> Request:
+    request = checked_request("comm", Job("collectives", "collectives"), settings)
+    return replace(request, collectives=request.collectives or COLLECTIVES)
+
+
+def import_request(name: str, settings: Mapping[str, Any]) -> Request:
+    request = checked_request("import", Job("logs", name), settings)
+    if request.pattern is not None:
+        users_format(request.pattern)
+    return request
+
+
+def amend(stored: Request, *, from_log: bool | None = None, **settings: Any) -> Request:
+    """A stored request with the settings that were given again, to resume its run."""
+    if from_log and stored.job.kind != "command":
+        raise UsageError("The run was not made with --from-log.", "Drop it.")
+    request = checked_request("run", stored.job, settings, base=stored)
+    if any(MASK in text for text in (*request.job.words, *request.options.values())):
+        message = "The run's secrets were not saved, so it cannot be resumed from its folder alone."
+        raise UsageError(message, "Give the whole command again, with --resume.")
+    return request
+
+
+def _job(target: Target) -> Job:
+    if not isinstance(target, str | os.PathLike):
+        words = placeholders.script_words(target)
+        name = words[1] if words[0] == "-m" else os.path.abspath(words[0])
+        return Job("script", name, tuple(words), os.getcwd())
+    target = os.fspath(target)
+    file, function = file_and_function(target)
+    if not file.endswith(".py"):
+        if os.sep in target or not target.strip():
+            remedy = "Name a built-in model (see `scalebench models`) or a .py file."
+            raise UsageError(f"{target!r} is neither a model nor a workload file.", remedy)
+        return Job("built-in", catalog.normalise(target))
+    path = Path(file).expanduser()
+    if not path.is_file():
+        hint = did_you_mean(str(path), map(str, path.parent.glob("*.py")))
+        raise UsageError(f"The workload file {path} does not exist.", f"{hint}Check the path.")
+    suffix = "" if function == DEFAULT_FUNCTION else f":{function}"
+    return Job("file", os.path.abspath(path) + suffix)
+
+
+def _command(target: Target) -> Job:
+    if isinstance(target, str | os.PathLike):
+        remedy = "Write `scalebench run --from-log -- COMMAND`; a saved log goes to `import`."
+        raise UsageError("--from-log runs a command, which comes after --.", remedy)
+    words = placeholders.command_words(target)
+    files = (word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word))
+    return Job("command", Path(next(files, words[0])).name, tuple(words), os.getcwd())
+
+
+def _check_command(request: Request) -> None:
+    has_batch = request.batch_size or request.global_batch_size
+    if placeholders.names_batch(request.job.words) and not has_batch:
+        raise UsageError("The command has a batch placeholder.", "Give -b or --global-batch-size.")
+    if request.pattern:
+        groups = {ALIASES.get(name, name) for name in users_format(request.pattern).line.groupindex}
+        if not groups & {"step_s", "step_ms"} and request.fps_is is None:
+            message = "--pattern does not say whether its rate is per device or for all devices."
+            raise UsageError(message, "Add --fps-is per-device or --fps-is total.")
+
+
+def _check_builtin(request: Request) -> None:
+    entry = catalog.lookup(request.job.target)
+    if request.data == SYNTHETIC_JPEG and not entry.jpeg_layout:
+        raise UsageError(f"{entry.name} reads no images.", f"Give --data {entry.data}, or none.")
+    for key in request.options.keys() - entry.options.keys():
+        remedy = f"{did_you_mean(key, entry.options)}It takes {humanize.series(entry.options)}."
+        raise UsageError(f"{entry.name} has no option named {key}.", remedy)

@@ -1,0 +1,1 @@
+"""Numbers, lists and stack frames as people read them, and bytes as text."""
