@@ -16,7 +16,6 @@ from scalebench.records.ranks import (
     EXIT_CANNOT_RECORD,
     PHASES,
     READER_GAIN,
-    WINDOWS,
     Alive,
     Asked,
     Built,
@@ -24,6 +23,7 @@ from scalebench.records.ranks import (
     Exchanged,
     Expect,
     FailureKind,
+    Fingerprint,
     Finished,
     Habit,
     Hardware,
@@ -35,8 +35,8 @@ from scalebench.records.ranks import (
     Reading,
     Started,
     Step,
-    Window,
     bus_factor,
 )
 from scalebench.records.run import FORMAT, Attempt, Cut, Header, Machine, Node, Setup
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
+from scalebench.records.windows import CONTROLLED, WINDOW_KINDS, WINDOWS, Sync, Window

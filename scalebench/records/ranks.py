@@ -7,12 +7,11 @@ from msgspec import Struct
 
 from scalebench.records.base import Record
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
+from scalebench.records.windows import Window
 from scalebench.settings.declarations import Collective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
 _PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
-WINDOWS = ("warmup", "real", "reader", "cached", "lockstep", "free", "between")
-Window = Literal["warmup", "real", "reader", "cached", "lockstep", "free", "between"]
 Habit = Literal["anomaly-detection", "sync-every-batch", "needless-find-unused"]
 FailureKind = Literal["exception", "out-of-memory", "signal", "early-exit", "hang", "interrupted"]
 
@@ -68,6 +67,8 @@ class Hardware(Record, tag="hardware", frozen=True):
     cards: tuple[Card, ...]
     bf16: bool
     versions: dict[str, str]
+    missing_internals: tuple[str, ...] = ()
+    """The private parts of torch that scalebench uses and this torch lacks, with what is lost."""
 
 
 class Started(Record, tag="started", frozen=True):
@@ -102,6 +103,17 @@ class Built(Record, tag="built", frozen=True, kw_only=True):
     """Batches in one update."""
     habits: tuple[Habit, ...] = ()
     """Costly things that a script was seen to do."""
+
+
+class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):
+    """What a rank trained, as seen in its first step. None stands for what could not be seen."""
+
+    parameter_shapes_sha256: str
+    parameters: int
+    inputs: tuple[str, ...] | None
+    """Each tensor of one batch, such as `float32[8, 3, 224, 224]`."""
+    precision: str | None
+    optimizer: str
 
 
 class Expect(Record, tag="expect", frozen=True):
@@ -193,6 +205,7 @@ RankRecord = (
     | Hardware
     | Started
     | Built
+    | Fingerprint
     | Expect
     | Alive
     | Note

@@ -8,6 +8,7 @@ from scalebench.analysis.failures import verdict
 from scalebench.analysis.summary import summarise
 from scalebench.launch.watchdog import Pace
 from scalebench.progress import FirstRound, Notice, Tick
+from scalebench.records import WINDOW_KINDS
 from scalebench.settings.plan import Trial, round_of_trials
 from scalebench.store.reading import read_run
 from scalebench.sweep.session import Session
@@ -16,14 +17,6 @@ from scalebench.text import humanize
 _REFERENCE_WEIGHT = 0.4
 # Kept back from the budget for ending the last launch and writing the report.
 _RESERVE_SHARE = 0.03
-_WINDOWS = {
-    "warmup": "warming up",
-    "real": "measuring",
-    "reader": "reader alone",
-    "cached": "cached data",
-    "lockstep": "no gradient sync",
-    "free": "ranks apart",
-}
 
 
 class Rounds:
@@ -100,7 +93,7 @@ class Rounds:
                 left_s = pace.left_s + sum(self._expected_s(t, per_weight_s) for t in later)
                 if not (self._request.repeats or self._request.steps or self._request.epochs):
                     left_s = max(pace.left_s, min(left_s, self._deadline_s - monotonic()))
-            activity = f"{label}: {_WINDOWS[pace.window] if pace else 'starting'}"
+            activity = f"{label}: {WINDOW_KINDS[pace.window].label if pace else 'starting'}"
             is_prelude = pace is None or pace.window == "warmup"
             self._session.progress(Tick(activity, pace.fps if pace else None, left_s, is_prelude))
 

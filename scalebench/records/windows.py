@@ -1,0 +1,34 @@
+"""The windows that a step can belong to. A new window is one entry in this table."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+Sync = Literal["gradients", "steps", "nothing"]
+"""What ranks share: their gradients, only the moment at which each step ends, or nothing."""
+
+
+class WindowKind(NamedTuple):
+    label: str
+    """What the progress line says meanwhile."""
+    batches: Literal["reader", "cache"] = "reader"
+    sync: Sync = "gradients"
+    removes: str | None = None
+    """The cause of lost linearity that it takes away, on top of those of the windows above it."""
+
+
+WINDOW_KINDS = {
+    "warmup": WindowKind("warming up"),
+    "real": WindowKind("measuring"),
+    "reader": WindowKind("reader alone"),
+    "cached": WindowKind("cached data", "cache", "gradients", removes="reader"),
+    "lockstep": WindowKind("no gradient sync", "cache", "steps", removes="communication"),
+    "free": WindowKind("ranks apart", "cache", "nothing", removes="straggler"),
+    # Steps that no figure uses, such as the first after a change of window.
+    "between": WindowKind("between windows"),
+}
+WINDOWS = tuple(WINDOW_KINDS)
+CONTROLLED = tuple(name for name, kind in WINDOW_KINDS.items() if kind.removes)
+
+if TYPE_CHECKING:
+    Window = str
+else:
+    Window = Literal[WINDOWS]
