@@ -51,3 +51,5 @@ class Comparison(Result, frozen=True, kw_only=True):
     """None where a run does not say enough to tell."""
     sizes: tuple[ComparedSize, ...]
     notes: tuple[str, ...]
+    unit: str = "samples"
+    """What every run's FPS counts; "units" if the runs count different things."""

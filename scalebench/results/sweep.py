@@ -1,5 +1,6 @@
 """The report of a sweep, measured or imported."""
 
+import re
 from typing import Literal
 
 from scalebench.records import Card
@@ -156,6 +157,13 @@ class Report(Saved, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     findings: tuple[Finding, ...]
     gate: Gate | None = None
+
+    @property
+    def unit(self) -> str:
+        """What FPS counts, in the plural: samples, unless an imported table names another unit."""
+        stated = " ".join(point.log.unit or "" for point in self.points if point.log)
+        other = re.search("token|word|flop", stated.lower())
+        return f"{other[0]}s" if other else "samples"
 
 
 class Reports(Result, frozen=True, kw_only=True):
