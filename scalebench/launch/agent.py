@@ -17,7 +17,6 @@ from scalebench.launch.boot import RANK_MODULE
 from scalebench.launch.messages import AgentSettings, Event, Launch
 from scalebench.probes import host
 
-_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 # The forkserver's socket lies beneath it, and a socket's path has room for about 100 bytes.
 _LONGEST_TMP = 40
 _LAUNCHER_PREFIXES = ("PET_", "TORCHELASTIC_")
@@ -39,7 +38,7 @@ def rank_environment(
     }
     # Naming the interface also spares gloo a look-up of the host's name, which may stall.
     if meeting is None:
-        environ.update(GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK)
+        environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     elif interface := host.interface_towards(meeting[0]):
         # NCCL is left to its own choice, which prefers a faster fabric.
         environ.setdefault("GLOO_SOCKET_IFNAME", interface)

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from multiprocessing import connection, forkserver, resource_tracker
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -21,7 +22,7 @@ from scalebench.launch.messages import AgentSettings, Event, Exited, Launch, Pid
 
 def main() -> None:
     settings = msgspec.json.decode(sys.argv[1], type=AgentSettings)
-    # So that multiprocessing's and torch's own temporary files go when the scratch folder does.
+    # So that multiprocessing's own temporary files go when the scratch folder does.
     tempfile.tempdir = settings.scratch
     # The tracker stays outside the lifeline's group, to unlink semaphores after the group dies.
     resource_tracker.ensure_running()
@@ -31,7 +32,7 @@ def main() -> None:
     events = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
 
-    method = settings.start_method or ("forkserver" if sys.platform == "linux" else "spawn")
+    method = settings.start_method or "forkserver"
     if method == "forkserver":
         # Started first, so that its imports run beside this process's own.
         multiprocessing.set_forkserver_preload(list(settings.preload))
@@ -55,22 +56,13 @@ def _import_initialises_device() -> bool:
 
 
 def _run(launch: Launch, method: str) -> Iterator[Event]:
-    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
-
-    ranks = launch.ranks
-    # Not elastic_launch: that restarts failed jobs, and its store listens on every interface.
-    context = start_processes(
-        name="scalebench",
-        entrypoint=boot,
-        args={launch.local(rank): (launch, rank) for rank in ranks},
-        envs={launch.local(rank): {} for rank in ranks},
-        logs_specs=DefaultLogsSpecs(log_dir=os.devnull),
-        start_method=method,
-    )
-    # The context's own wait() reports one failure and kills the rest, which hides who was first.
-    processes = dict(zip(ranks, context._pc.processes, strict=True))  # type: ignore[attr-defined]
+    # Not torch's launchers: they kill the rest at a first failure, which hides who was first.
+    context: Any = multiprocessing.get_context(method)
+    processes = {rank: context.Process(target=boot, args=(launch, rank)) for rank in launch.ranks}
+    for process in processes.values():
+        process.start()
     yield Pids(tuple(process.pid for process in processes.values()))
-    alive = set(ranks)
+    alive = set(processes)
     while alive:
         # The timeout matters under spawn, where loader workers keep a dead rank's sentinel open.
         connection.wait([processes[rank].sentinel for rank in alive], timeout=0.2)
@@ -78,7 +70,6 @@ def _run(launch: Launch, method: str) -> Iterator[Event]:
             if (code := processes[rank].exitcode) is not None:
                 alive.remove(rank)
                 yield Exited(rank, code)
-    context.close()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import importlib
 import multiprocessing
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import NoReturn
 
@@ -44,7 +43,7 @@ def boot(launch: Launch, rank: int) -> NoReturn:
     )
     os.chdir(launch.cwd)
     # Otherwise each DataLoader starts a forkserver of its own, with a slow import of torch.
-    multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
+    multiprocessing.set_start_method("fork", force=True)
 
     code = importlib.import_module(RANK_MODULE).main(launch, rank)
     # Every rank is done with the group. Interpreter exit could only add gloo's abort at exit.

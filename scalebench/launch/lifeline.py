@@ -8,8 +8,6 @@ rank's parent is the forkserver.
 import fcntl
 import os
 import signal
-import sys
-import threading
 from pathlib import Path
 
 NAME = "lifeline"
@@ -26,19 +24,12 @@ def attach(folder: Path) -> None:
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     fd = os.open(folder / NAME, os.O_RDONLY | os.O_NONBLOCK)
-    if sys.platform == "linux":
-        fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
-        _die_at_end_of_file(fd)
-    else:
-        os.set_blocking(fd, True)
-        threading.Thread(target=_die_at_end_of_file, args=(fd,), daemon=True).start()
-
-
-def _die_at_end_of_file(fd: int) -> None:
+    fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
     try:
         os.read(fd, 1)
     except BlockingIOError:
         return
+    # End of file: the holder was already gone, so no signal will come.
     os.killpg(0, signal.SIGKILL)

@@ -91,7 +91,7 @@ def gather(
                 if refusal:
                     deadline_s = min(deadline_s, time.monotonic() + _LINGER_S)
         if missing := set(range(1, place.nodes)) - {hello.node for _, hello in came}:
-            who = f"Node{'s' * (len(missing) > 1)} {humanize.series(sorted(missing))}"
+            who = f"{'Nodes' if len(missing) > 1 else 'Node'} {humanize.series(sorted(missing))}"
             message = f"{who} did not come within {request.join_timeout:g} s."
             refusal = refusal or GaveUp(message, _REACH, True)
         if refusal:

@@ -1,4 +1,4 @@
-"""Node 0's hold on the other nodes, whose records it copies into the one run folder."""
+"""Node 0's view of the other nodes, whose records it copies into the one run folder."""
 
 import time
 from pathlib import Path
@@ -91,7 +91,7 @@ class Cluster:
         self._peers = [_Peer(n, joined[n][0], joined[n][1].about) for n in sorted(joined)]
         # The port is free again once all have joined, and the others are known to reach it.
         self.meeting = self._peers[0].channel.own_address, place.port
-        self._last_words: wire.Message = wire.GaveUp("Node 0 stopped.", "See its output.")
+        self._final_message: wire.Message = wire.GaveUp("Node 0 stopped.", "See its output.")
 
     @property
     def others(self) -> list[Node]:
@@ -109,7 +109,7 @@ class Cluster:
 
     def share(self, report: Saved) -> None:
         """So that every node ends as node 0 does."""
-        self._last_words = wire.Done(report)
+        self._final_message = wire.Done(report)
 
     def __enter__(self) -> "Cluster":
         return self
@@ -117,11 +117,13 @@ class Cluster:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, ScalebenchError):
             is_mistake = isinstance(error, UsageError)
-            self._last_words = wire.GaveUp(f"On node 0: {error.message}", error.remedy, is_mistake)
+            self._final_message = wire.GaveUp(
+                f"On node 0: {error.message}", error.remedy, is_mistake
+            )
         elif isinstance(error, KeyboardInterrupt):
-            self._last_words = wire.GaveUp("Node 0 was interrupted.", "It has saved the run.")
+            self._final_message = wire.GaveUp("Node 0 was interrupted.", "It has saved the run.")
         for peer in self._peers:
-            peer.channel.send(self._last_words)
+            peer.channel.send(self._final_message)
             peer.channel.hang_up()
         deadline_s = time.monotonic() + 5
         for peer in self._peers:

@@ -1,9 +1,12 @@
-"""What nodes say to each other: typed JSON lines. No message holds a path that its reader uses."""
+"""What nodes say to each other: typed JSON. No message holds a path that its reader uses."""
 
+import os
 import queue
 import socket
+import struct
 import threading
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +18,7 @@ from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
 from scalebench.store import layout
 
-_MAX_LINE_BYTES = 64 << 20
+_MAX_MESSAGE_BYTES = 64 << 20
 _HEARTBEAT_S = 1.0
 _SILENCE_S = (5.0, 30.0)
 FileKind = Literal["records", "log", "nccl", "telemetry"]
@@ -99,51 +102,56 @@ class Channel:
     def __init__(self, connection: socket.socket, incoming: Any, silence_s: float) -> None:
         self.lost: Literal["silent", "closed"] | None = None
         self.silence_s = silence_s
-        self.own_address, self.peer_address = (
-            connection.getsockname()[0],
-            connection.getpeername()[0],
-        )
-        connection.settimeout(silence_s)
+        self.own_address = connection.getsockname()[0]
+        self.peer_address = connection.getpeername()[0]
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # A Connection needs a blocking descriptor, so the kernel keeps the time limit.
+        connection.setblocking(True)
+        limit = struct.pack("ll", *divmod(round(silence_s * 1e6), 1_000_000))
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            connection.setsockopt(socket.SOL_SOCKET, option, limit)
         self._socket = connection
+        # Only its send_bytes and recv_bytes may be used: send and recv would pickle.
+        self._frames = Connection(os.dup(connection.fileno()))
         self._decode = msgspec.json.Decoder(incoming).decode
         self._inbox: queue.Queue[Any] = queue.Queue()
         self._sending = threading.Lock()
         self._over = threading.Event()
-        for job in (self._read, self._beat):
-            threading.Thread(target=job, daemon=True).start()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
     def _read(self) -> None:
-        end = "closed"
         try:
-            with self._socket.makefile("rb") as lines:
-                while line := lines.readline(_MAX_LINE_BYTES):
-                    if line != b"\n":
-                        self._inbox.put(self._decode(line))
-        except (ConnectionError, msgspec.DecodeError, ValueError, RecursionError):
-            pass  # It hung up, or is no scalebench.
-        except OSError:
-            end = "silent"
-        self._over.set()
-        self._inbox.put(end)
+            while True:
+                if data := self._frames.recv_bytes(_MAX_MESSAGE_BYTES):
+                    self._inbox.put(self._decode(data))
+        except (EOFError, ConnectionError, msgspec.DecodeError, ValueError, RecursionError):
+            self._lose("closed")  # It hung up, or is no scalebench.
+        except OSError as error:
+            # A message that is too long or cut short raises with no errno.
+            self._lose("silent" if error.errno else "closed")
 
-    def _beat(self) -> None:
+    def _lose(self, how: Literal["silent", "closed"]) -> None:
+        self._over.set()
+        self._inbox.put(how)
+
+    def _send_heartbeats(self) -> None:
         while not self._over.wait(_HEARTBEAT_S):
-            self._write(b"\n")
+            self._write(b"")
 
     def _write(self, data: bytes) -> None:
         # The reading thread tells of a lost peer, after all that it had still sent.
         with self._sending, suppress(OSError):
             try:
                 if not self._over.is_set():
-                    self._socket.sendall(data)
-            except TimeoutError:
-                # Half a line is out, so nothing can follow it.
-                self._over.set()
-                self._inbox.put("silent")
+                    self._frames.send_bytes(data)
+            except BlockingIOError:
+                # The time limit passed with half a message out, so nothing can follow it.
+                self._lose("silent")
 
     def send(self, message: Message) -> None:
-        self._write(msgspec.json.encode(message) + b"\n")
+        self._write(msgspec.json.encode(message))
 
     def receive(self, timeout_s: float) -> Message | None:
         """None if nothing came in time, or the peer is lost."""
@@ -161,10 +169,13 @@ class Channel:
             self._socket.shutdown(socket.SHUT_WR)
 
     def close(self, wait_s: float = 2.0) -> None:
-        """Closing with a heartbeat unread would reset the connection, and lose the last words."""
+        """Closing with a heartbeat unread would reset the connection, and lose the last message."""
         self.hang_up()
         self._over.wait(wait_s)
         self._over.set()
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+        self._reader.join()
+        with self._sending:
+            self._frames.close()
         self._socket.close()

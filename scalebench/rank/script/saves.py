@@ -1,7 +1,7 @@
 """Keeps a script from changing any file that was there before the sweep.
 
-Writes to such a file go to a stand-in, so they still take their time and the script can read them
-back. Nothing has to be restored afterwards, so not even SIGKILL can cost the user a checkpoint.
+Writes to such a file go to a shadow copy, so they still take their time and the script can read
+them back. Nothing has to be restored afterwards, so not even SIGKILL can cost a checkpoint.
 Files that the sweep itself has made are the script's to change.
 """
 
@@ -24,14 +24,14 @@ import torch
 import torch.distributed as dist
 
 from scalebench.rank.script.patching import patch
-from scalebench.rank.script.stand_ins import Files, touch
+from scalebench.rank.script.shadow_copies import ShadowCopies, touch
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
 
 def protect_files(made: Path, shadow: Path, lock: Path) -> Callable[[], None]:
     """Returns a function that flushes every file the script still has open."""
-    files = Files(made, shadow, lock)
+    files = ShadowCopies(made, shadow, lock)
     written: weakref.WeakSet[Any] = weakref.WeakSet()
     _redirect_opening(files, written)
     _redirect_entries(files)
@@ -41,7 +41,7 @@ def protect_files(made: Path, shadow: Path, lock: Path) -> Callable[[], None]:
     def refuse_the_rest(event: str, args: tuple[Any, ...]) -> None:
         # Reached through a reference to `open` that was taken before it was replaced.
         writes = event == "open" and args[1] and args[2] & _WRITES
-        if writes and files.stand_in(args[0]) and not os.path.isdir(args[0]):
+        if writes and files.shadow_of(args[0]) and not os.path.isdir(args[0]):
             raise PermissionError(
                 errno.EACCES, "scalebench keeps existing files unchanged", args[0]
             )
@@ -55,12 +55,12 @@ def protect_files(made: Path, shadow: Path, lock: Path) -> Callable[[], None]:
     return flush
 
 
-def _redirect_opening(files: Files, written: "weakref.WeakSet[Any]") -> None:
+def _redirect_opening(files: ShadowCopies, written: "weakref.WeakSet[Any]") -> None:
     @patch("open", builtins, io)
     def _(call: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if not set(mode) & set("wax+"):
             return call(files.for_reading(file), mode, *args, **kwargs)
-        flags = os.O_TRUNC * ("w" in mode) | os.O_EXCL * ("x" in mode)
+        flags = (os.O_TRUNC if "w" in mode else 0) | (os.O_EXCL if "x" in mode else 0)
         opened = files.write(file, lambda path: call(path, mode, *args, **kwargs), flags)
         written.add(opened)
         return opened
@@ -100,10 +100,10 @@ def _redirect_opening(files: Files, written: "weakref.WeakSet[Any]") -> None:
         accessor.open = io.open
 
 
-def _redirect_entries(files: Files) -> None:
+def _redirect_entries(files: ShadowCopies) -> None:
     def remove(call: Any, path: Any, *, dir_fd: int | None = None) -> None:
-        if stand_in := files.stand_in(path, dir_fd, follow=False):
-            return files.remove(stand_in)
+        if shadow := files.shadow_of(path, dir_fd, follow=False):
+            return files.remove(shadow)
         return call(path, dir_fd=dir_fd)
 
     def move(call: Any, src: Any, dst: Any, **dir_fds: int | None) -> None:
@@ -114,7 +114,7 @@ def _redirect_entries(files: Files) -> None:
         files.move(*(_resolved_folder(os.fsdecode(path)) for path in (src, dst)))
 
     def set_attributes(call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        if not files.stand_in(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", True)):
+        if not files.shadow_of(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", True)):
             call(path, *args, **kwargs)
 
     for names, replacement in (
@@ -131,7 +131,7 @@ def _redirect_entries(files: Files) -> None:
             files.create(path, kwargs.get("dir_fd"), lambda: call(path, *args, **kwargs), True)
         except FileExistsError:
             # Alone, a script sets up its folders once; here every launch and rank does.
-            if dist.is_initialized() or files.stand_in(path) or not os.path.isdir(path):
+            if dist.is_initialized() or files.shadow_of(path) or not os.path.isdir(path):
                 raise
 
     @patch("symlink", os)
@@ -163,7 +163,7 @@ class _Listing:
     __exit__ = close
 
 
-def _hide_removed(files: Files) -> None:
+def _hide_removed(files: ShadowCopies) -> None:
     """Or a loop that removes the oldest checkpoint until few are left would never end."""
 
     @patch("listdir", os)
@@ -186,7 +186,7 @@ def _resolved_folder(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def _redirect_savers(files: Files) -> None:
+def _redirect_savers(files: ShadowCopies) -> None:
     """These open their files in native code. Each takes the path second."""
 
     def saver(keyword: str) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ _open, _close, _replace, _unlink = os.open, os.close, os.replace, os.unlink
 _io_open = io.open
 
 
-class Files:
+class ShadowCopies:
     """Knows files by device and inode, so that links and relative paths make no difference."""
 
     def __init__(self, made: Path, shadow: Path, lock: Path) -> None:
@@ -30,14 +30,14 @@ class Files:
         self._lock = _open(lock, os.O_RDWR | os.O_CREAT, 0o600)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         fcntl.lockf(self._lock, fcntl.LOCK_EX)
         try:
             yield
         finally:
             fcntl.lockf(self._lock, fcntl.LOCK_UN)
 
-    def stand_in(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
+    def shadow_of(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str | None:
         """Where a protected entry's changes go; None if it is absent, or not the user's."""
         try:
             found = os.stat(path, dir_fd=dir_fd, follow_symlinks=follow)
@@ -58,8 +58,8 @@ class Files:
             touch(f"{self._made}/{found.st_dev}-{found.st_ino}")
 
     def for_reading(self, path: Any, dir_fd: int | None = None) -> Any:
-        stand_in = self.stand_in(path, dir_fd)
-        return stand_in if stand_in and os.access(stand_in, os.F_OK) else path
+        shadow = self.shadow_of(path, dir_fd)
+        return shadow if shadow and os.access(shadow, os.F_OK) else path
 
     def write(
         self,
@@ -68,31 +68,31 @@ class Files:
         flags: int = os.O_TRUNC,
         dir_fd: int | None = None,
     ) -> Any:
-        """Calls `do` with the path, or with its stand-in."""
+        """Calls `do` with the path, or with its shadow copy."""
         # Or a file that another rank has just made, and not yet noted, would pass for the user's.
-        with self._alone():
+        with self._locked():
             if not isinstance(path, int) and not os.access(path, os.F_OK, dir_fd=dir_fd):
                 result = do(path)
                 self.note_made(path, dir_fd)
                 return result
-            stand_in = self.stand_in(path, dir_fd)
-        if stand_in is None or stat.S_ISDIR(os.stat(path, dir_fd=dir_fd).st_mode):
+            shadow = self.shadow_of(path, dir_fd)
+        if shadow is None or stat.S_ISDIR(os.stat(path, dir_fd=dir_fd).st_mode):
             return do(path)
-        # Under the lock, or another rank would open the stand-in while it is half copied.
-        with self._alone():
-            if not self.restore(stand_in):
+        # Under the lock, or another rank would open the shadow copy while it is half copied.
+        with self._locked():
+            if not self.restore(shadow):
                 if flags & os.O_EXCL:
                     raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-                if not flags & os.O_TRUNC and not os.path.exists(stand_in):
-                    _copy(_open(path, os.O_RDONLY, dir_fd=dir_fd), stand_in + ".part")
-                    _replace(stand_in + ".part", stand_in)
-            touch(stand_in)
-        return do(stand_in)
+                if not flags & os.O_TRUNC and not os.path.exists(shadow):
+                    _copy(_open(path, os.O_RDONLY, dir_fd=dir_fd), shadow + ".part")
+                    _replace(shadow + ".part", shadow)
+            touch(shadow)
+        return do(shadow)
 
-    def restore(self, stand_in: str) -> bool:
+    def restore(self, shadow: str) -> bool:
         """Undoes a removal, as the script makes the entry anew. Returns whether there was one."""
         try:
-            _unlink(stand_in + _REMOVED)
+            _unlink(shadow + _REMOVED)
         except FileNotFoundError:
             return False
         return True
@@ -101,8 +101,8 @@ class Files:
         """Whether the script has removed this entry of a listing."""
         in_fd = isinstance(folder, int)
         path = name if in_fd else os.path.join(folder, name)
-        stand_in = self.stand_in(path, folder if in_fd else None, follow=False)
-        return bool(stand_in and os.access(stand_in + _REMOVED, os.F_OK))
+        shadow = self.shadow_of(path, folder if in_fd else None, follow=False)
+        return bool(shadow and os.access(shadow + _REMOVED, os.F_OK))
 
     @property
     def hides_any(self) -> bool:
@@ -110,22 +110,22 @@ class Files:
 
     def create(self, path: Any, dir_fd: int | None, do: Callable[[], None], is_new: bool) -> None:
         """Makes a folder or a link. One that the script has removed is still there, and serves."""
-        with self._alone():
-            stand_in = self.stand_in(path, dir_fd, follow=False)
-            if not (stand_in and self.restore(stand_in)):
+        with self._locked():
+            shadow = self.shadow_of(path, dir_fd, follow=False)
+            if not (shadow and self.restore(shadow)):
                 do()
                 if is_new:
                     self.note_made(path, dir_fd, follow=False)
 
-    def remove(self, stand_in: str) -> None:
+    def remove(self, shadow: str) -> None:
         with suppress(FileNotFoundError):
-            _unlink(stand_in)
-        touch(stand_in + _REMOVED)
+            _unlink(shadow)
+        touch(shadow + _REMOVED)
         touch(f"{self._shadow}/{_REMOVED}")
 
     def move(self, source: Any, target: Any) -> None:
         """A rename that leaves every protected entry where it is."""
-        kept, covered = (self.stand_in(path, follow=False) for path in (source, target))
+        kept, covered = (self.shadow_of(path, follow=False) for path in (source, target))
         is_folder = os.path.isdir(source) and not os.path.islink(source)
         if is_folder and (kept or covered):
             os.makedirs(target, exist_ok=True)
@@ -138,12 +138,12 @@ class Files:
             shutil.copyfile(source, target)
             self.remove(kept)
         elif covered:
-            stand_in = self.stand_in(target) or covered
+            shadow = self.shadow_of(target) or covered
             self.restore(covered)
             try:
-                _replace(source, stand_in)
+                _replace(source, shadow)
             except OSError:
-                _copy(_open(source, os.O_RDONLY), stand_in)
+                _copy(_open(source, os.O_RDONLY), shadow)
                 _unlink(source)
         else:
             _replace(source, target)
