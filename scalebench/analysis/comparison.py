@@ -37,6 +37,7 @@ def compare(
         seen = {entry.verdict for size in sizes for entry in size.runs[1:]}
         verdict = next((each for each in _WORST_FIRST if each in seen), _WORST_FIRST[1])
         summary.append(_gate_sentence(labels, sizes, verdict, max_regression))
+    units = {report.unit for report in reports}
     return Comparison(
         verdict=verdict,
         max_regression=max_regression,
@@ -48,6 +49,7 @@ def compare(
         like_work=is_like_work(found, reports),
         sizes=tuple(sizes),
         notes=tuple(_notes(labels, reports)),
+        unit=units.pop() if len(units) == 1 else "units",
     )
 
 

@@ -1,6 +1,5 @@
 """What differs between runs: in the work that they did, or in what they did it on."""
 
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -57,8 +56,7 @@ def _work(report: Report, points: Sequence[Point]) -> Facts:
     request, plan, built = report.request, report.plan, report.workload
     log = next((point.log for point in report.points if point.log), None)
     facts: Facts = {"model": log and log.model, "batch per device": _batches(points)}
-    other = re.search("token|word|flop", log.unit.lower()) if log and log.unit else None
-    facts |= {"precision": log and log.precision, "unit": f"{other[0]}s" if other else "samples"}
+    facts |= {"precision": log and log.precision, "unit": report.unit}
     if plan is None:
         return facts
     if not request.job.is_workload:
