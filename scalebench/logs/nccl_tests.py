@@ -8,9 +8,11 @@ from pathlib import Path
 from scalebench.errors import UsageError
 from scalebench.logs.text import TextFile
 from scalebench.records import Exchanged, bus_factor
-from scalebench.settings.declarations import COLLECTIVES, Collective
+from scalebench.settings.declarations import COLLECTIVES, MAX_DEVICES, Collective
 
 _MOST_ROWS = 100_000
+# Both bandwidths are printed to 0.01, and one's error is up to doubled.
+_ROUNDING_GB_S = 0.015
 # Size, count, then type, operation and root as far as they apply; then the out-of-place columns.
 _ROW = re.compile(
     r"(?:^|[\s:>])(\d{1,18}) +\d+ +([a-z]\w+)(?: +([a-z]+))?(?: +(-?\d+))?"
@@ -58,7 +60,7 @@ def read_nccl_tests(path: Path, devices: int | None, named: Collective | None) -
     title, counts_wrong = "", False
 
     def close_table() -> None:
-        count = max(ranks) + 1 if ranks else devices
+        count = max(ranks) + 1 if ranks else devices or _ranks_by_bandwidth(rows)
         if count is None:
             message = f"{path} does not list its ranks."
             raise UsageError(message, f"Give their number, such as 8={path}")
@@ -121,23 +123,42 @@ def _row(line: str, counts_wrong: bool) -> _Row | None:
     return _Row(int(match[1]), match[3], int(match[4]) if match[4] else None, *figures, wrong)
 
 
+def _ranks_by_bandwidth(rows: list[_Row]) -> int | None:
+    """For an excerpt with no list of ranks: an all-reduce's busbw is algbw x 2 (n - 1) / n."""
+    top = max(rows, key=lambda row: row.algbw)
+    # Up to a ratio of 1, other collectives would fit as well.
+    if top.operation in (None, "none") or top.busbw <= top.algbw + _ROUNDING_GB_S:
+        return None
+    fitting = [
+        count
+        for count in range(3, MAX_DEVICES + 1)
+        if abs(top.algbw * bus_factor("all_reduce", count) - top.busbw) <= _ROUNDING_GB_S
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
 def _collective(path: Path, title: str, rows: list[_Row], devices: int) -> Collective:
     """By the test's name; else by what its columns allow, which the file's name may narrow."""
     row = max(rows, key=lambda row: row.algbw)
-    reduces, rooted = (
-        row.operation not in (None, "none"),
-        (row.root or 0) >= 0 and row.root is not None,
-    )
-    fits: list[Collective] = ["all_reduce", "reduce_scatter"] if reduces else []
-    if reduces and devices > 1 and row.algbw >= 0.1:
-        fits = [fits[row.busbw / row.algbw < 1.5 * (devices - 1) / devices]]
+    reduces = row.operation not in (None, "none")
+    rooted = row.root is not None and row.root >= 0
+    fits: list[Collective] = ["all_reduce", "reduce_scatter"]
     if not reduces:
         fits = ["broadcast"] if rooted else ["all_gather", "all_to_all"]
+    elif devices > 1 and row.algbw >= 0.1:
+        crosses_once = row.busbw / row.algbw < 1.5 * (devices - 1) / devices
+        fits = ["reduce_scatter" if crosses_once else "all_reduce"]
+    if rooted and not title:
+        if reduces:
+            title = "reduce_perf"
+        elif row.algbw - row.busbw > _ROUNDING_GB_S:
+            # A broadcast's two bandwidths are equal.
+            title = "scatter_perf or gather_perf"
     name = _NAMED.search(title or path.name)
     spelt = name and name[1].lower().replace("_", "")
     said = [known for known in COLLECTIVES if known.replace("_", "") == spelt]
-    if (title and not said) or (reduces and rooted):
-        message = f"{path} is from {title or 'reduce_perf'}, which scalebench does not read."
+    if title and not said:
+        message = f"{path} is from {title}, which scalebench does not read."
         raise UsageError(message, f"It reads {', '.join(COLLECTIVES)}.")
     if said and (title or said[0] in fits):
         return said[0]

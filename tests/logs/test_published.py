@@ -65,8 +65,17 @@ def test_single_logs(tmp_path, source, fps):
     assert report.points[0].fps == pytest.approx(fps, rel=0.002)
 
 
-def test_nccl_tests(read):
-    assert read("nccl-tests/*").rows[-1].busbw_gb_s == pytest.approx(235.26, abs=0.005)
+@pytest.mark.parametrize(
+    ("name", "devices", "busbw"), [("a100_n8", 8, 235.26), ("mpirun_tags_n16", 16, 444.31)]
+)
+def test_nccl_tests(read, name, devices, busbw):
+    row = read(f"nccl-tests/allreduce_{name}.log").rows[-1]
+    assert (row.devices, row.busbw_gb_s) == (devices, pytest.approx(busbw, abs=0.005))
+
+
+def test_a_scatter_is_not_taken_for_a_broadcast(read):
+    with pytest.raises(scalebench.UsageError, match="scatter_perf or gather_perf"):
+        read("nccl-tests/scatter_*")
 
 
 def test_a_table_of_several_series(read):
