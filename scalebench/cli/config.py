@@ -1,6 +1,5 @@
 """--config FILE.yaml: any of a command's flags, each overridden by the command line."""
 
-import codecs
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +9,10 @@ from click.core import ParameterSource
 from scalebench.cli.options import SCRIPT_WORDS
 from scalebench.errors import UsageError, did_you_mean
 from scalebench.settings.declarations import EXCLUSIVE
+from scalebench.text.decoding import decode
 
 _NOT_GIVEN = ("", "~", "null")
 _EXAMPLE = "Write one flag to a line, such as `gpus: 1,4,8`."
-
-
-def _decode(path: Path) -> str:
-    try:
-        data = path.expanduser().read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from error
-    except UnicodeDecodeError as error:
-        # An old Windows code page. Which one matters only outside comments; see _text.
-        if wide:
-            raise UsageError(f"{path} is not valid UTF-16.", "Save it as UTF-8.") from error
-        return data.decode("utf-8-sig", errors="replace")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -35,7 +21,10 @@ def read_config(path: Path) -> dict[str, Any]:
 
     try:
         # Text pasted from a web page has no-break spaces.
-        root = yaml.compose(_decode(path).replace("\u00a0", " "), Loader=yaml.BaseLoader)
+        text = decode(path.expanduser().read_bytes()).replace("\u00a0", " ")
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from error
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         line = f", line {mark.line + 1}," if mark else ""
@@ -63,8 +52,6 @@ def read_config(path: Path) -> dict[str, Any]:
 def _text(node: Any, where: str) -> str:
     if not isinstance(node.value, str):
         raise UsageError(f"{where}: this value is nested too deeply.", _EXAMPLE)
-    if "\ufffd" in node.value:
-        raise UsageError(f"{where}: this text is not UTF-8.", "Save the file as UTF-8.")
     return node.value
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scalebench.errors import UsageError
 from scalebench.logs.text import TextFile
+from scalebench.text.decoding import WITH_UNMARKED_UTF16
 
 MAX_TABLE_CHARACTERS = 1 << 20
 Grid = list[list[str]]
@@ -24,7 +25,7 @@ _CHINESE = dict(zip("\u5355\u4e00\u53cc\u4e24\u4e8c\u56db\u516b", "1122248", str
 
 def grids(path: Path) -> Iterator[tuple[Grid, str]]:
     """The file under each separator in turn; only the right one shows a header."""
-    file, text = TextFile(path), ""
+    file, text = TextFile(path, WITH_UNMARKED_UTF16), ""
     for block in file:
         text += block
         if len(text) > MAX_TABLE_CHARACTERS:

@@ -4,34 +4,26 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from scalebench.errors import UsageError
 from scalebench.text import humanize
+from scalebench.text.decoding import ENCODINGS, best_match, decode
 
 MAX_LINE_BYTES = 1 << 20
 MAX_FILE_BYTES = 8 << 30
 """After decompression."""
 _CHUNK_BYTES = 1 << 18
-# Colour codes and cursor moves, forum bold marks, and what a second encoding leaves behind.
-_NOISE = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|\*\*|[\x00\ufeff]")
-
-
-def _decode(data: bytes) -> str:
-    for encoding in ("utf-8", "gbk"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return data.decode("cp1252", errors="replace")
+# Colour codes and cursor moves, forum bold marks, and the BOMs of files that were joined.
+_NOISE = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|\*\*|\ufeff")
 
 
 def _clean(data: bytes) -> str:
-    text = _decode(data).replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
+    text = decode(data).replace("\u00a0", " ")
     # A search for one character is many times faster than the pattern.
-    return _NOISE.sub("", text) if any(mark in text for mark in "\x1b*\x00\ufeff") else text
+    return _NOISE.sub("", text) if any(mark in text for mark in "\x1b*\ufeff") else text
 
 
 class Lines:
@@ -59,27 +51,20 @@ class Lines:
         return _clean(self._pending)
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0:400:2].count(0), head[1:400:2].count(0)
-    if max(even, odd) > len(head[:400]) / 4 > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
 class TextFile:
     """Iterating gives blocks of whole lines; `rest` and `notes` hold once that has ended."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encodings: Sequence[str] = ENCODINGS) -> None:
         self.path = path
+        self._encodings = encodings
         self.notes: list[str] = []
         self._lines = Lines()
 
     def __iter__(self) -> Iterator[str]:
         decoder = None
         for number, chunk in enumerate(self._chunks()):
-            if not number and (encoding := _wide_encoding(chunk)):
+            # UTF-16 cannot be cut into lines as bytes, so it is passed on as UTF-8.
+            if not number and "utf_16" in (encoding := best_match(chunk, self._encodings).encoding):
                 decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             yield self._lines.feed(decoder.decode(chunk).encode() if decoder else chunk)
         if self._lines.too_long:

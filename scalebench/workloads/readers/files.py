@@ -1,6 +1,5 @@
 """Finding a dataset's files among the strays, and reading text however it was saved."""
 
-import codecs
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -11,6 +10,7 @@ import msgspec
 import numpy as np
 
 from scalebench.errors import UsageError
+from scalebench.text.decoding import decode
 
 T = TypeVar("T")
 
@@ -94,23 +94,13 @@ def by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
 
 
 def read_text(path: str | Path) -> str:
-    """UTF-8, UTF-16 or, failing those, Windows-1252; with Unix line ends and no BOM."""
     try:
         with open(path, "rb", buffering=0) as file:
-            raw = file.read()
+            return decode(file.read())
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
         ) from error
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    else:
-        raw = raw.removeprefix(codecs.BOM_UTF8)
-        try:
-            text = raw.decode("utf-8")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
