@@ -7,15 +7,11 @@ from collections.abc import Iterator
 import torch
 
 from scalebench.rank.feed import Batch
+from scalebench.rank.group import Group
 from scalebench.rank.nested_tensors import map_tensors, size_bytes, tensors
 
 MAX_BYTES = 2 << 30
 SHARE_OF_FREE = 0.25
-
-
-def capacity(step_bytes: int, free_bytes: int | None) -> int:
-    room = MAX_BYTES if free_bytes is None else min(MAX_BYTES, int(free_bytes * SHARE_OF_FREE))
-    return max(1, room // max(step_bytes, 1))
 
 
 def reserve_pinned(batches: list[Batch], steps: int) -> None:
@@ -28,7 +24,7 @@ def reserve_pinned(batches: list[Batch], steps: int) -> None:
     _held = [torch.empty(size, dtype=torch.uint8, pin_memory=True) for size in sizes * steps]
 
 
-def _private(tensor: torch.Tensor) -> torch.Tensor:
+def _unshared(tensor: torch.Tensor) -> torch.Tensor:
     # A worker's tensor holds a descriptor and a piece of /dev/shm, and both are scarce.
     return tensor.clone() if tensor.is_cpu and tensor.is_shared() else tensor
 
@@ -39,17 +35,23 @@ class Cache:
     def __init__(self, steps: int, seed: int, from_workers: bool) -> None:
         self._capacity = steps
         self._random = random.Random(seed)
-        self._from_workers = from_workers
+        self.from_workers = from_workers
         self._kept: list[tuple[int, list[Batch]]] = []
         self._seen = 0
+
+    def resize(self, steps: int, step_bytes: int, free_bytes: int | None, group: Group) -> int:
+        """Returns how many of the steps fit on every rank."""
+        room = MAX_BYTES if free_bytes is None else min(MAX_BYTES, int(free_bytes * SHARE_OF_FREE))
+        self._capacity = int(group.least(min(steps, max(1, room // max(step_bytes, 1)))))
+        return self._capacity
 
     def offer(self, batches: list[Batch]) -> None:
         self._seen += 1
         full = len(self._kept) >= self._capacity
         slot = int(self._random.random() * self._seen) if full else len(self._kept)
         if slot < self._capacity:
-            if self._from_workers:
-                batches = [b._replace(content=map_tensors(_private, b.content)) for b in batches]
+            if self.from_workers:
+                batches = [b._replace(content=map_tensors(_unshared, b.content)) for b in batches]
             self._kept[slot : slot + 1] = [(self._seen, batches)]
 
     @property

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from scalebench.errors import ScalebenchError
 from scalebench.rank.feed import Feed, make_loader
-from scalebench.rank.job import Job
+from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import sync_batch_norms, uses_channels_last, wrap
 from scalebench.records import Built, Finished, Listed
@@ -23,7 +23,7 @@ def describe_workload(
     workload: Workload,
     model: torch.nn.Module,
     feed: Feed,
-    job: Job,
+    rank: JoinedRank,
     optimizer: torch.optim.Optimizer | None = None,
 ) -> Built:
     parameters = list(model.parameters())
@@ -35,9 +35,9 @@ def describe_workload(
         unit=workload.unit if workload.count else None,
         optimizer=type(optimizer).__name__ if optimizer else None,
         fused=bool(optimizer and optimizer.defaults.get("fused")),
-        channels_last=uses_channels_last(workload, job),
+        channels_last=uses_channels_last(workload, rank),
         sync_bn=bool(sync_batch_norms(model)),
-        passes=job.request.grad_accum,
+        passes=rank.request.grad_accum,
     )
 
 
@@ -45,60 +45,60 @@ def _nothing(_: object) -> int:
     return 0
 
 
-def describe(job: Job) -> Finished:
-    workload = job.build_workload()
+def describe(rank: JoinedRank) -> Finished:
+    workload = rank.build_workload()
     built = describe_workload(
-        workload, workload.model, Feed(make_loader(workload, job), workload, job), job
+        workload, workload.model, Feed(make_loader(workload, rank), workload, rank), rank
     )
     if built.loader.kind == "iterable":
         # A stream has no length; it only matters whether it ends within one global batch.
-        needed = max(n * b for n, b in job.plan.batch_sizes.items()) * job.request.grad_accum
+        needed = max(n * b for n, b in rank.plan.batch_sizes.items()) * rank.request.grad_accum
         # A stream that will be read in workers may count on being in one.
         items = workload.data
-        if job.plan.workers and isinstance(items, IterableDataset):
+        if rank.plan.workers and isinstance(items, IterableDataset):
             items = DataLoader(items, batch_size=None, num_workers=1, collate_fn=_nothing)
         found = sum(1 for _ in itertools.islice(items, needed))
         loader = msgspec.structs.replace(built.loader, samples=found if found < needed else None)
         built = msgspec.structs.replace(built, loader=loader)
-    job.out.write(built)
+    rank.out.write(built)
     return Finished(steps=0)
 
 
-def fit(job: Job) -> Finished:
+def fit(rank: JoinedRank) -> Finished:
     """Whether training runs at this batch size."""
-    workload = job.build_workload()
-    clock = job.device.clock(job.out.write)
-    feed = Feed(make_loader(workload, job), workload, job)
+    workload = rank.build_workload()
+    clock = rank.device.clock(rank.out.write)
+    feed = Feed(make_loader(workload, rank), workload, rank)
     # The search stays on one node, which may hold a single rank of a larger size.
-    has_buckets = job.request.strategy == "ddp" and job.plan.sizes[-1] > 1
-    replica = wrap(workload.model, workload, job, job.trial.devices > 1 or has_buckets)
-    trainer = Trainer(workload, replica, job, clock)
+    has_buckets = rank.request.strategy == "ddp" and rank.plan.sizes[-1] > 1
+    replica = wrap(workload.model, workload, rank, rank.trial.devices > 1 or has_buckets)
+    trainer = Trainer(workload, replica, rank, clock)
     clock.restart()
     # All are held, as a real launch holds its last batch and at least one for replay.
     _held = [trainer.step("warmup", feed) for _ in range(_STEPS_TO_FIT)]
     clock.restart()
     feed.close()
-    return Finished(steps=clock.recorded, peak_memory_bytes=job.device.peak_memory_bytes())
+    return Finished(steps=clock.recorded, peak_memory_bytes=rank.device.peak_memory_bytes())
 
 
-def smoke(job: Job) -> Finished:
-    ranks = job.trial.devices
-    values = torch.full((1 << 18,), job.rank + 1.0, device=job.device.where)
+def smoke(rank: JoinedRank) -> Finished:
+    ranks = rank.trial.devices
+    values = torch.full((1 << 18,), rank.index + 1.0, device=rank.device.where)
     dist.all_reduce(values)
     if not bool((values == ranks * (ranks + 1) / 2).all()):
         raise ScalebenchError(
             "An all-reduce gave a wrong sum.",
             "Peer access may be broken: turn off ACS and the IOMMU, and try NCCL_P2P_DISABLE=1.",
         )
-    return Finished(steps=0, transports=job.group.transports())
+    return Finished(steps=0, transports=rank.group.transports())
 
 
-def list_models(job: Job) -> Finished:
+def list_models(rank: JoinedRank) -> Finished:
     # On use, as it imports every model.
     from scalebench.workloads import listing
 
     for entry, parameters in listing.list_models():
-        job.out.write(
+        rank.out.write(
             Listed(
                 name=entry.name,
                 parameters=parameters,

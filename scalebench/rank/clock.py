@@ -20,6 +20,8 @@ DATA, TRANSFER, FORWARD, BACKWARD, SYNC, OPTIMIZER, OTHER = range(len(PHASES))
 VALIDATION = len(PHASES)
 """A part of OTHER that is also recorded by itself."""
 _SLOTS = VALIDATION + 1
+# Enough to hold the longest warm-up.
+_RECENT_STEPS = 256
 Sink = Callable[[Step], None]
 
 
@@ -31,16 +33,22 @@ class Facts(NamedTuple):
     samples: int
     units: int
     host_wait_s: float
+    round: int = 0
 
 
 class Clock(ABC):
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self.recorded = 0
-        self.last: Step | None = None
+        self.recent: deque[Step] = deque(maxlen=_RECENT_STEPS)
         self._end_s = 0.0
         self._gc_s = self._gc_began_s = 0.0
         gc.callbacks.append(self._on_gc)
+
+    def following(self, earlier: "Clock") -> "Clock":
+        """Counts on from where another clock stopped."""
+        self.recorded, self.recent = earlier.recorded, earlier.recent
+        return self
 
     def _on_gc(self, phase: str, _: object) -> None:
         if phase == "start":
@@ -65,18 +73,19 @@ class Clock(ABC):
         return 0
 
     def _record(self, facts: Facts, phases: list[float], gc_s: float, loss: float | None) -> None:
-        window, epoch, samples, units, host_wait_s = facts
+        window, epoch, samples, units, host_wait_s, round = facts
         nonfinite = loss is not None and not math.isfinite(loss)
         self._end_s += sum(phases)
         data, transfer, forward, backward, sync, optimizer, other, validation = phases
         # By position, which is twice as fast as by name.
-        self.last = Step(
+        step = Step(
             window, epoch, samples, units, self._end_s,
             data, transfer, forward, backward, sync, optimizer, other + validation,
-            host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation,
+            host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation, round,
         )  # fmt: skip
         self.recorded += 1
-        self._sink(self.last)
+        self.recent.append(step)
+        self._sink(step)
 
 
 class HostClock(Clock):

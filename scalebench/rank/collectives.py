@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from scalebench.rank.device import Device
 from scalebench.rank.group import Group, reduced_on
-from scalebench.rank.job import BareJob
+from scalebench.rank.runtime import Rank
 from scalebench.records import Exchanged
 from scalebench.settings.declarations import Collective
 
@@ -117,16 +117,18 @@ def measure(
     return Exchanged(collective=collective, size_bytes=size_bytes, time_s=each_s, wrong=wrong)
 
 
-def record_link(job: BareJob, gradient_bytes: int, device: Device) -> None:
+def record_link(rank: Rank, gradient_bytes: int, device: Device) -> None:
     """The link alone: its latency, and its bandwidth at the model's own size. Once per size."""
-    if job.trial.devices == 1 or job.trial.repeat:
+    if rank.trial.devices == 1 or rank.trial.repeat:
         return
-    group, where = job.group, reduced_on(dist.get_backend(), device.where)
+    group, where = rank.group, reduced_on(dist.get_backend(), device.where)
     free_bytes = device.free_memory_bytes()
     # The data, what it should become, and a margin.
-    room = int(group.least(min(LARGEST_BYTES, (free_bytes or 1 << 40) // 4)))
+    room = LARGEST_BYTES if free_bytes is None else min(LARGEST_BYTES, free_bytes // 4)
+    room = int(group.least(room))
     size = max(ELEMENT_BYTES, whole_size("all_reduce", min(gradient_bytes, room), group.size))
     asked: list[tuple[Collective, int]] = [("all_reduce", ELEMENT_BYTES), ("all_reduce", size)]
-    asked += [("broadcast", size)] * (size > ELEMENT_BYTES)
+    if size > ELEMENT_BYTES:
+        asked.append(("broadcast", size))
     for name, size_bytes in dict.fromkeys(asked):
-        job.out.write(measure(name, size_bytes, where, group))
+        rank.out.write(measure(name, size_bytes, where, group))

@@ -3,7 +3,6 @@
 import functools
 import os
 import resource
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -47,8 +46,7 @@ class Device:
         return host.free_memory_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
     def peak_memory_bytes(self) -> int | None:
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     def grad_scaler(self) -> Any:
         return torch.amp.GradScaler(self.where.type)

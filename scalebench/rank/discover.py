@@ -11,8 +11,9 @@ import torch.distributed as dist
 
 from scalebench.errors import UsageError
 from scalebench.probes import machine, nvidia
+from scalebench.rank import torch_internals
 from scalebench.rank.device import describe_card
-from scalebench.rank.job import Job
+from scalebench.rank.runtime import JoinedRank
 from scalebench.records import Finished, Hardware
 from scalebench.settings import environment
 from scalebench.settings.request import Request
@@ -22,8 +23,8 @@ _OR_CPU = "To measure CPU ranks instead, add --device cpu."
 _VENDOR_BACKENDS = {"npu": "hccl", "gcu": "eccl"}
 
 
-def probe(job: Job) -> Finished:
-    job.out.write(discover(job.request))
+def probe(rank: JoinedRank) -> Finished:
+    rank.out.write(discover(rank.request))
     return Finished(steps=0)
 
 
@@ -35,8 +36,9 @@ def discover(request: Request) -> Hardware:
             f"This torch has no {backend} backend.",
             "Choose another with --backend, or import the one that provides it with --plugin.",
         )
+    missing = tuple(internal.complaint for internal in torch_internals.missing())
     if kind == "cpu":
-        return Hardware(kind, backend, (), True, _versions())
+        return Hardware(kind, backend, (), True, _versions(), missing)
     module = torch.get_device_module(kind)
     if kind == "cuda":
         # Until then the count is NVML's, which takes in cards that CUDA cannot use, as under MIG.
@@ -47,7 +49,7 @@ def discover(request: Request) -> Hardware:
         if hasattr(module, "set_device"):
             module.set_device(usable[0])
         _try_kernel(f"{kind}:{usable[0]}")
-    return Hardware(kind, backend, cards, _has_bf16(kind), _versions())
+    return Hardware(kind, backend, cards, _has_bf16(kind), _versions(), missing)
 
 
 def _kind(wanted: str) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from scalebench.rank.clock import DATA, OTHER, SYNC, Clock
 from scalebench.rank.feed import Batch, Feed
-from scalebench.rank.job import Job
+from scalebench.rank.runtime import JoinedRank
 from scalebench.records import Expect
 
 
-def whole_epochs(feed: Feed, job: Job, clock: Clock) -> Iterator[Iterator[Batch]]:
+def whole_epochs(feed: Feed, rank: JoinedRank, clock: Clock) -> Iterator[Iterator[Batch]]:
     """Yields the source of each step. A rank that took one step more would hang."""
-    epochs, accumulate = job.request.epochs or 0, job.request.grad_accum
-    length = int(job.group.least(feed.batches_per_epoch() or 0))
+    epochs, accumulate = rank.request.epochs or 0, rank.request.grad_accum
+    length = int(rank.group.least(feed.batches_per_epoch() or 0))
     if length:
-        job.out.write(Expect(length // accumulate * epochs))
+        rank.out.write(Expect(length // accumulate * epochs))
     clock.restart()
     for _ in range(epochs):
         batches = feed.next_epoch()
@@ -26,7 +26,7 @@ def whole_epochs(feed: Feed, job: Job, clock: Clock) -> Iterator[Iterator[Batch]
             clock.mark(OTHER)
             step = list(itertools.islice(batches, accumulate))
             clock.mark(DATA)
-            fewest = job.group.least(len(step))
+            fewest = rank.group.least(len(step))
             clock.mark(SYNC)
             if fewest < accumulate:
                 break

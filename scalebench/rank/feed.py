@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
-from torch.utils.data._utils import worker
 
 from scalebench.errors import UsageError
-from scalebench.rank.job import Job
-from scalebench.rank.nested_tensors import guess_samples, pinned
+from scalebench.rank import torch_internals
+from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
+from scalebench.rank.runtime import JoinedRank
 from scalebench.records import Loader
 from scalebench.workload import Workload
 
@@ -46,6 +46,21 @@ class _Counted:
         return content, size, int(self._count(content)) if self._count else 0
 
 
+class _ToPin:
+    """torch pins nothing inside a dataclass, but it does call an object's own `pin_memory`."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def pin_memory(self) -> Any:
+        return pinned(self.item)
+
+
+def _collate_to_pin(collate: Callable[[Any], Any], samples: Any) -> Any:
+    item = collate(samples)
+    return _ToPin(item) if holds_dataclass(item) else item
+
+
 def _guess(content: Any, full: int | None) -> int:
     if size := guess_samples(content, full):
         return size
@@ -75,43 +90,40 @@ class _Shard(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         info: Any = get_worker_info()
         watched = _WatchedInfo(info)
-        worker._worker_info = watched if info else None  # type: ignore[assignment]
-        try:
+        with torch_internals.worker_info_as(watched if info else None):
             items = iter(self.stream)
             head = list(itertools.islice(items, 1))
-        finally:
-            worker._worker_info = info
         # A stream that has shared itself out among the workers must not be divided again.
         own, workers = (info.id, info.num_workers) if info and not watched.asked else (0, 1)
         first = own * self._ranks + self._rank
         return itertools.islice(itertools.chain(head, items), first, None, workers * self._ranks)
 
 
-def make_loader(workload: Workload, job: Job) -> DataLoader[Any]:
+def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
     data = workload.data
     if isinstance(data, DataLoader):
         return data
     sampler: Any = None
     if _is_map_style(data):
         sampler = DistributedSampler(
-            data, job.trial.devices, job.rank, seed=job.launch_seed, drop_last=True
+            data, rank.trial.devices, rank.index, seed=rank.launch_seed, drop_last=True
         )
     elif isinstance(data, Iterable):
-        data = _Shard(data, job.rank, job.trial.devices)
+        data = _Shard(data, rank.index, rank.trial.devices)
     else:
         message = f"The workload's data is {type(data).__name__}."
         raise UsageError(message, "Pass a map-style or iterable dataset, or a DataLoader.")
-    workers = 0 if workload.pool else job.plan.workers
+    workers = 0 if workload.pool else rank.plan.workers
     return DataLoader(
         data,
-        job.launch.batch_size,
+        rank.launch.batch_size,
         sampler=sampler,
         drop_last=True,
         collate_fn=workload.collate,
         num_workers=workers,
-        prefetch_factor=job.request.prefetch if workers else None,
+        prefetch_factor=rank.request.prefetch if workers else None,
         persistent_workers=workers > 0,
-        pin_memory=job.device.pins_memory and not workload.pool,
+        pin_memory=rank.device.pins_memory and not workload.pool,
     )
 
 
@@ -150,27 +162,30 @@ def _is_map_style(data: Any) -> bool:
 class Feed:
     """A loader's batches, one epoch after another."""
 
-    def __init__(self, loader: DataLoader[Any], workload: Workload, job: Job) -> None:
+    def __init__(self, loader: DataLoader[Any], workload: Workload, rank: JoinedRank) -> None:
         self._workload = workload
-        self._expected = job.launch.batch_size
+        self._expected = rank.launch.batch_size
         self._loader = loader
         # A subclass with its own iteration expects its own batches, so those are counted later.
         plain = type(loader).__iter__ is DataLoader.__iter__
         self._counted = plain and loader.batch_sampler is not None
-        if self._counted:
+        if plain:
+            collate = _Counted(loader, workload.count) if self._counted else loader.collate_fn
+            if loader.pin_memory:
+                collate = functools.partial(_collate_to_pin, collate)
             self._loader = copy.copy(loader)
-            self._loader.collate_fn = _Counted(loader, workload.count)
+            self._loader.collate_fn = collate
             # Persistent workers that the workload has started have the old collate function.
-            self._loader._iterator = None
-        else:
-            job.note("This loader batches in its own way, so samples were counted from shapes.")
+            torch_internals.forget_workers(self._loader)
+        if not self._counted:
+            rank.note("This loader batches in its own way, so samples were counted from shapes.")
         self.epoch = 0
         self.running: Any = None
         self._pool: list[Batch] = []
         self._batches: Iterator[Batch] = iter(())
         if workload.pool:
             self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
-            if job.device.pins_memory:
+            if rank.device.pins_memory:
                 self._pool = [b._replace(content=pinned(b.content)) for b in self._pool]
 
     def describe(self) -> Loader:
@@ -200,6 +215,9 @@ class Feed:
         self.running = iter(self._loader)
         count = self._workload.count
         for item in self.running:
+            if type(item) is _ToPin:
+                # With no accelerator, torch pins nothing.
+                item = item.item
             if self._counted:
                 yield Batch(item[0], item[1], item[2], self.epoch)
             else:
@@ -241,5 +259,4 @@ class Feed:
 
     def close(self) -> None:
         """Ends the workers now, or their prefetching would take cores from the next window."""
-        if shut_down := getattr(self.running, "_shutdown_workers", None):
-            shut_down()
+        torch_internals.end_workers(self.running)

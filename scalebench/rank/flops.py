@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from scalebench.rank import torch_internals
 from scalebench.rank.feed import Batch
 from scalebench.rank.nested_tensors import map_tensors
 from scalebench.rank.trainer import Trainer
@@ -26,13 +27,13 @@ def _recurrent_layer(source: Any, from_input: Any, from_state: Any, *_: Any, **_
 
 
 # Kernels for which the counter knows no formula, and which it would count as zero.
-_FORMULAS = {
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention,
-    torch.ops.aten._scaled_dot_product_fused_attention_overrideable: _attention,
-    torch.ops.aten._cudnn_rnn: _recurrence,
-    torch.ops.aten.miopen_rnn: _recurrence,
-    torch.ops.aten.mkldnn_rnn_layer: _recurrent_layer,
+_KERNELS = {
+    **dict.fromkeys(torch_internals.ATTENTION_KERNELS, _attention),
+    **dict.fromkeys(torch_internals.RECURRENT_KERNELS, _recurrence),
+    "mkldnn_rnn_layer": _recurrent_layer,
 }
+_ATEN = torch.ops.aten
+_FORMULAS = {getattr(_ATEN, name): f for name, f in _KERNELS.items() if hasattr(_ATEN, name)}
 
 
 def flops_per_sample(trainer: Trainer, batch: Batch) -> float | None:

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from scalebench.launch.messages import QUESTION, RENDEZVOUS, Launch
+from scalebench.rank import torch_internals
 from scalebench.records import Asked
 from scalebench.store import layout
 from scalebench.store.files import Appender
@@ -101,11 +102,7 @@ class Group:
 
     def collectives(self) -> int | None:
         """How many this rank has issued, in any group; None if the backend does not count."""
-        try:
-            groups = list(dist.distributed_c10d._world.pg_map)
-            return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
-        except (AttributeError, RuntimeError):
-            return None
+        return torch_internals.collectives_issued()
 
     def gather(self, *values: Any) -> list[list[Any]]:
         """For each value, what every rank holds."""
@@ -121,7 +118,7 @@ class Group:
     def least(self, value: float) -> float:
         return min(self.gather(value)[0])
 
-    def until_all_are_here(self) -> Iterator[None]:
+    def until_all_arrive(self) -> Iterator[None]:
         """Yields until every rank has called this, so that early ones can stay busy."""
         self._waits += 1
         key = f"scalebench/arrived/{self._waits}"
@@ -130,16 +127,18 @@ class Group:
             yield
             arrived = self._store.add(key, 0)
 
-    def keep_busy(self, is_done: Callable[[], bool]) -> Iterator[None]:
+    def equal_turns_until_all_done(self, is_done: Callable[[], bool]) -> Iterator[None]:
         """Yields until every rank is done, and as often on each: a step may hold a collective."""
-        key, own, arrived = "scalebench/busy", 0, False
+        self._waits += 1
+        key, own, arrived = f"scalebench/turns/{self._waits}", 0, False
+        # The state is: ranks that are done, the most turns begun, and the rank that wrote it.
         state = self._store.compare_set(key, "", "0 0 -1").decode()
         while True:
             done, most, _ = map(int, state.split())
             arrives = not arrived and is_done()
             if done + arrives < self.size:
                 most = max(most, own + 1)
-            # The rank tells this write from another's of the same numbers.
+            # With the rank in it, another rank's write of the same numbers is not taken for ours.
             wanted = f"{done + arrives} {most} {self._rank}"
             state = self._store.compare_set(key, state, wanted).decode()
             if state == wanted:

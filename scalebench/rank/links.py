@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from scalebench.rank import collectives
 from scalebench.rank.group import reduced_on
-from scalebench.rank.job import Job
+from scalebench.rank.runtime import JoinedRank
 from scalebench.records import Exchanged, Finished
 from scalebench.settings.declarations import Collective
 from scalebench.settings.plan import Plan
@@ -22,28 +22,28 @@ _PAIR_SHARE = 0.25
 Pair = tuple[int, int]
 
 
-def exchange(job: Job) -> Finished:
-    request = job.request
-    usual = LARGEST_CPU_BYTES if job.plan.device == "cpu" else collectives.LARGEST_BYTES
+def exchange(rank: JoinedRank) -> Finished:
+    request = rank.request
+    usual = LARGEST_CPU_BYTES if rank.plan.device == "cpu" else collectives.LARGEST_BYTES
     largest = request.max_bytes or max(usual, request.min_bytes or 0)
     sizes = [request.min_bytes or min(SMALLEST_BYTES, largest)]
     while sizes[-1] < largest:
         sizes.append(min(largest, sizes[-1] * _GROWTH))
-    has_pairs = job.trial.devices == job.plan.sizes[-1] and not job.trial.repeat
+    has_pairs = rank.trial.devices == rank.plan.sizes[-1] and not rank.trial.repeat
     for done, collective in enumerate(request.collectives):
         share = (1 - _PAIR_SHARE * has_pairs) / (len(request.collectives) - done)
-        _time_sizes(job, collective, sizes, time.monotonic() + share * job.left_s)
-    transports = job.group.transports()
+        _time_sizes(rank, collective, sizes, time.monotonic() + share * rank.left_s)
+    transports = rank.group.transports()
     if has_pairs:
-        _time_pairs(job, min(largest, usual // 4))
+        _time_pairs(rank, min(largest, usual // 4))
     return Finished(steps=0, transports=transports)
 
 
-def _time_sizes(job: Job, collective: Collective, sizes: list[int], until_s: float) -> None:
+def _time_sizes(rank: JoinedRank, collective: Collective, sizes: list[int], until_s: float) -> None:
     request, ranks, where = (
-        job.request,
-        job.trial.devices,
-        reduced_on(job.plan.backend, job.device.where),
+        rank.request,
+        rank.trial.devices,
+        reduced_on(rank.plan.backend, rank.device.where),
     )
     try:
         collectives.prepare(collective, collectives.ELEMENT_BYTES * ranks, where).run()
@@ -51,19 +51,19 @@ def _time_sizes(job: Job, collective: Collective, sizes: list[int], until_s: flo
         # A backend's own failure may use the same words, as in "peer access is not supported".
         if isinstance(error, dist.DistError) or not _is_unsupported(error):
             raise
-        job.note(f"The {job.plan.backend} backend has no {collective} on {job.plan.device}.")
+        rank.note(f"The {rank.plan.backend} backend has no {collective} on {rank.plan.device}.")
         return
     for size in dict.fromkeys(collectives.whole_size(collective, size, ranks) for size in sizes):
         if not size:
             continue
         began_s = time.monotonic()
-        job.out.write(
-            collectives.measure(collective, size, where, job.group, request.steps, request.warmup)
+        rank.out.write(
+            collectives.measure(collective, size, where, rank.group, request.steps, request.warmup)
         )
         now_s = time.monotonic()
         is_late = now_s + _GROWTH * (now_s - began_s) > until_s and 2 * size < sizes[-1]
-        if job.group.most(is_late and not request.max_bytes):
-            job.note(
+        if rank.group.most(is_late and not request.max_bytes):
+            rank.note(
                 f"The time budget stopped {collective} at {humanize.size(size)} on {ranks} devices."
             )
             return
@@ -92,21 +92,21 @@ def rounds_of_pairs(plan: Plan, devices: int) -> list[list[Pair]]:
     return [kept for pairs in rounds if (kept := [pair for pair in pairs if pair[1] < devices])]
 
 
-def _time_pairs(job: Job, size_bytes: int) -> None:
+def _time_pairs(rank: JoinedRank, size_bytes: int) -> None:
     # gloo sends from host memory only.
-    where = torch.device("cpu") if job.plan.backend == "gloo" else job.device.where
+    where = torch.device("cpu") if rank.plan.backend == "gloo" else rank.device.where
     count = max(1, size_bytes // collectives.ELEMENT_BYTES)
-    for pairs in rounds_of_pairs(job.plan, job.trial.devices):
-        if job.group.most(job.left_s < 0 and not job.request.max_bytes):
-            job.note("The time budget left some pairs of ranks untimed.")
+    for pairs in rounds_of_pairs(rank.plan, rank.trial.devices):
+        if rank.group.most(rank.left_s < 0 and not rank.request.max_bytes):
+            rank.note("The time budget left some pairs of ranks untimed.")
             return
-        for pair in (pair for pair in pairs if job.rank in pair):
+        for pair in (pair for pair in pairs if rank.index in pair):
             sent = collectives.pattern(range(pair[0], pair[0] + 1), count, where)
             back = torch.zeros_like(sent)
             # The first trip opens the connection.
-            trips_s = [_round_trip(job.rank, pair, sent, back) for _ in range(3)][1:]
-            if job.rank == pair[0]:
-                job.out.write(
+            trips_s = [_round_trip(rank.index, pair, sent, back) for _ in range(3)][1:]
+            if rank.index == pair[0]:
+                rank.out.write(
                     Exchanged(
                         collective="pair",
                         size_bytes=count * collectives.ELEMENT_BYTES,

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scalebench.launch.messages import Launch
-from scalebench.rank import checks, discover, links, reader, windows
+from scalebench.rank import checks, discover, links, reader, training
 from scalebench.rank.faults import describe_fault
-from scalebench.rank.job import BareJob, Job
+from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.rank.script import start
-from scalebench.rank.script.director import Director
+from scalebench.rank.script.measuring import ScriptDriver
 from scalebench.rank.verify import workload as verify_workload
 from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
@@ -20,22 +20,22 @@ from scalebench.settings.plan import Task
 from scalebench.store import layout
 from scalebench.store.files import Appender, WriteError
 
-TASKS: dict[Task, Callable[[Job], Finished]] = {
+TASKS: dict[Task, Callable[[JoinedRank], Finished]] = {
     "probe": discover.probe,
     "describe": checks.describe,
     "fit": checks.fit,
     "smoke": checks.smoke,
     "models": checks.list_models,
-    "train": windows.train,
-    "reference": windows.train,
+    "train": training.train,
+    "reference": training.train,
     "reader": reader.search,
     "verify": verify_workload.on_many,
     "comm": links.exchange,
     "alone": verify_workload.on_one,
 }
-SCRIPT_TASKS: dict[Task, Callable[[BareJob], start.Watcher]] = {
-    "train": Director,
-    "reference": Director,
+SCRIPT_TASKS: dict[Task, Callable[[Rank], start.Watcher]] = {
+    "train": ScriptDriver,
+    "reference": ScriptDriver,
     "verify": Verifier,
 }
 
@@ -43,17 +43,18 @@ SCRIPT_TASKS: dict[Task, Callable[[BareJob], start.Watcher]] = {
 gc.collect()
 
 
-def main(launch: Launch, rank: int) -> int:
+def main(launch: Launch, index: int) -> int:
     try:
-        out = Appender(layout.rank_records(Path(launch.folder), rank))
+        out = Appender(layout.rank_records(Path(launch.folder), index))
         try:
-            job: BareJob
+            rank: Rank
             if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:
-                job = BareJob(launch, rank, out)
-                finished = start.run_script(job, SCRIPT_TASKS[launch.trial.task](job))
+                rank = Rank(launch, index, out)
+                finished = start.run_script(rank, SCRIPT_TASKS[launch.trial.task](rank))
             else:
-                finished = TASKS[launch.trial.task](job := Job(launch, rank, out))
-            job.group.leave()
+                rank = JoinedRank(launch, index, out)
+                finished = TASKS[launch.trial.task](rank)
+            rank.group.leave()
             out.write(finished)
             return 0
         except WriteError:

@@ -59,6 +59,13 @@ def pinned(nest: Any) -> Any:
     return map_tensors(pin, nest)
 
 
+def holds_dataclass(nest: Any) -> bool:
+    """Whether it has one that a DataLoader would leave unpinned."""
+    if isinstance(nest, tuple | list | Mapping):
+        return any(map(holds_dataclass, nest.values() if isinstance(nest, Mapping) else nest))
+    return dataclasses.is_dataclass(nest) and not hasattr(nest, "pin_memory")
+
+
 def size_bytes(nest: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors(nest))
 
@@ -69,15 +76,12 @@ def guess_samples(batch: Any, full: int | None) -> int:
     They may lie along the second dimension, as in sequence-first layouts, or be a list's items.
     """
     shapes = [tensor.shape for tensor in tensors(batch) if tensor.dim()]
-    parts = (
-        batch.values()
-        if isinstance(batch, Mapping)
-        else batch
-        if type(batch) in (list, tuple)
-        else ()
-    )
+    parts = list(batch.values()) if isinstance(batch, Mapping) else batch
+    if type(parts) not in (list, tuple):
+        parts = ()
     lengths = [len(part) for part in parts if isinstance(part, list | tuple)]
     if full and (not shapes or full in lengths or any(full in shape[:2] for shape in shapes)):
         return full
-    first_is_list = bool(lengths) and isinstance(next(iter(parts)), list | tuple)
-    return lengths[0] if first_is_list else shapes[0][0] if shapes else 0
+    if lengths and isinstance(parts[0], list | tuple):
+        return lengths[0]
+    return shapes[0][0] if shapes else 0

@@ -9,7 +9,7 @@ from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import DATA, Clock, Facts
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.group import Group
-from scalebench.rank.job import Job
+from scalebench.rank.runtime import JoinedRank
 from scalebench.records import READER_GAIN, Finished, Loader, Reading, Window
 
 _READING_S = 1.5
@@ -17,7 +17,7 @@ _RECORD_EVERY_S = 0.1
 _MAX_WORKERS_IN_ALL = 256
 
 
-class Puller:
+class ReaderTimer:
     """Takes batches and throws them away. It leaves records, so the watchdog sees progress."""
 
     def __init__(self, feed: Feed, clock: Clock, loader: Loader) -> None:
@@ -60,7 +60,7 @@ class Puller:
         bytes_before, pulled_before = host.bytes_read(), self._pulled
         self.drain()
         # A rank that began before the others had drained would have the disk to itself.
-        for _ in group.until_all_are_here():
+        for _ in group.until_all_arrive():
             self._pull_round("between")
         began_s, busy_before_s = time.monotonic(), host.cpu_seconds()[0]
         samples = rounds = 0
@@ -68,7 +68,7 @@ class Puller:
             samples += self._pull_round("reader")
             rounds += 1
         wall_s, busy_s = time.monotonic() - began_s, _less(host.cpu_seconds()[0], busy_before_s)
-        for _ in group.until_all_are_here():
+        for _ in group.until_all_arrive():
             self._pull_round("between")
         read, disk = (_less(a, b) for a, b in zip(host.bytes_read(), bytes_before, strict=True))
         pulled = self._pulled - pulled_before
@@ -88,30 +88,30 @@ def _less(after: Any, before: Any) -> Any:
     return None if after is None or before is None else max(after - before, 0)
 
 
-def search(job: Job) -> Finished:
+def search(rank: JoinedRank) -> Finished:
     """Doubles the workers while that helps, then tries more prefetch and more threads."""
-    workload = job.build_workload()
-    loader = make_loader(workload, job)
-    clock = job.device.clock(job.out.write)
-    job.out.write(describe_workload(workload, workload.model, Feed(loader, workload, job), job))
-    seconds = min(_READING_S, job.left_s / 30)
+    workload = rank.build_workload()
+    loader = make_loader(workload, rank)
+    clock = rank.device.clock(rank.out.write)
+    rank.out.write(describe_workload(workload, workload.model, Feed(loader, workload, rank), rank))
+    seconds = min(_READING_S, rank.left_s / 30)
     rates: dict[int, float] = {}
 
     def read(workers: int, prefetch: int, threads: int = 1) -> float:
-        feed = Feed(with_workers(loader, workers, prefetch, threads), workload, job)
+        feed = Feed(with_workers(loader, workers, prefetch, threads), workload, rank)
         # Another shuffle each time, or later settings would read what earlier ones had cached.
         feed.epoch = clock.recorded
-        reading = Puller(feed, clock, feed.describe()).measure(job.group, seconds, threads)
+        reading = ReaderTimer(feed, clock, feed.describe()).measure(rank.group, seconds, threads)
         feed.close()
-        job.out.write(reading)
-        return sum(job.group.gather(reading.samples / reading.wall_s)[0])
+        rank.out.write(reading)
+        return sum(rank.group.gather(reading.samples / reading.wall_s)[0])
 
     def in_time() -> bool:
-        return job.group.least(job.left_s) > 0
+        return rank.group.least(rank.left_s) > 0
 
-    cores = host.usable_cores() / job.trial.devices
-    most = max(2, min(max(16, math.ceil(4 * cores)), _MAX_WORKERS_IN_ALL // job.trial.devices))
-    prefetch = loader.prefetch_factor or job.request.prefetch
+    cores = host.usable_cores() / rank.trial.devices
+    most = max(2, min(max(16, math.ceil(4 * cores)), _MAX_WORKERS_IN_ALL // rank.trial.devices))
+    prefetch = loader.prefetch_factor or rank.request.prefetch
     rates[loader.num_workers] = read(loader.num_workers, prefetch)
     workers, flat = 1, 0
     # Two flat doublings, since one can be noise.

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from torch.autograd import Variable
 
+from scalebench.rank import torch_internals
 from scalebench.rank.clock import (
     BACKWARD,
     DATA,
@@ -19,14 +19,13 @@ from scalebench.rank.clock import (
     Facts,
 )
 from scalebench.rank.feed import Batch
-from scalebench.rank.job import Job
 from scalebench.rank.nested_tensors import map_tensors, tensors
+from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.wrap import Replica
-from scalebench.records import Window
+from scalebench.records import Sync, Window
 from scalebench.workload import Workload
 from scalebench.workloads.optimizers import sgd
 
-Ranks = Literal["synchronised", "lockstep", "free"]
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -35,26 +34,31 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class Trainer:
-    def __init__(self, workload: Workload, replica: Replica, job: Job, clock: Clock) -> None:
+    def __init__(
+        self, workload: Workload, replica: Replica, rank: JoinedRank, clock: Clock
+    ) -> None:
         self.replica = replica
         self.clock = clock
-        self._device = job.device
-        self._copies = job.device.where.type != "cpu"
-        self._group = job.group
-        self._accumulate = job.request.grad_accum
+        self._device = rank.device
+        self._copies = rank.device.where.type != "cpu"
+        self._group = rank.group
+        self._accumulate = rank.request.grad_accum
         parameters = list(replica.plain.parameters())
         self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
         self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
-        dtype = _AUTOCAST.get(job.plan.precision)
+        dtype = _AUTOCAST.get(rank.plan.precision)
         self.loss = workload.loss
         if dtype:
-            self.loss = torch.autocast(job.device.where.type, dtype)(workload.loss)
+            self.loss = torch.autocast(rank.device.where.type, dtype)(workload.loss)
         self._forward: Callable[[Any], torch.Tensor] = self._first_forward
-        self._scaler = job.device.grad_scaler() if dtype is torch.float16 else None
+        self._scaler = rank.device.grad_scaler() if dtype is torch.float16 else None
         self._steps = 0
+        self._engine = torch_internals.ENGINE.get()
+        self.first_loss: torch.Tensor | None = None
+        """Its graph shows the precision that was really used."""
 
     def step(
-        self, window: Window, source: Iterator[Batch], ranks: Ranks = "synchronised"
+        self, window: Window, source: Iterator[Batch], sync: Sync = "gradients", round: int = 0
     ) -> list[Batch]:
         """One optimizer update. Returns its batches as they lie on the device."""
         clock, mark = self.clock, self.clock.mark
@@ -76,7 +80,7 @@ class Trainer:
                 mark(TRANSFER)
             if not self.replica.shares_gradients:
                 loss = self._forward_and_backward(content, False)
-            elif ranks == "synchronised" and not remaining:
+            elif sync == "gradients" and not remaining:
                 loss = self._forward_and_backward(content, True)
             else:
                 with self.replica.no_sync():
@@ -85,13 +89,13 @@ class Trainer:
             samples += size
             units += count
             batches.append(Batch(content, size, count, epoch, True))
-        if ranks == "lockstep":
+        if sync == "steps":
             self._group.hold_in_step()
             mark(SYNC)
         # A schedule of fixed length has no room for the controlled windows' steps.
         self._update(follow_schedule=window in ("real", "warmup"))
         mark(OPTIMIZER)
-        clock.end_step(Facts(window, epoch, samples, units, host_wait_s), total)
+        clock.end_step(Facts(window, epoch, samples, units, host_wait_s, round), total)
         return batches
 
     def _forward_and_backward(self, content: Any, share: bool) -> torch.Tensor:
@@ -110,9 +114,9 @@ class Trainer:
         """Batches are used again, so a loss gets new containers, and copies if it writes."""
         copied = map_tensors(torch.Tensor.clone, content)
         watched = tensors(copied)
-        versions = [tensor._version for tensor in watched]
-        loss = self.loss(self.replica.model, copied)
-        writes = versions != [tensor._version for tensor in watched]
+        versions = [torch_internals.version_of(tensor) for tensor in watched]
+        loss = self.first_loss = self.loss(self.replica.model, copied)
+        writes = versions != [torch_internals.version_of(tensor) for tensor in watched]
         prepare = torch.Tensor.clone if writes else _same
         self._forward = lambda batch: self.loss(self.replica.model, map_tensors(prepare, batch))
         return loss
@@ -120,7 +124,7 @@ class Trainer:
     def _on_backward_start(self, _: torch.Tensor) -> None:
         # Queued before the wrapper's own callback, so it runs after the last gradient is ready
         # and before the wait for the reductions. A comm hook would change how DDP averages.
-        Variable._execution_engine.queue_callback(self._on_gradients_ready)
+        self._engine.queue_callback(self._on_gradients_ready)
 
     def _on_gradients_ready(self) -> None:
         self.clock.mark(BACKWARD)

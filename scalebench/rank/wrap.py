@@ -1,7 +1,7 @@
 """Puts a model on its device and inside its parallel wrapper."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
-from scalebench.rank.job import Job
+from scalebench.rank import torch_internals
+from scalebench.rank.runtime import JoinedRank
 from scalebench.workload import Workload
 
 
@@ -20,9 +21,9 @@ class Replica:
 
     shares_gradients = False
 
-    def __init__(self, model: nn.Module, job: Job) -> None:
+    def __init__(self, model: nn.Module, rank: JoinedRank) -> None:
         self.plain = model
-        self.model: Any = torch.compile(model) if job.request.compile else model
+        self.model: Any = torch.compile(model) if rank.request.compile else model
 
     def no_sync(self) -> AbstractContextManager[Any]:
         """Keeps gradients local. It must enclose forward too, which broadcasts buffers."""
@@ -32,10 +33,10 @@ class Replica:
 class _Ddp(Replica):
     shares_gradients = True
 
-    def __init__(self, model: nn.Module, job: Job) -> None:
+    def __init__(self, model: nn.Module, rank: JoinedRank) -> None:
         # Compiled first: the other order silently compiles nothing for an nn.Sequential.
-        super().__init__(model, job)
-        request = job.request
+        super().__init__(model, rank)
+        request = rank.request
         buffers = "forward_sync_buffers"
         if buffers not in inspect.signature(DistributedDataParallel).parameters:
             buffers = "broadcast_buffers"
@@ -46,8 +47,7 @@ class _Ddp(Replica):
         }
         # No device_ids: batches are on the device already, and DDP need not walk them again.
         self.model = DistributedDataParallel(self.model, gradient_as_bucket_view=True, **settings)
-        # Each of DDP's own timing samples makes the host wait for the device.
-        self.model._set_ddp_runtime_logging_sample_rate(2**31 - 1)
+        torch_internals.stop_ddp_timing(self.model)
         if request.grad_compression:
             compress = getattr(default_hooks, f"{request.grad_compression}_compress_hook")
 
@@ -64,16 +64,16 @@ class _Ddp(Replica):
 class _Fsdp(Replica):
     shares_gradients = True
 
-    def __init__(self, model: nn.Module, job: Job) -> None:
+    def __init__(self, model: nn.Module, rank: JoinedRank) -> None:
         from torch.distributed.device_mesh import DeviceMesh
         from torch.distributed.fsdp import fully_shard
 
         assert dist.group.WORLD
-        mesh = DeviceMesh.from_group(dist.group.WORLD, job.device.where.type)
+        mesh = DeviceMesh.from_group(dist.group.WORLD, rank.device.where.type)
         for block in _blocks(model):
             fully_shard(block, mesh=mesh)
         fully_shard(model, mesh=mesh)
-        super().__init__(model, job)
+        super().__init__(model, rank)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -98,36 +98,40 @@ def _weights(module: nn.Module) -> Iterator[bool]:
     return (parameter.requires_grad for parameter in module.parameters())
 
 
-def uses_channels_last(workload: Workload, job: Job) -> bool:
+def uses_channels_last(workload: Workload, rank: JoinedRank) -> bool:
     # FSDP shards only contiguous parameters.
-    if job.request.strategy == "fsdp":
+    if rank.request.strategy == "fsdp":
         return False
     return (
-        workload.channels_last if job.request.channels_last is None else job.request.channels_last
+        workload.channels_last if rank.request.channels_last is None else rank.request.channels_last
     )
 
 
-def wrap(model: nn.Module, workload: Workload, job: Job, parallel: bool) -> Replica:
-    if parallel and job.request.sync_bn:
+def wrap(model: nn.Module, workload: Workload, rank: JoinedRank, parallel: bool) -> Replica:
+    if parallel and rank.request.sync_bn:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    model = model.to(job.device.where)
+    model = model.to(rank.device.where)
     # Only if the whole is in eval mode: layers that the user has frozen stay so.
     if not model.training:
         model.train()
-    if uses_channels_last(workload, job):
+    if uses_channels_last(workload, rank):
         model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not parallel:
-        return Replica(model, job)
-    return _Fsdp(model, job) if job.request.strategy == "fsdp" else _Ddp(model, job)
+        return Replica(model, rank)
+    return _Fsdp(model, rank) if rank.request.strategy == "fsdp" else _Ddp(model, rank)
 
 
 def sync_batch_norms(model: nn.Module) -> list[nn.SyncBatchNorm]:
     return [module for module in model.modules() if isinstance(module, nn.SyncBatchNorm)]
 
 
-def localise_batch_norms(model: nn.Module) -> None:
+class LocalBatchNorms:
     """no_sync() leaves SyncBatchNorm's collectives; in a group of one it has none."""
-    if norms := sync_batch_norms(model):
-        alone, _ = dist.new_subgroups(1)
-        for norm in norms:
-            norm.process_group = alone
+
+    def __init__(self, models: Iterable[nn.Module]) -> None:
+        self._groups = {n: n.process_group for model in models for n in sync_batch_norms(model)}
+        self._alone = dist.new_subgroups(1)[0] if self._groups else None
+
+    def switch(self, local: bool) -> None:
+        for norm, group in self._groups.items():
+            norm.process_group = self._alone if local else group

@@ -108,11 +108,12 @@ class Built(Record, tag="built", frozen=True, kw_only=True):
 class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):
     """What a rank trained, as seen in its first step. None stands for what could not be seen."""
 
-    parameter_shapes_sha256: str
-    parameters: int
+    parameter_shapes_sha256: str | None
+    parameters: int | None
     inputs: tuple[str, ...] | None
     """Each tensor of one batch, such as `float32[8, 3, 224, 224]`."""
     precision: str | None
+    """The narrowest floating-point type in the loss's graph: bf16, fp16, fp32 or fp64."""
     optimizer: str
 
 

@@ -68,6 +68,9 @@ def _torch(hardware: Hardware) -> Iterator[Check]:
     else:
         yield Check("devices", "ok", listed)
     yield Check("backend", "ok", hardware.backend)
+    for complaint in hardware.missing_internals:
+        fix = "Install another torch, or a newer scalebench."
+        yield Check("torch internals", "warning", complaint, fix)
 
 
 def _smoke_test(agent: Agent, request: Request, hardware: Hardware) -> Check:

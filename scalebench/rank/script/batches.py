@@ -21,8 +21,10 @@ class Stream:
     unused: deque[int] = field(default_factory=deque)
     """The sizes of the batches that the script has been given and has not trained on."""
     evaluated: bool = False
-    cut: bool = False
-    """Whether the script is to be told that this pass has ended."""
+    last_size: int = 0
+    inputs: tuple[str, ...] | None = None
+    """The types and shapes in its first batch."""
+    is_pinnable: bool = True
     iterator: Any = None
     """A weak reference: a strong one would keep the workers alive."""
 
@@ -39,7 +41,7 @@ class Stream:
         return self.exhausted or self.iterator() is None
 
 
-class Ledger:
+class BatchCounter:
     """A batch is a training batch once a backward pass follows it."""
 
     def __init__(self) -> None:
@@ -52,7 +54,7 @@ class Ledger:
         """Whether the training batches have a size that can be told."""
         self._candidates: list[Stream] = []
 
-    def _same_loader(self, stream: Stream) -> bool:
+    def has_training_loader(self, stream: Stream) -> bool:
         return self.training is not None and stream.loader is self.training.loader
 
     def is_validation(self, stream: Stream, grad_enabled: bool, in_eval_mode: bool) -> bool:
@@ -64,27 +66,24 @@ class Ledger:
             return False
         return in_eval_mode or (len(stream.unused) > _LOOKAHEAD and not stream.threaded)
 
-    def may_replay(self, stream: Stream) -> bool:
-        """Replay never ends, so a pass that might be validation gets one batch of it at most."""
-        return stream is self.training or (self._same_loader(stream) and not stream.unused)
-
     def drew(self, stream: Stream, size: int, grad_enabled: bool) -> None:
+        stream.last_size = size
         stream.unused.append(size)
         # Prefetching wrappers may read the training loader without gradients too.
-        stream.evaluated |= not grad_enabled and not self._same_loader(stream)
+        stream.evaluated |= not grad_enabled and not self.has_training_loader(stream)
         if stream not in self._candidates[-1:]:
             self._candidates.append(stream)
 
     def ended(self, stream: Stream) -> None:
         stream.exhausted = True
         # A whole pass went by with no backward pass.
-        unlike_training = not self._same_loader(stream) or len(stream.unused) > _LOOKAHEAD
+        unlike_training = not self.has_training_loader(stream) or len(stream.unused) > _LOOKAHEAD
         stream.evaluated |= stream is not self.training and unlike_training and not stream.threaded
 
     def saw_evaluation(self) -> bool:
         """Whether a forward pass in eval mode is validation, and not a part of a training step."""
         latest = self._candidates[-1] if self._candidates else None
-        if latest and self._same_loader(latest) and len(latest.unused) <= _LOOKAHEAD:
+        if latest and self.has_training_loader(latest) and len(latest.unused) <= _LOOKAHEAD:
             return False
         if latest and latest is not self.training:
             latest.evaluated = True
@@ -95,7 +94,7 @@ class Ledger:
         self._candidates, current = [], self.training
         if fresh and fresh[-1] is not current:
             # A loop that breaks out of its epoch has drawn a batch that it never uses.
-            abandoned = current and not current.exhausted and self._same_loader(fresh[-1])
+            abandoned = current and not current.exhausted and self.has_training_loader(fresh[-1])
             if current is None or not current.unused or abandoned:
                 self.training = fresh[-1]
                 self.epoch += 1
@@ -117,32 +116,3 @@ class Ledger:
         taken = self.samples, self.batches
         self.samples = self.batches = 0
         return taken
-
-
-class Hold:
-    """Lets a loader's prefetch queue run empty once, without losing or reordering a batch.
-
-    Set-up lets the queue fill, which would flatter a slow reader for many steps.
-    """
-
-    def __init__(self, stream: Stream) -> None:
-        self._iterator = stream.iterator
-        self._most = stream.loader.num_workers * stream.loader.prefetch_factor
-        self._withheld = 0
-        if (iterator := self._iterator()) is not None:
-            iterator._try_put_index = self._withhold
-
-    def _withhold(self) -> None:
-        self._withheld += 1
-
-    def release_if_empty(self) -> bool:
-        """Must be called before every draw. Returns whether the hold is over."""
-        iterator = self._iterator()
-        if iterator is None:
-            return True
-        if iterator._rcvd_idx < iterator._send_idx:
-            return False
-        del iterator._try_put_index
-        for _ in range(min(self._withheld, self._most)):
-            iterator._try_put_index()
-        return True

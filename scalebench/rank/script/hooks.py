@@ -7,16 +7,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.autograd import Variable
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 from torch.utils.data import DataLoader, IterableDataset
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from scalebench.rank.clock import BACKWARD, FORWARD, SYNC
+from scalebench.rank import torch_internals
+from scalebench.rank.clock import BACKWARD, SYNC
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
@@ -49,6 +48,7 @@ def install_hooks(observer: Observer) -> None:
 
 def _hook_loaders(observer: Observer, hook: Any) -> None:
     opening: list[Stream] = []
+    iterator_class = torch_internals.LOADER_ITERATOR.get()
 
     @hook("__iter__", DataLoader)
     def _(call: Any, loader: Any) -> Any:
@@ -61,7 +61,7 @@ def _hook_loaders(observer: Observer, hook: Any) -> None:
         iterator.scalebench_stream, stream.iterator = stream, weakref.ref(iterator)
         return iterator
 
-    @hook("_next_index", _BaseDataLoaderIter)
+    @hook(torch_internals.name_of(torch_internals.NEXT_INDEX), iterator_class)
     def _(call: Any, iterator: Any) -> Any:
         indices = call(iterator)
         stream = opening[-1] if opening else getattr(iterator, "scalebench_stream", None)
@@ -70,20 +70,22 @@ def _hook_loaders(observer: Observer, hook: Any) -> None:
             stream.asked.append(len(indices))
         return indices
 
-    @hook("__next__", _BaseDataLoaderIter)
+    @hook("__next__", iterator_class)
     def _(call: Any, iterator: Any) -> Any:
         stream = getattr(iterator, "scalebench_stream", None)
         return observer.draw(stream, lambda: call(iterator)) if stream else call(iterator)
 
 
 def _hook_backward(observer: Observer, hook: Any) -> None:
+    engine = torch_internals.ENGINE.get()
+
     def gradients_ready() -> None:
         # On an accelerator this runs in autograd's thread, while the script's own waits.
         observer.clock.mark(observer.phase)
         observer.phase = SYNC
 
     def queue_marker(_: torch.Tensor) -> None:
-        Variable._execution_engine.queue_callback(gradients_ready)
+        engine.queue_callback(gradients_ready)
 
     depth = 0
 
@@ -157,14 +159,9 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
     for name in _COLLECTIVES:
         hook(name, dist)(waiting)
 
-    @hook("_pre_forward", DistributedDataParallel)
+    @hook(torch_internals.name_of(torch_internals.PRE_FORWARD), DistributedDataParallel)
     def _(call: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-        observer.wrappers.add(wrapper)
-        if observer.local_gradients:
-            wrapper.require_backward_grad_sync = False
-        if torch.is_grad_enabled():
-            observer.enter(FORWARD)
-            observer.update.will_sync = wrapper.require_backward_grad_sync
+        observer.wrapper_begins(wrapper)
         if not wrapper.will_sync_module_buffers() or wrapper.process_group.size() == 1:
             return call(wrapper, *args, **kwargs)
         return waiting(call, wrapper, *args, **kwargs)

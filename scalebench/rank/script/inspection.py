@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import IterableDataset
 
 from scalebench.errors import UsageError
+from scalebench.rank import fingerprint
 from scalebench.rank.device import Accelerator, Device
-from scalebench.rank.job import BareJob
+from scalebench.rank.runtime import Rank
 from scalebench.rank.script.observer import Observer, Update
 from scalebench.rank.wrap import sync_batch_norms
-from scalebench.records import Built, Habit, Loader
+from scalebench.records import Built, Fingerprint, Habit, Loader
 
 NO_STEP = (
     "The script ended without making an optimizer step.",
@@ -24,9 +24,9 @@ def parameters_of(optimizer: Any) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def device_in_use(job: BareJob, optimizer: Any) -> Device:
+def device_in_use(rank: Rank, optimizer: Any) -> Device:
     """Refuses a script that ignores the launch, as its figures would be those of another job."""
-    ranks = job.trial.devices
+    ranks = rank.trial.devices
     if ranks > 1 and not dist.is_initialized():
         raise UsageError(
             f"The script ignores the launch: it trains with no process group, so {ranks} ranks "
@@ -36,18 +36,18 @@ def device_in_use(job: BareJob, optimizer: Any) -> Device:
     # Optimizers that offload keep their weights on the host, whatever the model runs on.
     places = [parameter.device for parameter in parameters_of(optimizer)]
     where = next((place for place in places if place.type != "cpu"), places[0])
-    if where.type != job.plan.device:
+    if where.type != rank.plan.device:
         raise UsageError(
-            f"The script trains on {where.type}, and this run is of {job.plan.device}.",
-            f"Have the script use {job.plan.device}, or pass --device {where.type}.",
+            f"The script trains on {where.type}, and this run is of {rank.plan.device}.",
+            f"Have the script use {rank.plan.device}, or pass --device {where.type}.",
         )
     if where.type == "cpu":
         return Device()
     device = Accelerator(where, torch.get_device_module(where.type))
     device.forget_peak()
     card = device.card()
-    (used,) = job.group.gather(card.uuid or card.index)
-    if len(set(used)) < len(set(job.plan.device_ids[:ranks])):
+    (used,) = rank.group.gather(card.uuid or card.index)
+    if len(set(used)) < len(set(rank.plan.device_ids[:ranks])):
         raise UsageError(
             f"The script ignores the launch: its {ranks} ranks use {len(set(used))} device(s).",
             "Choose each rank's device by LOCAL_RANK.",
@@ -56,7 +56,8 @@ def device_in_use(job: BareJob, optimizer: Any) -> Device:
 
 
 def _loader(observer: Observer) -> Loader:
-    loader: Any = observer.ledger.training.loader if observer.ledger.training else None
+    stream = observer.counter.training
+    loader: Any = stream.loader if stream else None
     sized = loader is not None and not isinstance(loader.dataset, IterableDataset)
     return Loader(
         kind="ready" if loader is not None else "none",
@@ -65,7 +66,7 @@ def _loader(observer: Observer) -> Loader:
         workers=getattr(loader, "num_workers", 0),
         prefetch=getattr(loader, "prefetch_factor", 0) or 0,
         persistent=getattr(loader, "persistent_workers", False),
-        pinned=getattr(loader, "pin_memory", False),
+        pinned=bool(stream and stream.is_pinnable and loader.pin_memory),
     )
 
 
@@ -98,12 +99,22 @@ class GradientWatch:
         return bool(self._wanted and self._complete) and all(self._complete)
 
 
+def _models(observer: Observer) -> list[torch.nn.Module]:
+    return [model for ref in observer.models if (model := ref()) is not None]
+
+
+def _parameters(observer: Observer) -> list[Any]:
+    weights = {id(p): p for m in (*_models(observer), *observer.wrappers) for p in m.parameters()}
+    return list(weights.values()) or parameters_of(observer.lead())
+
+
+def fingerprint_of(observer: Observer, first: Update) -> Fingerprint:
+    inputs = observer.counter.training.inputs if observer.counter.training else None
+    return fingerprint.take(_parameters(observer), inputs, first.first_loss, observer.lead())
+
+
 def describe(observer: Observer, update: Update) -> Built:
-    optimizer = observer.lead()
-    models = [model for ref in observer.models if (model := ref()) is not None]
-    wrappers = [w for w in observer.wrappers if isinstance(w, DistributedDataParallel)]
-    weights = {id(p): p for model in (*models, *wrappers) for p in model.parameters()}
-    parameters = list(weights.values()) or parameters_of(optimizer)
+    optimizer, parameters, wrappers = observer.lead(), _parameters(observer), observer.wrappers
     seen: dict[Habit, bool] = {
         "anomaly-detection": torch.is_anomaly_enabled(),
         "sync-every-batch": update.synced_backwards >= update.passes > 1 and not update.adversarial,
@@ -117,7 +128,7 @@ def describe(observer: Observer, update: Update) -> Built:
         optimizer=type(optimizer).__name__,
         fused=bool(optimizer.defaults.get("fused")),
         channels_last=False,
-        sync_bn=any(sync_batch_norms(model) for model in models),
+        sync_bn=any(sync_batch_norms(model) for model in _models(observer)),
         passes=max(1, update.passes),
         habits=tuple(habit for habit, present in seen.items() if present),
     )

@@ -1,16 +1,20 @@
-"""Turns what the hooks see into steps: which phase the script is in, and when an update ends."""
+"""Turns what the hooks see into steps: which phase the script is in, and when an update ends.
+
+It only records. What changes a script's course is in controls.py.
+"""
 
 import gc
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from scalebench.rank import fingerprint, torch_internals
 from scalebench.rank.clock import (
     DATA,
     FORWARD,
@@ -22,9 +26,8 @@ from scalebench.rank.clock import (
     Clock,
     Facts,
 )
-from scalebench.rank.feed import Batch
-from scalebench.rank.nested_tensors import map_tensors
-from scalebench.rank.script.batches import Hold, Ledger, Stream
+from scalebench.rank.nested_tensors import holds_dataclass
+from scalebench.rank.script.batches import BatchCounter, Stream
 
 _ALIVE_EVERY_S = 0.5
 # After this many updates with no new batch, the script is taken to train on its last one again.
@@ -45,7 +48,8 @@ class Update:
         self.synced_backwards = 0
         self.host_wait_s = 0.0
         self.loss: torch.Tensor | None = None
-        self.batches: list[Batch] = []
+        self.first_loss: Any = None
+        """With its graph, in the script's first update only."""
         self.samples = self.passes = 0
 
 
@@ -56,7 +60,7 @@ class Observer:
         self.clock = clock
         self._on_step, self._on_alive = on_step, on_alive
         self.active = True
-        self.ledger = Ledger()
+        self.counter = BatchCounter()
         self.update = Update()
         self.lead: Any = None
         """The first optimizer to step. Its steps are the script's; others' fall within them."""
@@ -64,11 +68,6 @@ class Observer:
         self.wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.scales_loss = False
         self.on_accelerator = False
-        # What the controlled windows change.
-        self.hold: Hold | None = None
-        self.replay: Iterator[Batch] | None = None
-        self.local_gradients = False
-        self.keeps_batches = False
         self.phase = OTHER
         self.resting_phase = OTHER
         self._begun = False
@@ -94,13 +93,16 @@ class Observer:
             self._alive_s = now_s
             self._on_alive()
 
-    def _in_eval_mode(self) -> bool:
+    def is_validation(self, stream: Stream) -> bool:
+        if stream is self.counter.training:
+            return False
         models = [model for ref in self.models if (model := ref()) is not None]
-        return bool(models) and not any(model.training for model in models)
+        in_eval_mode = bool(models) and not any(model.training for model in models)
+        return self.counter.is_validation(stream, torch.is_grad_enabled(), in_eval_mode)
 
     def read(self, stream: Stream, read: Callable[[], Any]) -> Any:
         """Times a loader's start, or one of its batches."""
-        if self.ledger.is_validation(stream, torch.is_grad_enabled(), self._in_eval_mode()):
+        if self.is_validation(stream):
             self._validating()
             try:
                 return read()
@@ -116,44 +118,40 @@ class Observer:
             self.enter(TRANSFER if self.on_accelerator else OTHER)
 
     def draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
-        if stream.cut:
-            raise StopIteration
-        if self.hold and self.hold.release_if_empty():
-            self.hold = None
-        validation = self.ledger.is_validation(
-            stream, torch.is_grad_enabled(), self._in_eval_mode()
-        )
         stream.threaded = threading.get_ident() != self._thread
-        if self.replay and not validation and self.ledger.may_replay(stream):
-            content, size, *_ = self.read(stream, self.replay.__next__)
-            content = map_tensors(torch.Tensor.detach, content)
-        else:
-            try:
-                content = self.read(stream, read)
-            except StopIteration:
-                self.ledger.ended(stream)
-                raise
-            size = stream.size_of(content)
-        self.ledger.drew(stream, size, torch.is_grad_enabled())
-        if self.keeps_batches and not validation:
-            # Containers of its own, as the script may pop from the ones that it is given.
-            self.update.batches.append(Batch(map_tensors(torch.Tensor.detach, content), size, 0))
+        try:
+            content = self.read(stream, read)
+        except StopIteration:
+            self.counter.ended(stream)
+            raise
+        if stream.inputs is None:
+            stream.inputs = fingerprint.inputs_of(content)
+            stream.is_pinnable = not holds_dataclass(content)
+        self.counter.drew(stream, stream.size_of(content), torch.is_grad_enabled())
         return content
+
+    def wrapper_begins(self, wrapper: Any) -> None:
+        self.wrappers.add(wrapper)
+        if torch.is_grad_enabled():
+            self.enter(FORWARD)
+            self.update.will_sync = wrapper.require_backward_grad_sync
 
     def forward_begins(self, model: nn.Module) -> None:
         if torch.is_grad_enabled():
             if self.phase != SYNC:
                 self.enter(FORWARD)
         elif not model.training and self.phase != FORWARD:
-            if self.ledger.saw_evaluation():
+            if self.counter.saw_evaluation():
                 self._validating()
             else:
                 self.enter(FORWARD)
 
     def backward_begins(self, loss: Any) -> None:
-        self.ledger.saw_backward()
+        self.counter.saw_backward()
         update = self.update
         update.backwards += 1
+        if self.lead is None:
+            update.first_loss = loss
         update.synced_backwards += update.will_sync
         if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
             same_place = update.loss is not None and update.loss.device == loss.device
@@ -180,12 +178,12 @@ class Observer:
             return
         self._unled = self._backwards_seen = 0
         update = self.update
-        update.samples, batches = self.ledger.take()
+        update.samples, batches = self.counter.take()
         update.passes = min(batches, update.backwards)
-        if self.ledger.training and not update.passes:
+        if self.counter.training and not update.passes:
             # A second update from one batch belongs to the next step.
             self._idle_updates += 1
-            if self._idle_updates < _REUSE_AFTER[self.ledger.training.is_over]:
+            if self._idle_updates < _REUSE_AFTER[self.counter.training.is_over]:
                 return
             update.samples, update.passes = self._last
         else:
@@ -203,10 +201,9 @@ def trained_models(optimizer: Any) -> list[nn.Module]:
     Found once by a walk of the heap: a global forward hook would slow every layer of every step.
     """
     own = {id(p) for group in optimizer.param_groups for p in group["params"]}
-    modules = [
-        o for o in gc.get_objects() if nn.Module in type(o).__mro__ and "_modules" in vars(o)
-    ]
-    inner = {id(child) for module in modules for child in module._modules.values()}
+    modules = [o for o in gc.get_objects() if nn.Module in type(o).__mro__]
+    modules = [module for module in modules if torch_internals.children_of(module) is not None]
+    inner = {id(child) for m in modules for child in torch_internals.children_of(m).values()}
     outer = (module for module in modules if id(module) not in inner)
     # Scripts put the model itself into eval mode, and validate without its wrapper.
     outer = (m.module if isinstance(m, DistributedDataParallel) else m for m in outer)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torch.utils.data._utils import fetch
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from scalebench.rank import torch_internals
 from scalebench.rank.script.patching import patch
 from scalebench.rank.verify import generators
 from scalebench.records import Contents, Fetched, Pass
@@ -33,8 +32,8 @@ class DataWatch:
         self._seeded_at: str | None = None
         self._watch_seeding()
         self._watch_loaders()
-        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-            patch("fetch", fetcher)(self._fetch)
+        for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
+            patch("fetch", fetcher.get())(self._fetch)
 
     def _watch_seeding(self) -> None:
         def watching(name: str) -> Any:
@@ -56,12 +55,17 @@ class DataWatch:
             call(loader, *args, **kwargs)
             loader.scalebench_made_at = users_line()
 
-        @patch("_next_index", _BaseDataLoaderIter)
+        next_index = torch_internals.name_of(torch_internals.NEXT_INDEX)
+
+        @patch(next_index, torch_internals.LOADER_ITERATOR.get())
         def _(call: Any, iterator: Any) -> Any:
             # A new pass has a new sampler iterator. Read it ahead, and hand it back unchanged.
-            fresh = not isinstance(iterator._sampler_iter, _ReadAhead)
-            if fresh and not isinstance(iterator._dataset, IterableDataset):
-                iterator._sampler_iter = _ReadAhead(iterator._sampler_iter)
+            indices, dataset = (
+                torch_internals.indices_of(iterator),
+                torch_internals.dataset_of(iterator),
+            )
+            if not isinstance(indices, _ReadAhead) and not isinstance(dataset, IterableDataset):
+                torch_internals.set_indices(iterator, _ReadAhead(indices))
             return call(iterator)
 
     def _fetch(self, call: Any, fetcher: Any, indices: Any) -> Any:
@@ -96,7 +100,7 @@ class DataWatch:
 
     def record_pass(self, loader: Any, iterator: Any, batches: int | None = None) -> None:
         """Says that this pass is one of training. `batches` is a stream's length, if known."""
-        ahead, indices = getattr(iterator, "_sampler_iter", None), None
+        ahead, indices = torch_internals.indices_of(iterator), None
         if isinstance(ahead, _ReadAhead):
             indices, batches = ahead.indices, ahead.batches or _length(loader)
         made_at = getattr(loader, "scalebench_made_at", None)

@@ -6,6 +6,8 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from scalebench.rank import torch_internals
+
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
 _RANDOM_LAYERS = ("Drop", "StochasticDepth")
 
@@ -24,7 +26,7 @@ class NoDropout(TorchFunctionMode):
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:
-    return [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    return [m for m in model.modules() if isinstance(m, torch_internals.BATCH_NORM.get())]
 
 
 def freeze(model: nn.Module) -> None:

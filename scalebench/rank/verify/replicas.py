@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
+from scalebench.rank import torch_internals
 from scalebench.records import Weights
 
 
@@ -15,6 +16,6 @@ def weights(
     sums = {
         name: (p.sum(dtype=torch.float64).item(), p.abs().sum(dtype=torch.float64).item())
         for name, p in whole
-        if not getattr(p, "_is_flat_param", False) and bool(p.isfinite().all())
+        if not torch_internals.is_flat_shard(p) and bool(p.isfinite().all())
     }
     return Weights(updates, sums, where)

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 from scalebench.launch.messages import HANDOVER
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
-from scalebench.rank.job import Job
 from scalebench.rank.nested_tensors import map_tensors, tensors
+from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.verify import compare, frozen, generators, replicas
 from scalebench.rank.verify.data import DataWatch
@@ -28,9 +28,9 @@ _WATCHED_BATCHES = 4
 _COUNTING_S = 3.0
 
 
-def _handover(job: Job) -> Path:
+def _handover(rank: JoinedRank) -> Path:
     """Private to the sweep and removed with it, so pickle is safe here."""
-    folder = Path(job.launch.scratch).parent / HANDOVER
+    folder = Path(rank.launch.scratch).parent / HANDOVER
     folder.mkdir(exist_ok=True)
     return folder
 
@@ -42,15 +42,15 @@ def _source_line(function: Any) -> str | None:
     return line_at(code.co_filename, code.co_firstlineno)
 
 
-def _trainer(job: Job, workload: Workload) -> Trainer:
+def _trainer(rank: JoinedRank, workload: Workload) -> Trainer:
     def loss(model: Any, batch: Any) -> torch.Tensor:
         with frozen.NoDropout():
             return workload.loss(model, batch)
 
-    replica = wrap(workload.model, workload, job, job.trial.devices > 1)
+    replica = wrap(workload.model, workload, rank, rank.trial.devices > 1)
     frozen.freeze(replica.plain)
-    clock = job.device.clock(job.out.write)
-    return Trainer(dataclasses.replace(workload, loss=loss), replica, job, clock)
+    clock = rank.device.clock(rank.out.write)
+    return Trainer(dataclasses.replace(workload, loss=loss), replica, rank, clock)
 
 
 def _train(trainer: Trainer, batches: list[Any]) -> tuple[compare.Tensors, compare.Tensors]:
@@ -73,19 +73,19 @@ def _train(trainer: Trainer, batches: list[Any]) -> tuple[compare.Tensors, compa
 def _read_some(feed: Feed, enough: int) -> int | None:
     """Begins an epoch. Returns its length if it ended: a stream's shows only then."""
     counts = feed.batches_per_epoch() is None and not feed.epoch
-    until_s, count = time.monotonic() + _COUNTING_S * counts, 0
+    until_s, count = time.monotonic() + (_COUNTING_S if counts else 0), 0
     for count, _ in enumerate(feed.next_epoch(), 1):
         if count >= enough and time.monotonic() > until_s:
             return None
     return count
 
 
-def on_many(job: Job) -> Finished:
-    watch = DataWatch(job.out)
-    workload = dataclasses.replace(job.build_workload(), pool=False)
-    loader = make_loader(workload, job)
-    feed = Feed(loader, workload, job)
-    job.out.write(describe_workload(workload, workload.model, feed, job))
+def on_many(rank: JoinedRank) -> Finished:
+    watch = DataWatch(rank.out)
+    workload = dataclasses.replace(rank.build_workload(), pool=False)
+    loader = make_loader(workload, rank)
+    feed = Feed(loader, workload, rank)
+    rank.out.write(describe_workload(workload, workload.model, feed, rank))
     for _ in range(2):
         length = _read_some(feed, max(_WATCHED_BATCHES, loader.num_workers))
         watch.record_pass(loader, feed.running, length)
@@ -94,17 +94,17 @@ def on_many(job: Job) -> Finished:
 
     # Kept as samples, since only the workload's own collate can make one batch of them all.
     raw = with_workers(loader, 0, 0, 1, collate=lambda samples: samples)
-    passes = itertools.chain.from_iterable(itertools.repeat(raw, UPDATES * job.request.grad_accum))
-    parts = list(itertools.islice(passes, UPDATES * job.request.grad_accum))
-    folder = _handover(job)
-    torch.save(parts, folder / f"samples-{job.rank}")
-    trainer = _trainer(job, workload)
+    passes = itertools.chain.from_iterable(itertools.repeat(raw, UPDATES * rank.request.grad_accum))
+    parts = list(itertools.islice(passes, UPDATES * rank.request.grad_accum))
+    folder = _handover(rank)
+    torch.save(parts, folder / f"samples-{rank.index}")
+    trainer = _trainer(rank, workload)
     model = trainer.replica.plain
     start = compare.whole_state(model)
-    job.out.write(replicas.weights(model.named_parameters(), 0, None))
+    rank.out.write(replicas.weights(model.named_parameters(), 0, None))
     gradients, weights = _train(trainer, [loader.collate_fn(part) for part in parts])
-    job.out.write(replicas.weights(model.named_parameters(), UPDATES, _source_line(workload.loss)))
-    if job.rank == 0:
+    rank.out.write(replicas.weights(model.named_parameters(), UPDATES, _source_line(workload.loss)))
+    if rank.index == 0:
         torch.save((start, gradients, weights), folder / "results")
     watch.record_contents(loader)
     return Finished(steps=trainer.clock.recorded)
@@ -119,20 +119,22 @@ def _one_batch(loader: DataLoader[Any], parts: list[Any]) -> Any:
     return map_tensors(lambda _: torch.cat(next(columns)), batches[0])
 
 
-def on_one(job: Job) -> Finished:
-    workload = dataclasses.replace(job.build_workload(), pool=False)
-    loader, folder, ranks = make_loader(workload, job), _handover(job), job.plan.sizes[-1]
-    by_rank = [torch.load(folder / f"samples-{rank}", weights_only=False) for rank in range(ranks)]
+def on_one(rank: JoinedRank) -> Finished:
+    workload = dataclasses.replace(rank.build_workload(), pool=False)
+    loader, folder, ranks = make_loader(workload, rank), _handover(rank), rank.plan.sizes[-1]
+    by_rank = [
+        torch.load(folder / f"samples-{index}", weights_only=False) for index in range(ranks)
+    ]
     start, gradients, weights = torch.load(folder / "results", mmap=True)
     workload.model.load_state_dict(start)
-    trainer = _trainer(job, workload)
-    model, passes = trainer.replica.plain, job.request.grad_accum
+    trainer = _trainer(rank, workload)
+    model, passes = trainer.replica.plain, rank.request.grad_accum
     wholes = [_one_batch(loader, list(parts)) for parts in zip(*by_rank, strict=True)]
 
     def gradient(batches: list[Any]) -> compare.Tensors:
         model.zero_grad()
         for batch in batches:
-            placed = map_tensors(torch.Tensor.clone, job.device.put(batch))
+            placed = map_tensors(torch.Tensor.clone, rank.device.put(batch))
             (trainer.loss(model, placed) / passes).backward()
         found = compare.gradients(model)
         model.zero_grad()
@@ -145,7 +147,7 @@ def on_one(job: Job) -> Finished:
     states = [generators.state(source) for source in sources.values()]
     whole = gradient(wholes[:passes])
     repeatable = states == [generators.state(source) for source in sources.values()]
-    if job.device.where.type != "cpu":
+    if rank.device.where.type != "cpu":
         repeatable = repeatable and compare.distance(gradient(wholes[:passes]), whole) < 0.01
     by_parameter = compare.by_parameter(gradients, whole)
     factor, after_scaling = compare.best_factor(gradients, whole)
@@ -163,7 +165,7 @@ def on_one(job: Job) -> Finished:
         model.load_state_dict(start)
         frozen.freeze(model)
     _, own_weights = _train(trainer, wholes)
-    job.out.write(
+    rank.out.write(
         Compared(
             errors={**by_parameter},
             factor=factor,

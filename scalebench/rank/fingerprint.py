@@ -1,0 +1,46 @@
+"""Says what a rank trained, from its first step."""
+
+import hashlib
+from typing import Any
+
+import torch
+
+from scalebench.rank import torch_internals
+from scalebench.rank.nested_tensors import tensors
+from scalebench.records import Fingerprint
+
+_NARROW = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+_WIDE = {torch.float32: "fp32", torch.float64: "fp64"}
+# These nodes stand for a part of the graph whose types cannot be seen.
+_OPAQUE = ("CompiledFunctionBackward", "CheckpointFunctionBackward")
+
+
+def inputs_of(batch: Any) -> tuple[str, ...]:
+    dense = [tensor for tensor in tensors(batch) if not tensor.is_nested]
+    return tuple(f"{str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for t in dense)
+
+
+def precision_of(loss: Any) -> str | None:
+    """The narrowest floating-point type in the loss's graph."""
+    waiting, nodes = [getattr(loss, "grad_fn", None)], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting.extend(earlier for earlier, _ in node.next_functions)
+    seen = {dtype for node in nodes for dtype in torch_internals.gradient_types(node)}
+    names = _NARROW if any(node.name() in _OPAQUE for node in nodes) else _NARROW | _WIDE
+    return next((name for dtype, name in names.items() if dtype in seen), None)
+
+
+def take(
+    parameters: list[Any], inputs: tuple[str, ...] | None, loss: Any, optimizer: Any
+) -> Fingerprint:
+    shapes = str([list(parameter.shape) for parameter in parameters])
+    is_whole = not any(map(torch_internals.is_flat_shard, parameters))
+    return Fingerprint(
+        parameter_shapes_sha256=hashlib.sha256(shapes.encode()).hexdigest() if is_whole else None,
+        parameters=sum(parameter.numel() for parameter in parameters) if is_whole else None,
+        inputs=inputs or None,
+        precision=precision_of(loss),
+        optimizer=type(optimizer).__name__,
+    )

@@ -1,0 +1,210 @@
+"""Measures a script. The script owns the loop, so the end of each step advances the schedule."""
+
+import math
+import weakref
+from collections import Counter
+
+import torch
+import torch.distributed as dist
+from msgspec.structs import replace
+
+from scalebench.errors import UsageError
+from scalebench.rank import cache, pacing
+from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
+from scalebench.rank.collectives import record_link
+from scalebench.rank.device import Device
+from scalebench.rank.feed import Batch
+from scalebench.rank.group import reduced_on
+from scalebench.rank.nested_tensors import size_bytes
+from scalebench.rank.runtime import Rank
+from scalebench.rank.schedule import Schedule, Spec
+from scalebench.rank.script import inspection
+from scalebench.rank.script.controls import ControllingObserver, StopScript
+from scalebench.rank.script.hooks import before_forward
+from scalebench.rank.script.observer import Update, trained_models
+from scalebench.rank.wrap import LocalBatchNorms
+from scalebench.records import Finished, Started, Window
+from scalebench.settings import placeholders
+from scalebench.text import humanize
+
+# The script is described again at this step, as its first need not be a typical one.
+_DESCRIBE_AT = 3
+
+
+class ScriptDriver:
+    owns_loop = False
+    token: torch.Tensor
+
+    def __init__(self, rank: Rank) -> None:
+        self.rank, self.request, self.group = rank, rank.request, rank.group
+        self.observer = ControllingObserver(HostClock(rank.out.write), self._on_step, rank.alive)
+        self.device = Device()
+        self.workers = self.steps_to_empty_queue = self.steps = 0
+        self.cache = cache.Cache(1, rank.launch_seed, from_workers=True)
+        self.batch_norms: LocalBatchNorms | None = None
+        self.taken: Counter[Window] = Counter()
+        self.last: list[Batch] = []
+        self.peak_bytes: int | None = None
+        self.exchanged_nothing = self.is_over = False
+        self.schedule = Schedule(rank, self)
+        self._specs = iter(self.schedule)
+        self._begin(next(self._specs))
+
+    @property
+    def clock(self) -> Clock:
+        return self.observer.clock
+
+    def _begin(self, spec: Spec) -> None:
+        self.spec, self.steps_left = spec, spec.steps or math.inf
+        observer, is_cached = self.observer, spec.batches == "cache"
+        observer.keeps_batches = bool(self.schedule.controlled) and not is_cached
+        observer.replay = self.cache.replay() if is_cached and not self.cache.is_empty else None
+        if self.batch_norms:
+            self.batch_norms.switch(spec.sync != "gradients")
+            observer.keep_gradients_local(spec.sync != "gradients")
+
+    def _on_step(self, update: Update) -> None:
+        if self.is_over:
+            raise StopScript
+        observer, spec = self.observer, self.spec
+        self.steps += 1
+        self.steps_left -= 1
+        if self.steps == 1:
+            self._meet_script()
+        if not update.samples and not self.uses_loader:
+            self._count_stated_batches(update)
+        name, epoch = spec.name, max(1, observer.counter.epoch)
+        if self.request.epochs and epoch > self.request.epochs and name in ("warmup", "real"):
+            # The first step of the epoch after the last is the sign that the last has ended.
+            name, self.steps_left = "between", 0
+        if spec.sync == "steps":
+            observer.enter(SYNC)
+            dist.all_reduce(self.token)
+            observer.enter(OTHER)
+        facts = Facts(name, epoch, update.samples, 0, update.host_wait_s, spec.round)
+        observer.end_step(facts, update)
+        self.taken[name] += 1
+        self.last, observer.batches = observer.batches, []
+        if spec.keep and name == spec.name and self.last:
+            self.cache.offer(self.last)
+        if self.steps == 1:
+            self._after_first_step(update)
+        elif spec.batches == "reader":
+            self.gradients.step_ended()
+        if self.steps == _DESCRIBE_AT:
+            self.built = inspection.describe(observer, update)
+            issued = self.group.collectives()
+            self.exchanged_nothing = issued is not None and issued == self.collectives_at_start
+        if not self.steps_left:
+            self._advance()
+
+    def _advance(self) -> None:
+        if spec := next(self._specs, None):
+            self._begin(spec)
+            return
+        self.is_over = True
+        if self.schedule.controlled and dist.is_initialized():
+            # The hooks must not take these for the script's own collectives.
+            self.observer.active = False
+            record_link(self.rank, self.built.gradient_bytes, self.device)
+            self.observer.active = True
+        raise StopScript
+
+    def _meet_script(self) -> None:
+        counter = self.observer.counter
+        self.device = inspection.device_in_use(self.rank, self.observer.lead())
+        self.rank.out.write(Started(self.device.card()))
+        # With some frameworks one rank reads for all, so any rank's loader settles it.
+        self.uses_loader = bool(self.group.most(bool(counter.training and counter.counted)))
+        if self.request.epochs and not self.uses_loader:
+            raise UsageError("With no DataLoader, epochs cannot be seen.", "Use --steps.")
+
+    def _after_first_step(self, update: Update) -> None:
+        observer = self.observer
+        for model in trained_models(observer.lead()):
+            model.register_forward_pre_hook(before_forward)
+            observer.models.append(weakref.ref(model))
+        self.gradients = inspection.GradientWatch(observer)
+        self.built = inspection.describe(observer, update)
+        self.rank.out.write(inspection.fingerprint_of(observer, update))
+        self.collectives_at_start = self.group.collectives()
+        loader = self.built.loader
+        queued_steps = math.ceil(loader.workers * loader.prefetch / self.built.passes)
+        self.workers, self.steps_to_empty_queue = map(
+            max, self.group.gather(loader.workers, queued_steps)
+        )
+        self.cache.from_workers = self.workers > 0
+        observer.on_accelerator = self.device.where.type != "cpu"
+        # The first step was timed on the host, as the device was not known until its end.
+        observer.clock = self.device.clock(self.rank.out.write).following(observer.clock)
+
+    def _count_stated_batches(self, update: Update) -> None:
+        request = self.request
+        is_given = request.batch_size or request.global_batch_size
+        if not is_given and not placeholders.names_batch(request.job.words):
+            raise UsageError(
+                "The script trains on no DataLoader whose batches can be counted.",
+                "State its batch with --batch-size or --global-batch-size.",
+            )
+        if request.global_batch_size or request.grad_accum > 1:
+            update.passes = request.grad_accum
+        else:
+            update.passes = 1 if update.adversarial else max(1, update.backwards)
+        update.samples = self.rank.launch.batch_size * update.passes
+
+    def empty_queue(self) -> float:
+        self.observer.pause_prefetching()
+        return 0.0
+
+    def size_cache(self, steps: int) -> None:
+        step_bytes = size_bytes([batch.content for batch in self.last])
+        # A script's batches are kept on the host, so the host's memory is what counts.
+        kept = self.cache.resize(steps, step_bytes, Device().free_memory_bytes(), self.group)
+        cache.reserve_pinned(self.last, kept)
+
+    def end_reading(self) -> None:
+        self.peak_bytes = self.device.peak_memory_bytes()
+
+    def prepare_local_gradients(self) -> bool:
+        if not self.observer.wrappers:
+            self.rank.note("Only DDP's gradient sync can be withheld, and this script uses none.")
+            return False
+        self.batch_norms = LocalBatchNorms(self.observer.wrappers)
+        self.token = torch.zeros(1, device=reduced_on(dist.get_backend(), self.device.where))
+        return True
+
+    def finish(self) -> Finished:
+        """Once the script has been stopped, or has ended by itself."""
+        if not self.taken:
+            raise UsageError(*inspection.NO_STEP)
+        self.clock.restart()
+        if self.gradients.close():
+            self.built = replace(self.built, habits=(*self.built.habits, "needless-find-unused"))
+        self.rank.out.write(self.built)
+        if self.exchanged_nothing and self.rank.trial.devices > 1:
+            self.rank.note("The ranks exchanged nothing: this is not data-parallel training.")
+        return Finished(
+            steps=self.clock.recorded,
+            peak_memory_bytes=self.peak_bytes or self.device.peak_memory_bytes(),
+            transports=self.group.transports(),
+            free_is_void=self.schedule.free_is_void,
+            late_warmup=0 if self.is_over else self._ended_early(),
+        )
+
+    def _ended_early(self) -> int:
+        """How many of the warm-up's steps must stand in for a window that never came."""
+        warm, real, note = self.taken["warmup"], self.taken["real"], self.rank.note
+        epochs = self.observer.counter.epoch
+        if self.spec.batches == "cache":
+            note("The script ended before its controlled windows did; let it run longer.")
+        elif real and not self.request.epochs:
+            note(f"The script ended after {humanize.count(real, 'measured step')}.")
+        elif real and epochs < (self.request.epochs or 0):
+            note(f"The script ended after {humanize.count(epochs, 'epoch')}.")
+        if real:
+            return 0
+        if warm <= pacing.FEWEST_WARMUP or self.request.warmup is not None:
+            message = f"The script ended after {humanize.count(warm, 'step')}, within its warm-up."
+            raise UsageError(message, "Have it train for longer, or lower --warmup.")
+        note("The script ended within its warm-up, so the later half of that is measured.")
+        return min(warm - pacing.FEWEST_WARMUP, (warm + 1) // 2)

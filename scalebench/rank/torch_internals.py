@@ -1,0 +1,188 @@
+"""Every private name of torch that a rank uses. Any release of torch may drop one of them."""
+
+import pkgutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from scalebench.errors import ScalebenchError
+
+
+class Internal(NamedTuple):
+    path: str
+    purpose: str
+    value: Any
+    """None if this torch lacks it."""
+    is_extra: bool
+
+    def get(self) -> Any:
+        if self.value is None:
+            raise ScalebenchError(self.complaint, "Install another torch, or a newer scalebench.")
+        return self.value
+
+    @property
+    def complaint(self) -> str:
+        return f"torch {torch.__version__} has no {self.path}, which is needed to {self.purpose}."
+
+
+ALL: list[Internal] = []
+
+
+def _probe(path: str, purpose: str, uses: tuple[str, ...] = (), is_extra: bool = False) -> Internal:
+    """An instance's attributes are probed through a method that `uses` them."""
+    try:
+        value = pkgutil.resolve_name(path)
+        if uses and not set(uses) <= set(value.__code__.co_names):
+            path, value = f"{path} that uses {', '.join(uses)}", None
+    except (ImportError, AttributeError):
+        value = None
+    ALL.append(Internal(path.replace(":", "."), purpose, value, is_extra))
+    return ALL[-1]
+
+
+_LOADER = "torch.utils.data.dataloader:"
+_WORKERS = _LOADER + "_MultiProcessingDataLoaderIter."
+_DDP = "torch.nn.parallel:DistributedDataParallel."
+_FETCH = "torch.utils.data._utils.fetch:"
+
+ENGINE = _probe("torch.autograd:Variable._execution_engine", "tell backward from the all-reduce")
+VERSION = _probe("torch:Tensor._version", "see whether a loss writes to its batch")
+LOADER_ITERATOR = _probe(_LOADER + "_BaseDataLoaderIter", "see a script's batches")
+NEXT_INDEX = _probe(
+    _LOADER + "_BaseDataLoaderIter._next_index", "count a script's samples", ("_sampler_iter",)
+)
+PRE_FORWARD = _probe(_DDP + "_pre_forward", "see a script's DDP")
+MAP_FETCHER = _probe(_FETCH + "_MapDatasetFetcher", "verify a dataset")
+STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify a stream")
+BATCH_NORM = _probe("torch.nn.modules.batchnorm:_BatchNorm", "freeze batch norm")
+_DATASET = _probe(_LOADER + "_BaseDataLoaderIter.__init__", "verify a sampler", ("_dataset",))
+_PERSISTENT = _probe(_LOADER + "DataLoader.__iter__", "count samples", ("_iterator",))
+_SHUT_DOWN = _probe(_WORKERS + "_shutdown_workers", "end DataLoader workers")
+_PUT_INDEX = _probe(_WORKERS + "_try_put_index", "empty the prefetch queue")
+_QUEUE = _probe(_WORKERS + "_next_data", "empty the prefetch queue", ("_rcvd_idx", "_send_idx"))
+_WORKER = _probe("torch.utils.data._utils.worker:get_worker_info", "shard", ("_worker_info",))
+_CHILDREN = _probe("torch.nn:Module.named_children", "find a script's model", ("_modules",))
+_GROUPS = _probe("torch.distributed.distributed_c10d:_world", "list groups", is_extra=True)
+_SEQUENCE = _probe(
+    "torch.distributed:ProcessGroup._get_sequence_number_for_group",
+    "count collectives",
+    is_extra=True,
+)
+_DDP_TIMING = _probe(
+    _DDP + "_set_ddp_runtime_logging_sample_rate", "turn DDP's own timing off", is_extra=True
+)
+_METADATA = _probe("torch.autograd.graph:Node._input_metadata", "see the precision", is_extra=True)
+
+# Kernels are named and not probed: one that this torch lacks is one that no model runs.
+ATTENTION_KERNELS = (
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_fused_attention_overrideable",
+)
+RECURRENT_KERNELS = ("_cudnn_rnn", "miopen_rnn")
+
+
+def missing() -> list[Internal]:
+    return [internal for internal in ALL if internal.value is None]
+
+
+def name_of(method: Internal) -> str:
+    return method.get().__name__
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It grows with every write in place."""
+    return VERSION.get().__get__(tensor)
+
+
+def collectives_issued() -> int | None:
+    """By this rank, in any group; None if the backend does not count."""
+    if _GROUPS.value is None or _SEQUENCE.value is None:
+        return None
+    try:
+        return sum(map(_SEQUENCE.value, list(_GROUPS.value.pg_map)))
+    except RuntimeError:
+        return None
+
+
+def stop_ddp_timing(wrapper: Any) -> None:
+    """Each of DDP's own timing samples makes the host wait for the device."""
+    if _DDP_TIMING.value:
+        _DDP_TIMING.value(wrapper, 2**31 - 1)
+
+
+def gradient_types(node: Any) -> list[torch.dtype]:
+    return [metadata.dtype for metadata in getattr(node, "_input_metadata", ())]
+
+
+def is_flat_shard(parameter: torch.Tensor) -> bool:
+    """Whether the older FSDP has flattened it, so that its shape depends on the rank."""
+    return any(getattr(parameter, mark, False) for mark in ("_is_flat_param", "_fsdp_flattened"))
+
+
+def children_of(module: torch.nn.Module) -> Any:
+    """None for a module that has not been initialised."""
+    _CHILDREN.get()
+    return vars(module).get("_modules")
+
+
+def forget_workers(loader: Any) -> None:
+    _PERSISTENT.get()
+    loader._iterator = None
+
+
+def end_workers(iterator: Any) -> None:
+    if isinstance(iterator, LOADER_ITERATOR.get()) and hasattr(iterator, "_workers"):
+        _SHUT_DOWN.get()(iterator)
+
+
+def dataset_of(iterator: Any) -> Any:
+    _DATASET.get()
+    return iterator._dataset
+
+
+def indices_of(iterator: Any) -> Any:
+    """The sampler's iterator, if this is a DataLoader's own iterator."""
+    return getattr(iterator, "_sampler_iter", None)
+
+
+def set_indices(iterator: Any, indices: Iterator[Any]) -> None:
+    iterator._sampler_iter = indices
+
+
+@contextmanager
+def worker_info_as(info: Any) -> Iterator[None]:
+    """What `get_worker_info()` returns meanwhile."""
+    module = _WORKER.get().__globals__
+    before, module["_worker_info"] = module["_worker_info"], info
+    try:
+        yield
+    finally:
+        module["_worker_info"] = before
+
+
+class PrefetchPause:
+    """Lets a loader's prefetch queue run empty once, without losing or reordering a batch."""
+
+    def __init__(self, weak_iterator: Callable[[], Any], queued: int) -> None:
+        _PUT_INDEX.get()
+        _QUEUE.get()
+        self._iterator, self._queued, self._withheld = weak_iterator, queued, 0
+        if (iterator := weak_iterator()) is not None:
+            iterator._try_put_index = self._withhold
+
+    def _withhold(self) -> None:
+        self._withheld += 1
+
+    def resume_if_empty(self) -> bool:
+        """Must be called before every draw. Returns whether the pause is over."""
+        iterator = self._iterator()
+        if iterator is None:
+            return True
+        if iterator._rcvd_idx < iterator._send_idx:
+            return False
+        del iterator._try_put_index
+        for _ in range(min(self._withheld, self._queued)):
+            iterator._try_put_index()
+        return True

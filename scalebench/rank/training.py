@@ -1,0 +1,154 @@
+"""Trains a workload in our own loop, through the windows that the schedule gives."""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from scalebench.rank import cache, fingerprint, pacing
+from scalebench.rank.checks import describe_workload
+from scalebench.rank.clock import HostClock
+from scalebench.rank.collectives import record_link
+from scalebench.rank.epochs import whole_epochs
+from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
+from scalebench.rank.flops import flops_per_sample
+from scalebench.rank.nested_tensors import size_bytes
+from scalebench.rank.reader import ReaderTimer
+from scalebench.rank.runtime import JoinedRank
+from scalebench.rank.schedule import Schedule, Spec
+from scalebench.rank.script.inspection import parameters_of
+from scalebench.rank.trainer import Trainer
+from scalebench.rank.wrap import LocalBatchNorms, wrap
+from scalebench.records import Finished, Window
+
+_READER_S = 0.5
+
+
+def train(rank: JoinedRank) -> Finished:
+    return WorkloadDriver(rank).run()
+
+
+class WorkloadDriver:
+    owns_loop = True
+    steps_to_empty_queue = 0
+
+    def __init__(self, rank: JoinedRank) -> None:
+        self.rank, self.request, self.group = rank, rank.request, rank.group
+        self.workload = workload = rank.build_workload()
+        self.schedule = Schedule(rank, self)
+        self.is_reference = rank.trial.task == "reference"
+        parallel = rank.trial.devices > 1
+        # FSDP always gathers its weights, so only a plain copy can run without collectives,
+        # and only a one-device baseline shows that such a copy fits.
+        self.is_sharded = parallel and self.request.strategy == "fsdp"
+        needs_copy = self.is_sharded and self.schedule.controlled and 1 in rank.plan.sizes
+        self.plain_copy = copy.deepcopy(workload.model) if needs_copy else None
+        self.clock = rank.device.clock(rank.out.write)
+        if isinstance(self.clock, HostClock) and self.clock.synchronize:
+            rank.note("This device's events give no times, so each phase waits for the device.")
+        self.feed = Feed(make_loader(workload, rank), workload, rank)
+        replica = wrap(workload.model, workload, rank, parallel)
+        self.trainer = self.local_trainer = Trainer(workload, replica, rank, self.clock)
+        self.built = describe_workload(
+            workload, replica.plain, self.feed, rank, self.trainer.optimizer
+        )
+        rank.out.write(self.built)
+        self.workers = int(self.group.most(self.built.loader.workers))
+        self.reader = ReaderTimer(self.feed, self.clock, self.built.loader)
+        self.sources: Iterator[Iterator[Batch]] = itertools.repeat(self.feed)
+        if self.request.epochs and not self.is_reference:
+            self.sources = whole_epochs(self.feed, rank, self.clock)
+        self.cache = cache.Cache(1, rank.launch_seed, self.workers > 0)
+        self.batch_norms: LocalBatchNorms | None = None
+        self.taken: Counter[Window] = Counter()
+        self.last: list[Batch] = []
+        self.peak_bytes: int | None = None
+
+    def run(self) -> Finished:
+        rank = self.rank
+        self.clock.restart()
+        for spec in self.schedule:
+            if spec.name == "reader":
+                self._read(spec)
+            else:
+                self._train(spec)
+        record_link(rank, self.built.gradient_bytes, rank.device)
+        flops = None
+        if rank.trial.devices == rank.plan.sizes[0] and not self.is_reference:
+            flops = flops_per_sample(self.local_trainer, self.last[0])
+        self.clock.restart()
+        return Finished(
+            steps=self.clock.recorded,
+            peak_memory_bytes=self.peak_bytes,
+            flops_per_sample=flops,
+            free_is_void=self.schedule.free_is_void,
+            transports=self.group.transports(),
+        )
+
+    def _train(self, spec: Spec) -> None:
+        is_local = spec.sync != "gradients"
+        trainer = self.local_trainer if is_local else self.trainer
+        if self.batch_norms:
+            self.batch_norms.switch(is_local)
+        sources = itertools.repeat(self.cache.replay()) if spec.batches == "cache" else self.sources
+        for source in itertools.islice(sources, spec.steps):
+            self.last = trainer.step(spec.name, source, spec.sync, spec.round)
+            self.taken[spec.name] += 1
+            if spec.keep:
+                self.cache.offer(self.last)
+            if self.trainer.first_loss is not None:
+                self._record_fingerprint()
+
+    def _read(self, spec: Spec) -> None:
+        put = self.rank.device.put
+        for _ in range(spec.steps or 0):
+            batches = [self.reader.pull("between") for _ in range(self.request.grad_accum)]
+            self.cache.offer([b._replace(content=put(b.content), placed=True) for b in batches])
+
+    def _record_fingerprint(self) -> None:
+        trainer, inputs = self.trainer, fingerprint.inputs_of(self.last[0].content)
+        parameters = list(trainer.replica.plain.parameters())
+        self.rank.out.write(
+            fingerprint.take(parameters, inputs, trainer.first_loss, trainer.optimizer)
+        )
+        trainer.first_loss = None
+        self.clock.restart()
+
+    def empty_queue(self) -> float:
+        return self.group.most(self.reader.drain()) * self.request.grad_accum
+
+    def size_cache(self, steps: int) -> None:
+        device = self.rank.device
+        if self.built.loader.kind == "pool":
+            steps = min(steps, POOL_BATCHES)
+        step_bytes = size_bytes([batch.content for batch in self.last])
+        kept = self.cache.resize(steps, step_bytes, device.free_memory_bytes(), self.group)
+        # An accelerator's first step holds cuDNN's autotuning, which training does not need.
+        if self.rank.plan.device == "cpu" or self.taken.total() > 1:
+            self.peak_bytes = device.peak_memory_bytes()
+        device.reserve(kept * step_bytes)
+
+    def end_reading(self) -> None:
+        rank = self.rank
+        if peak_bytes := rank.device.peak_memory_bytes():
+            # The batches kept for replay are scalebench's, not the job's.
+            self.peak_bytes = max(self.peak_bytes or 0, peak_bytes - self.cache.size_bytes())
+        if self.schedule.controlled and not self.is_reference and self.built.loader.kind != "pool":
+            rank.out.write(self.reader.measure(self.group, min(_READER_S, rank.left_s / 10)))
+        self.feed.close()
+
+    def prepare_local_gradients(self) -> bool:
+        if self.is_sharded:
+            if self.plain_copy is None:
+                return False
+            replica = wrap(self.plain_copy, self.workload, self.rank, parallel=False)
+            trainer = Trainer(self.workload, replica, self.rank, self.clock)
+            own = {id(parameter) for parameter in replica.plain.parameters()}
+            if not all(id(parameter) in own for parameter in parameters_of(trainer.optimizer)):
+                self.rank.note("The optimizer ignores its argument, so no plain copy can train.")
+                return False
+            for _ in range(pacing.FEWEST_WARMUP):
+                trainer.step("between", self.cache.replay())
+            self.local_trainer = trainer
+        self.batch_norms = LocalBatchNorms([self.local_trainer.replica.plain])
+        return True
