@@ -8,6 +8,8 @@ import sys
 import pytest
 import torch
 
+from scalebench.records import Fingerprint
+from scalebench.store.reading import read_run
 from tests.support import ROOT, SHORT, finding
 
 SCRIPTS = ROOT / "tests" / "fixtures" / "scripts"
@@ -46,6 +48,10 @@ def test_a_script_gets_the_report_of_a_model_and_its_arguments_as_given(cli, tmp
     lines = (tmp_path / "2-1").read_text().splitlines()
     assert len(lines) == 4 and json.loads(lines[0])[1][-1] == '{"lr": 6} {other} $HOME; *'
     assert max(map(len, cli("report", "run").out.splitlines()[3:])) <= 80
+    trials = read_run(tmp_path / "run").trials.values()
+    (seen,) = {rank.first(Fingerprint) for data in trials for rank in data.ranks}
+    assert seen.parameters == done.json["workload"]["parameters"] and seen.precision == "fp32"
+    assert seen.inputs[0].startswith("float32[6")
     assert cli("run", "--resume", "run").code == 0
 
 

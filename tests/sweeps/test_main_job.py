@@ -36,12 +36,24 @@ def test_a_sweep_gives_the_report_of_the_interface(cli):
     assert {row["window"] for row in every} >= {"warmup", "real", "cached", "lockstep", "free"}
 
 
+@pytest.mark.quiet
+def test_the_figures_and_the_cause_are_the_planted_ones(sweep):
+    """Steps take 200 ms on one device and 600 ms on two, so a third of the scaling is left."""
+    report = sweep(PLANTED, batch_size=4, workers=0, options={"step": 200, "crowd": 400})
+    one, two = report.points
+    assert 0.75 * 4 / 0.2 < one.fps <= 4 / 0.2 and 0.75 * 8 / 0.6 < two.fps <= 8 / 0.6
+    assert two.linearity == pytest.approx(1 / 3, abs=0.1)
+    assert two.lost["contention"] == pytest.approx(2 / 3, abs=0.15)
+
+
+@pytest.mark.quiet
 def test_a_fixed_global_batch_is_divided_and_split_too(sweep):
-    report = sweep("tiny", gpus="1,4", global_batch_size=16)
+    report = sweep(PLANTED, gpus="1,4", global_batch_size=16, workers=0, options={"step": 200})
     assert [(p.batch_per_device, p.global_batch) for p in report.points] == [(16, 16), (4, 16)]
     four = report.points[1]
     assert report.scaling == "strong"
-    assert four.lost["small_batch"] != 0
+    # A step takes as long at any batch, so three of the four devices add nothing.
+    assert four.lost["small_batch"] == pytest.approx(3 / 4, abs=0.2)
     assert sum(four.lost.values()) == pytest.approx(1 - four.linearity)
 
 

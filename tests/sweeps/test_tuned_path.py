@@ -1,6 +1,36 @@
+import json
+
 import pytest
 
+from scalebench.records import CONTROLLED, Fingerprint
+from scalebench.store.reading import read_run
+from tests.rank import tuned
 from tests.support import FAULTY, PLANTED, SHAPES, finding
+
+UNTUNED = {"buckets": 1, "gradient": tuned.GRADIENT, "buffer_from": 0, "deterministic": False}
+
+
+@pytest.mark.parametrize(
+    ("flags", "effects"),
+    [
+        ({}, {}),
+        (
+            {"grad_compression": "fp16", "broadcast_buffers": False},
+            {"gradient": 1 + 2**-9, "buffer_from": 1},
+        ),
+        (
+            {"grad_compression": "bf16", "deterministic": True},
+            {"gradient": 1, "deterministic": True},
+        ),
+        ({"bucket_mb": 0.001}, {"buckets": 4}),
+    ],
+    ids=str,
+)
+def test_each_flag_takes_its_effect_and_no_other(sweep, tmp_path, flags, effects):
+    options = {"log": tmp_path}
+    report = sweep(tuned.__file__, gpus=2, explain=False, workers=0, options=options, **flags)
+    assert report.status == "ok", report.points[-1].failure
+    assert json.loads((tmp_path / "rank1.json").read_text()) == UNTUNED | effects
 
 
 @pytest.mark.parametrize(
@@ -13,12 +43,18 @@ from tests.support import FAULTY, PLANTED, SHAPES, finding
     ],
     ids=str,
 )
-def test_the_split_stays_whole_under_each_flag(sweep, flags):
-    report = sweep(f"{SHAPES}:batch_norm", batch_size=4, **flags)
+def test_every_window_does_the_same_work_under_each_flag(sweep, tmp_path, flags):
+    report = sweep(f"{SHAPES}:batch_norm", batch_size=4, workers=0, **flags)
     assert report.status == "ok", report.points[-1].failure
-    point = report.points[1]
-    assert "unseparated" not in point.lost
-    assert sum(point.lost.values()) == pytest.approx(1 - point.linearity)
+    assert "unseparated" not in report.points[1].lost
+    one, two = sorted(read_run(tmp_path / "run0").trials.values(), key=lambda d: d.trial.devices)
+    for window in ("real", *CONTROLLED):
+        assert two.window(window)["samples"].tolist() == [[4 * flags.get("grad_accum", 1)] * 3] * 2
+    assert two.window("cached")["sync_s"].all() and not two.window("free")["sync_s"].any()
+    (seen,) = one.ranks[0].all(Fingerprint)
+    assert [rank.first(Fingerprint) for rank in two.ranks] == [seen, seen]
+    assert (seen.parameters, seen.inputs) == (18, ("float32[4, 3]",))
+    assert seen.precision == flags.get("precision", "fp32")
 
 
 def test_a_compiled_model_runs_compiled(sweep, tmp_path):
