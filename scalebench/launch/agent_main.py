@@ -17,7 +17,7 @@ import msgspec
 
 from scalebench.launch import lifeline
 from scalebench.launch.boot import boot
-from scalebench.launch.messages import AgentSettings, Event, Exited, Launch, Pids
+from scalebench.launch.messages import AgentSettings, Event, Exited, Launch, Spawned
 
 
 def main() -> None:
@@ -59,9 +59,9 @@ def _run(launch: Launch, method: str) -> Iterator[Event]:
     # Not torch's launchers: they kill the rest at a first failure, which hides who was first.
     context: Any = multiprocessing.get_context(method)
     processes = {rank: context.Process(target=boot, args=(launch, rank)) for rank in launch.ranks}
-    for process in processes.values():
+    for rank, process in processes.items():
         process.start()
-    yield Pids(tuple(process.pid for process in processes.values()))
+        yield Spawned(rank, process.pid)
     alive = set(processes)
     while alive:
         # The timeout matters under spawn, where loader workers keep a dead rank's sentinel open.

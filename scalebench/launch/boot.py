@@ -1,23 +1,66 @@
-"""The first moments of a rank's process, before anything of torch or the user's runs."""
+"""The first moments of a launch's processes, before anything of torch or the user's runs."""
 
 import faulthandler
 import importlib
 import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
+from msgspec.structs import replace
+
 from scalebench.launch import lifeline
-from scalebench.launch.messages import Launch, stack_file
+from scalebench.launch.messages import EVENTS, LAUNCH, Exited, Launch, Spawned, stack_file
 from scalebench.records import EXIT_CANNOT_RECORD
 from scalebench.store import layout
+from scalebench.store.files import Appender
 
 RANK_MODULE = "scalebench.rank.main"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
+def enter(launch: Launch) -> None:
+    """The root of every process tree calls this first: each of our ranks, and each subreaper."""
+    for name, value in launch.environ.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    os.chdir(launch.cwd)
+
+
+def read_launch(scratch: str) -> Launch:
+    return msgspec.json.decode(Path(scratch, LAUNCH).read_bytes(), type=Launch)
+
+
 def boot(launch: Launch, rank: int) -> NoReturn:
+    """A rank that the agent has started."""
+    enter(launch)
+    _run_rank(launch, rank)
+
+
+def boot_hooked(scratch: str, words: list[str]) -> NoReturn:
+    """A rank that another launcher has started. It forks, so that its parent can see it end."""
+    launch, rank = replace(read_launch(scratch), words=tuple(words)), int(os.environ["RANK"])
+    size, wanted = os.environ.get("WORLD_SIZE"), launch.trial.devices
+    if size != str(wanted):
+        sys.exit(f"Error: the launcher starts a world size of {size}, not {wanted}.")
+    pid = os.fork()
+    if pid == 0:
+        _run_rank(launch, rank)
+    events = Appender(Path(scratch, EVENTS))
+    events.write(Spawned(rank, pid))
+    events.write(Exited(rank, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    # If this exited, the launcher would kill or restart the other ranks, and a shell script
+    # would go on to its next line as though training were complete.
+    while True:
+        signal.pause()
+
+
+def _run_rank(launch: Launch, rank: int) -> NoReturn:
     scratch = Path(launch.scratch)
     lifeline.attach(scratch)
     try:
@@ -30,21 +73,15 @@ def boot(launch: Launch, rank: int) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, stack, all_threads=True)
 
-    for name, value in launch.environ.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
     os.environ.update(
         RANK=str(rank),
         WORLD_SIZE=str(launch.trial.devices),
         LOCAL_RANK=str(launch.local(rank)),
         LOCAL_WORLD_SIZE=str(len(launch.ranks)),
     )
-    os.chdir(launch.cwd)
     # Otherwise each DataLoader starts a forkserver of its own, with a slow import of torch.
     multiprocessing.set_start_method("fork", force=True)
 
     code = importlib.import_module(RANK_MODULE).main(launch, rank)
-    # Every rank is done with the group. Interpreter exit could only add gloo's abort at exit.
+    # Not sys.exit: gloo sometimes aborts while the interpreter shuts down.
     os._exit(code)

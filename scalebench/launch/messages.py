@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from scalebench.records import Record
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
 
@@ -13,7 +14,7 @@ class AgentSettings(Struct, frozen=True):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """All that the ranks of one trial are told."""
+    """All that the processes of one launch are told."""
 
     trial: Trial
     request: Request
@@ -22,6 +23,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     folder: str
     allowance_s: float
     """The share of the time budget that default step counts shrink to fit."""
+    words: tuple[str, ...] = ()
+    """The command line of a script or a command, with its placeholders filled."""
     cwd: str
     environ: dict[str, str | None]
     """Variables to set, or to remove."""
@@ -44,16 +47,17 @@ class Launch(Struct, frozen=True, kw_only=True):
         return rank - self.ranks.start
 
 
-class Pids(Struct, frozen=True, tag=True):
-    pids: tuple[int, ...]
+class Spawned(Record, tag="spawned", frozen=True):
+    rank: int
+    pid: int
 
 
-class Exited(Struct, frozen=True, tag=True):
+class Exited(Record, tag="exited", frozen=True):
     rank: int
     code: int
 
 
-Event = Pids | Exited
+Event = Spawned | Exited
 
 # In the agent's scratch folder: what one launch leaves for the next.
 HANDOVER = "handover"
@@ -61,6 +65,8 @@ HANDOVER = "handover"
 # In a launch's scratch folder.
 RENDEZVOUS = "rendezvous"
 QUESTION = "question"
+LAUNCH = "launch.json"
+EVENTS = "events.jsonl"
 
 
 def stack_file(rank: int) -> str:

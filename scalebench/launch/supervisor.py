@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from scalebench.launch.agent import Agent, AgentDied
-from scalebench.launch.local import POLL_S, LocalRanks, started, unkillable
-from scalebench.launch.nodes.leader import Cluster, RemoteRanks
+from scalebench.launch.command import IsEnough
+from scalebench.launch.nodes.leader import Cluster
+from scalebench.launch.processes import POLL_S, Processes
+from scalebench.launch.start import started
 from scalebench.launch.watchdog import Pace, Watchdog
 from scalebench.records import Ending, RankExit, Reason
 from scalebench.settings.plan import Plan, Trial
@@ -24,7 +27,7 @@ _GRACE_ACROSS_NODES_S = 1.5
 
 
 def supervise(
-    agent: Agent,
+    agent: Agent | None,
     trial: Trial,
     request: Request,
     plan: Plan,
@@ -34,15 +37,27 @@ def supervise(
     uuids: Sequence[str] = (),
     on_pace: Callable[[Pace | None], None] = lambda pace: None,
     cluster: Cluster | None = None,
+    is_enough: IsEnough = lambda reader: False,
 ) -> TrialData:
     """Runs a trial in a new folder under `root`, or in the agent's scratch if it is not kept."""
-    folder = new_attempt(root or agent.scratch / trial.task, trial, plan)
+    if root is None:
+        assert agent
+        root = agent.scratch / trial.task
+    folder = new_attempt(root, trial, plan)
     remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
     meeting = cluster.meeting if cluster and remote else None
     with started(
-        agent, trial, request, plan, folder, allowance_s=allowance_s, uuids=uuids, meeting=meeting
+        agent,
+        trial,
+        request,
+        plan,
+        folder,
+        allowance_s=allowance_s,
+        uuids=uuids,
+        meeting=meeting,
+        is_enough=is_enough,
     ) as local:
-        _Supervisor(local, remote, folder, request, on_pace).run()
+        _Supervisor([local, *remote], folder, request, on_pace).run()
     data = read_trial(folder)
     assert data
     return data
@@ -51,14 +66,12 @@ def supervise(
 class _Supervisor:
     def __init__(
         self,
-        local: LocalRanks,
-        remote: Sequence[RemoteRanks],
+        nodes: Sequence[Processes],
         folder: Path,
         request: Request,
         on_pace: Callable[[Pace | None], None],
     ) -> None:
-        self._local, self._remote = local, remote
-        self._nodes: list[LocalRanks | RemoteRanks] = [local, *remote]
+        self._nodes = nodes
         self._folder = folder
         self._on_pace = on_pace
         self._ranks = range(self._nodes[-1].ranks.stop)
@@ -82,41 +95,44 @@ class _Supervisor:
         except AgentDied:
             write_whole(self._folder / layout.ENDING, self._ending("launcher-died"))
             raise
-        for node in self._nodes:
-            node.kill()
-        for node in self._nodes:
-            node.reap()
-        write_whole(self._folder / layout.ENDING, ending)
-        if self._local.alive:
-            raise unkillable(f"Rank {min(self._local.alive)}")
+        try:
+            for node in self._nodes:
+                node.kill()
+            # This node last, as its failure to end must not cost the others' logs.
+            for node in reversed(self._nodes):
+                node.reap()
+        finally:
+            write_whole(self._folder / layout.ENDING, ending)
 
     def _listen(self) -> None:
-        self._local.listen(POLL_S)
-        for node in self._remote:
+        local, *remote = self._nodes
+        local.listen(POLL_S)
+        for node in remote:
             node.listen(0)
 
     def _watch(self) -> Ending:
         watchdog = self._watchdog
         while True:
             self._listen()
-            now_s, codes = time.monotonic(), self._codes
+            now_s = time.monotonic()
             watchdog.look(now_s)
-            clean = {rank for rank, code in codes.items() if code == 0} & watchdog.finished
-            if len(clean) == len(self._ranks):
+            states = {node.state(watchdog.finished) for node in self._nodes}
+            if states == {"exited"}:
                 return self._ending("exited")
-            if watchdog.raised or codes.keys() - clean or any(n.lost for n in self._remote):
-                until_s = now_s + (_GRACE_ACROSS_NODES_S if self._remote else _GRACE_S)
+            if watchdog.raised or "failed" in states:
+                until_s = now_s + (_GRACE_ACROSS_NODES_S if len(self._nodes) > 1 else _GRACE_S)
                 while self._alive and time.monotonic() < until_s:
                     self._listen()
                 return self._ending("failed")
             if watchdog.overdue(now_s, self._alive):
-                return self._question_ranks(now_s)
+                return self._stalled(now_s)
             self._on_pace(watchdog.pace())
 
-    def _question_ranks(self, now_s: float) -> Ending:
-        for remote in self._remote:
-            remote.ask()
-        answers = {rank: exit_ for node in self._nodes for rank, exit_ in node.question().items()}
+    def _stalled(self, now_s: float) -> Ending:
+        # All at once, since each node takes a moment to answer, or a minute if it is lost.
+        with ThreadPoolExecutor(len(self._nodes)) as pool:
+            by_node = list(pool.map(lambda node: node.stacks(), self._nodes))
+        answers = {rank: exit_ for stacks in by_node for rank, exit_ in stacks.items()}
         ranks = tuple(
             replace(answers.get(rank, RankExit(None)), idle_s=now_s - progress_s)
             for rank, progress_s in enumerate(self._watchdog.progress_s)
@@ -127,10 +143,10 @@ class _Supervisor:
     def _ending(
         self, reason: Reason, ranks: tuple[RankExit, ...] = (), limit_s: float | None = None
     ) -> Ending:
-        kills = [kills for node in self._nodes if (kills := node.oom_kills) is not None]
-        lost = next((node.lost for node in self._remote if node.lost), None)
+        kills = [kills for node in self._nodes if (kills := node.oom_kills()) is not None]
+        lost = next(filter(None, (node.lost() for node in self._nodes)), None)
         codes = self._codes
-        # Whatever the other ranks did then, they did because of it.
+        # When a node is lost, the other ranks' errors and stalls are only its effects.
         is_cause = lost and reason in ("failed", "stalled", "no-start")
         return Ending(
             reason="node-lost" if is_cause else reason,
@@ -139,4 +155,5 @@ class _Supervisor:
             limit_s=limit_s,
             oom_kills=sum(kills) if kills else None,
             lost=lost if is_cause else None,
+            last_words=self._nodes[0].last_words(),
         )

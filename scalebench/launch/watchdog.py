@@ -1,10 +1,20 @@
-"""Follows what the ranks record, and knows when one has been silent for too long."""
+"""Follows a launch's records, and knows when a rank or a command has been silent for too long."""
 
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from scalebench.records import Alive, Exchanged, Expect, Finished, Raised, RankRecord, Step
+from scalebench.records import (
+    Alive,
+    Exchanged,
+    Expect,
+    Finished,
+    LogRecord,
+    Printed,
+    Raised,
+    RankRecord,
+    Step,
+)
 from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.files import Follower
@@ -30,6 +40,8 @@ class Watchdog:
         self._followers = [
             Follower(layout.rank_records(folder, rank), RankRecord) for rank in range(devices)
         ]
+        if request.job.kind == "command":
+            self._followers = [Follower(folder / layout.LOGGED, LogRecord)]
         # Per rank, since in the free window the others run on while one hangs.
         self.progress_s = [now_s] * devices
         self.finished: set[int] = set()
@@ -37,6 +49,7 @@ class Watchdog:
         self.under_way = False
         """Whether the launch has finished its first step."""
         self._longest_s = 0.0
+        self._first_line_s = 0.0
         self._recent: deque[Step] = deque(maxlen=32)
         self._steps_left: int | None = None
 
@@ -45,6 +58,8 @@ class Watchdog:
             for record in follower.new_records():
                 if isinstance(record, Step):
                     self._note_step(rank, record, now_s)
+                elif isinstance(record, Printed):
+                    self._note_line(record, now_s)
                 elif isinstance(record, Expect) and rank == 0:
                     self._steps_left = record.steps
                 elif isinstance(record, Finished):
@@ -61,6 +76,13 @@ class Watchdog:
                     self._longest_s = max(self._longest_s, calls * record.time_s)
                 elif isinstance(record, Raised):
                     self.raised.add(rank)
+
+    def _note_line(self, line: Printed, now_s: float) -> None:
+        if self.under_way:
+            self._longest_s = max(self._longest_s, now_s - self.progress_s[0])
+        # A line stands for many steps. Until a second one comes, their time is estimated.
+        self._first_line_s = (line.step_s or 0) * min(line.step or 1, 100)
+        self.under_way, self.progress_s = True, [now_s]
 
     def _note_step(self, rank: int, step: Step, now_s: float) -> None:
         if not self.under_way:
@@ -79,9 +101,11 @@ class Watchdog:
     def limit_s(self) -> float:
         if not self.under_way:
             return self._request.start_timeout
-        least_s = MIN_SCRIPT_STALL_S if self._request.job.kind == "script" else MIN_STALL_S
+        is_users_loop = self._request.job.kind in ("script", "command")
+        least_s = MIN_SCRIPT_STALL_S if is_users_loop else MIN_STALL_S
         # The longest step includes the first, so a model that recompiles is given time to.
-        return self._request.stall_timeout or max(least_s, STALL_STEPS * self._longest_s)
+        longest_s = self._longest_s or self._first_line_s
+        return self._request.stall_timeout or max(least_s, STALL_STEPS * longest_s)
 
     def overdue(self, now_s: float, alive: set[int]) -> bool:
         return any(now_s - self.progress_s[rank] > self.limit_s for rank in alive)

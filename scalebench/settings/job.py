@@ -21,6 +21,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     """The command line of a script or a command, with its placeholders."""
     cwd: str | None = None
     """Where a script or a command runs."""
+    has_launcher: bool = False
+    """Whether a script's words start its ranks themselves, as torchrun does."""
 
     @property
     def is_workload(self) -> bool:
@@ -35,7 +37,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     @property
     def source(self) -> str | None:
         """The user's file, where there is one."""
-        if self.kind == "script" and self.words[0] != "-m":
+        if self.kind == "script" and Path(self.target).is_absolute():
             return self.target
         return file_and_function(self.target)[0] if self.kind == "file" else None
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from scalebench.errors import UsageError
@@ -12,8 +13,23 @@ from scalebench.settings.request import Request
 
 _PLACEHOLDER = re.compile(r"\{(gpus|device_ids|batch|global_batch)\}")
 _PYTHON = re.compile(r"python[\d.]*")
-_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate")
+_TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+_SHELLS = ("sh", "bash")
 _FORMS = "Write `-- train.py ARGS`, `-- python train.py ARGS` or `-- python -m package.train ARGS`."
+_WITH_LAUNCHER = "torchrun, or a shell script that calls it, must be given the count as {gpus}."
+
+
+def launcher_words(command: Sequence[str]) -> list[str] | None:
+    """A command that calls torchrun with {gpus}, itself or in a shell script; else None."""
+    words = [os.fspath(word) for word in command]
+    if not any("{gpus}" in word for word in words):
+        return None
+    program = Path(words[0]).name
+    if _PYTHON.fullmatch(program):
+        is_launcher = any(a == "-m" and b in _TORCHRUN for a, b in pairwise(words[1:4]))
+    else:
+        is_launcher = program in (*_TORCHRUN, *_SHELLS) or program.endswith(".sh")
+    return command_words(words) if is_launcher else None
 
 
 def script_words(command: Sequence[str]) -> list[str]:
@@ -29,11 +45,12 @@ def script_words(command: Sequence[str]) -> list[str]:
     name = words[1] if words[0] == "-m" else words[0]
     if name.startswith(("paddle.", "oneflow.")):
         raise UsageError(f"{name} is no PyTorch script.", "Add --from-log, to read what it prints.")
-    if Path(name).name in _LAUNCHERS:
-        raise UsageError(f"scalebench starts the ranks itself, in place of {name}.", _FORMS)
+    if Path(name).name in (*_TORCHRUN, "accelerate"):
+        message = f"scalebench starts the ranks itself, in place of {name}."
+        raise UsageError(message, f"{_FORMS} {_WITH_LAUNCHER}")
     if words[0] != "-m" and not (name.endswith(".py") and Path(name).is_file()):
         cause = "does not exist" if name.endswith(".py") else "is not a Python script"
-        other = "" if name.endswith(".py") else " Any other command needs --from-log."
+        other = "" if name.endswith(".py") else f" {_WITH_LAUNCHER} Others need --from-log."
         raise UsageError(f"{name} {cause}.", _FORMS + other)
     return words
 
@@ -54,7 +71,7 @@ def names_batch(words: Sequence[str]) -> bool:
 
 
 def command_words(command: Sequence[str]) -> list[str]:
-    """Any program's command line, for --from-log."""
+    """Any program's command line."""
     words = [os.fspath(word) for word in command]
     if not words:
         raise UsageError("No command follows --.", "Write `--from-log -- python train.py ARGS`.")
@@ -62,6 +79,7 @@ def command_words(command: Sequence[str]) -> list[str]:
         hints = {
             "=": "Set variables with env: `-- env NAME=VALUE COMMAND`.",
             " ": "Write the command as separate words, or as `-- sh -c 'COMMAND'`.",
+            ".sh": f"Check the path, or put the shell first: `-- bash {words[0]}`.",
             ".py": f"Put the interpreter first: `-- python {words[0]}`.",
         }
         remedy = next((hint for mark, hint in hints.items() if mark in words[0]), "Check the path.")

@@ -1,25 +1,18 @@
-"""`run --from-log`: gives any command its devices, and decides when it has printed enough."""
+"""`run --from-log`: finds devices with no torch, and decides when enough has been printed."""
 
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
 from time import monotonic
 
 from msgspec.structs import replace
 
 from scalebench.analysis.logs.stretches import fps_of, from_lines
 from scalebench.errors import UsageError
-from scalebench.launch.foreign import run_command
 from scalebench.launch.watchdog import Pace
 from scalebench.logs.log_reader import WRITE_A_PATTERN, LogReader
 from scalebench.probes import machine
 from scalebench.progress import Notice, Progress
 from scalebench.records import Card, Hardware
-from scalebench.settings import environment, placeholders
-from scalebench.settings.plan import Plan, Trial
+from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
-from scalebench.store.reading import TrialData, read_trial
-from scalebench.store.writing import new_attempt
 
 WINDOW_LINES = 10
 WINDOW_S = 5.0
@@ -48,22 +41,16 @@ class Window:
     """Called as the command prints; true once it has printed enough."""
 
     def __init__(
-        self,
-        trial: Trial,
-        request: Request,
-        allowance_s: float,
-        on_pace: Callable[[Pace | None], None],
-        progress: Progress,
+        self, trial: Trial, request: Request, allowance_s: float, progress: Progress
     ) -> None:
         self._devices, self._request = trial.devices, request
-        self._on_pace, self._progress = on_pace, progress
+        self._progress = progress
         self._deadline_s = monotonic() + allowance_s
         self._hint_s = monotonic() + _HINT_AFTER_S
         self._lines = 0
-        self._pace: Pace | None = None
+        self.pace: Pace | None = None
 
     def __call__(self, reader: LogReader) -> bool:
-        self._on_pace(self._pace)
         if not reader.printed and monotonic() > self._hint_s:
             self._hint_s = float("inf")
             self._progress(Notice(f"No line so far is in a known format. {WRITE_A_PATTERN}"))
@@ -75,7 +62,7 @@ class Window:
         if not len(rows):
             # With no scope there will never be a figure, and the report asks for one.
             return not (found.source.meaning.scope or len(found.warmup) or result[0][-1].step_s)
-        self._pace = Pace("real", fps_of(rows) or 0.0, None)
+        self.pace = Pace("real", fps_of(rows) or 0.0, None)
         if request.warmup is None and len(rows) < _FEWEST_LINES:
             return False
         is_late = reader.is_full or monotonic() > self._deadline_s
@@ -85,27 +72,3 @@ class Window:
             return is_warm and bool(rows["steps"].sum() >= request.steps)
         is_long = len(rows) >= WINDOW_LINES and monotonic() - rows["seen_s"][0] >= WINDOW_S
         return is_long or is_late
-
-
-def launch(
-    trial: Trial, request: Request, plan: Plan, root: Path, uuids: Sequence[str], window: Window
-) -> TrialData:
-    folder = new_attempt(root, trial, plan)
-    ids = plan.device_ids[: trial.devices] or range(trial.devices)
-    visible = environment.showing_only(plan.device, ids, os.environ)
-    if plan.device == "cpu" and not machine.accelerator_present():
-        # There is nothing to hide, and Paddle's launcher takes an empty list for one card.
-        visible = {}
-    # Paddle's launcher wants the entries of the visibility variable, not their places in it.
-    names = next(filter(None, visible.values()), ",".join(map(str, ids)))
-    environ = {
-        **os.environ,
-        **visible,
-        "PYTHONUNBUFFERED": "1",
-        "OMP_NUM_THREADS": str(plan.threads),
-    }
-    words = placeholders.fill(request, trial.devices, plan.batch_size(trial), names)
-    run_command(words, environ, request, folder, uuids, window)
-    data = read_trial(folder)
-    assert data
-    return data

@@ -8,12 +8,12 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from scalebench.errors import ScalebenchError
+from scalebench.errors import ScalebenchError, UsageError
 from scalebench.launch.agent import Agent
-from scalebench.launch.local import started
 from scalebench.launch.nodes import follower, joining, wire
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.nodes.place import Place
+from scalebench.launch.start import started
 from scalebench.progress import Progress, Tick
 from scalebench.records import Hardware, Header, Node
 from scalebench.results import Saved
@@ -28,6 +28,9 @@ R = TypeVar("R", bound=Saved)
 
 
 def _hello(header: Header, request: Request, hardware: Hardware, place: Place) -> wire.Hello:
+    if request.job.has_launcher:
+        message = "Across nodes, scalebench starts the ranks itself, in place of a launcher."
+        raise UsageError(message, "Write `-- train.py ARGS`.")
     machine = header.machine
     assert machine
     data = request.data and ("a path" if Path(request.data).is_absolute() else request.data)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,10 @@ def amend(stored: Request, *, from_log: bool | None = None, **settings: Any) -> 
 
 def _job(target: Target) -> Job:
     if not isinstance(target, str | os.PathLike):
+        if words := placeholders.launcher_words(target):
+            files = (os.path.abspath(word) for word in _scripts_in(words) if os.path.isfile(word))
+            name = next(files, Path(words[0]).name)
+            return Job("script", name, tuple(words), os.getcwd(), has_launcher=True)
         words = placeholders.script_words(target)
         name = words[1] if words[0] == "-m" else os.path.abspath(words[0])
         return Job("script", name, tuple(words), os.getcwd())
@@ -87,8 +91,12 @@ def _command(target: Target) -> Job:
         remedy = "Write `scalebench run --from-log -- COMMAND`; a saved log goes to `import`."
         raise UsageError("--from-log runs a command, which comes after --.", remedy)
     words = placeholders.command_words(target)
-    files = (word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word))
-    return Job("command", Path(next(files, words[0])).name, tuple(words), os.getcwd())
+    name = Path(next(_scripts_in(words), words[0])).name
+    return Job("command", name, tuple(words), os.getcwd())
+
+
+def _scripts_in(words: Sequence[str]) -> Iterator[str]:
+    return (word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word))
 
 
 def _check_command(request: Request) -> None:

@@ -49,9 +49,8 @@ class Session:
         assert self.setup.hardware
         root, plan = self.writer.folder / layout.TRIALS, self.setup.plan.for_trial(trial)
         uuids = defaults.uuids_in_use(self.setup.hardware, plan, trial.devices)
-        if self.agent is None:
-            window = from_log.Window(trial, self.request, allowance_s, on_pace, self.progress)
-            return from_log.launch(trial, self.request, plan, root, uuids, window)
+        # Only a command uses it, whose pace is in its lines and not in records of steps.
+        window = from_log.Window(trial, self.request, allowance_s, self.progress)
         return supervise(
             self.agent,
             trial,
@@ -60,8 +59,9 @@ class Session:
             root=root,
             allowance_s=allowance_s,
             uuids=uuids,
-            on_pace=on_pace,
+            on_pace=lambda pace: on_pace(pace or window.pace),
             cluster=self.cluster,
+            is_enough=window,
         )
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from scalebench.errors import ScalebenchError, UsageError
-from scalebench.launch.local import POLL_S, LocalRanks, unkillable
 from scalebench.launch.nodes import wire
+from scalebench.launch.processes import POLL_S, Processes
 
 _PIECE_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 4 << 20
@@ -49,7 +49,7 @@ class _Mirror:
             self._offsets[path] = file.tell()
 
 
-def relay(channel: wire.Channel, ranks: LocalRanks, folder: Path, node: int) -> wire.Done | None:
+def relay(channel: wire.Channel, ranks: Processes, folder: Path, node: int) -> wire.Done | None:
     """Until node 0 ends the launch; or the sweep, if it has given this node up."""
     mirror, told = _Mirror(channel, folder, node, ranks.ranks), set[int]()
     while True:
@@ -57,20 +57,20 @@ def relay(channel: wire.Channel, ranks: LocalRanks, folder: Path, node: int) -> 
         # Records go before the news of an exit, by which they are judged.
         mirror.send("records", "telemetry")
         for rank in ranks.codes.keys() - told:
-            channel.send(wire.Exit(rank, ranks.codes[rank], ranks.oom_kills))
+            channel.send(wire.Exit(rank, ranks.codes[rank], ranks.oom_kills()))
             told.add(rank)
         order = next_order(channel, 0)
         if isinstance(order, wire.Question):
-            answers = ranks.question()
+            answers = ranks.stacks()
             mirror.send("records")
             channel.send(wire.Answers(answers))
         elif isinstance(order, wire.End | wire.Done):
             break
     ranks.kill()
-    ranks.reap()
-    # Logs go last, so that they take no bandwidth from the measurement.
-    mirror.send("records", "telemetry", "log", "nccl")
-    if ranks.alive:
-        raise unkillable(f"Rank {min(ranks.alive)}")
+    try:
+        ranks.reap()
+    finally:
+        # Logs go last, so that they take no bandwidth from the measurement.
+        mirror.send("records", "telemetry", "log", "nccl")
     channel.send(wire.Ended())
     return order if isinstance(order, wire.Done) else None

@@ -6,9 +6,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from scalebench.errors import ScalebenchError, UsageError
-from scalebench.launch.local import POLL_S, REAP_S
 from scalebench.launch.nodes import wire
 from scalebench.launch.nodes.place import Place
+from scalebench.launch.processes import POLL_S, REAP_S, Processes
 from scalebench.records import LostNode, Node, RankExit
 from scalebench.results import Saved
 from scalebench.settings.plan import Plan, Trial
@@ -32,20 +32,21 @@ class _Peer:
         return LostNode(self.node, message, silent) if self.gave_up or self.channel.lost else None
 
 
-class RemoteRanks:
-    """The ranks of one launch on another node. It answers as LocalRanks does."""
+class RemoteRanks(Processes):
+    """The ranks of one launch on another node."""
 
     def __init__(self, peer: _Peer, ranks: range, folder: Path) -> None:
-        self.ranks = ranks
-        self.codes: dict[int, int] = {}
-        self.oom_kills: int | None = None
+        super().__init__(ranks)
+        self._oom_kills: int | None = None
         self._peer, self._folder = peer, folder
         self._answers: dict[int, RankExit] | None = None
         self._ended = False
 
-    @property
     def lost(self) -> LostNode | None:
         return self._peer.lost
+
+    def oom_kills(self) -> int | None:
+        return self._oom_kills
 
     def listen(self, timeout_s: float) -> None:
         while message := self._peer.channel.receive(timeout_s):
@@ -54,7 +55,7 @@ class RemoteRanks:
                 case wire.Data(kind, rank, content) if rank in self.ranks:
                     append_bytes(wire.file_of(kind, self._folder, self._peer.node, rank), content)
                 case wire.Exit(rank, code, oom_kills) if rank in self.ranks:
-                    self.codes[rank], self.oom_kills = code, oom_kills
+                    self.codes[rank], self._oom_kills = code, oom_kills
                 case wire.Answers(ranks):
                     self._answers = {rank: ranks[rank] for rank in self.ranks if rank in ranks}
                 case wire.Ended():
@@ -62,11 +63,8 @@ class RemoteRanks:
                 case wire.GaveUp(text):
                     self._peer.gave_up = text
 
-    def ask(self) -> None:
+    def stacks(self) -> dict[int, RankExit]:
         self._peer.channel.send(wire.Question())
-
-    def question(self) -> dict[int, RankExit]:
-        """The answers to `ask`."""
         deadline_s = time.monotonic() + _PATIENCE_S
         while self._answers is None and self._may_wait(deadline_s):
             self.listen(POLL_S)
@@ -83,7 +81,7 @@ class RemoteRanks:
     def _may_wait(self, deadline_s: float) -> bool:
         if time.monotonic() > deadline_s:
             self._peer.gave_up = f"It did not answer for {_PATIENCE_S:g} s, though it is connected."
-        return not self.lost
+        return not self.lost()
 
 
 class Cluster:

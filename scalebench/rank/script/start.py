@@ -1,6 +1,7 @@
 """Runs the script as torchrun would, until it has been measured."""
 
 import atexit
+import itertools
 import os
 import runpy
 import sys
@@ -22,7 +23,6 @@ from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 from scalebench.rank.script.saves import protect_files
 from scalebench.records import Finished
-from scalebench.settings import environment, placeholders
 from scalebench.store import layout
 
 
@@ -48,9 +48,7 @@ def run_script(job: BareJob, watcher: Watcher) -> Finished:
     install_hooks(watcher.observer)
     atexit._clear()
     try:
-        # Only the chosen devices are visible to the script, so they count from 0.
-        ids = ",".join(map(str, range(len(job.launch.ranks))))
-        _run(placeholders.fill(job.request, job.trial.devices, job.launch.batch_size, ids))
+        _run(list(job.launch.words))
     except Measured:
         pass
     except SystemExit as error:
@@ -107,13 +105,11 @@ def _set_environment(job: BareJob) -> None:
         TORCHELASTIC_MAX_RESTARTS="0",
         OMP_NUM_THREADS=str(job.plan.threads),
     )
-    ids = job.plan.device_ids[: len(launch.ranks)]
-    os.environ.update(environment.showing_only(job.plan.device, ids, os.environ))
 
 
 def _take_over_rendezvous(job: BareJob) -> None:
     """Whatever address the script names, its ranks meet through the launch's own store."""
-    meetings = iter(range(1 << 30))
+    meetings = itertools.count()
 
     @patch("rendezvous", dist.distributed_c10d)
     def _(_: Any, url: str, rank: int = -1, world_size: int = -1, **__: Any) -> Iterator[Any]:
