@@ -16,8 +16,8 @@ import torch
 import torch.distributed as dist
 
 from scalebench.errors import UsageError
-from scalebench.rank.job import BareJob
-from scalebench.rank.script.director import Measured
+from scalebench.rank.runtime import Rank
+from scalebench.rank.script.controls import StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
@@ -27,33 +27,34 @@ from scalebench.store import layout
 
 
 class Watcher(Protocol):
-    """It raises Measured from within the script when it has seen enough."""
+    """It raises StopScript from within the script when it has seen enough."""
 
-    observer: Observer
+    @property
+    def observer(self) -> Observer: ...
 
     def finish(self) -> Finished: ...
 
 
-def run_script(job: BareJob, watcher: Watcher) -> Finished:
-    _set_environment(job)
-    _take_over_rendezvous(job)
-    _take_over_spawn(job)
+def run_script(rank: Rank, watcher: Watcher) -> Finished:
+    _set_environment(rank)
+    _take_over_rendezvous(rank)
+    _take_over_spawn(rank)
     # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
     np.random.seed()
     torch.default_generator.seed()
-    folder = Path(job.launch.folder)
+    folder = Path(rank.launch.folder)
     flush = protect_files(
-        folder.parent / layout.MADE, folder / layout.SHADOW, Path(job.launch.scratch, "files")
+        folder.parent / layout.MADE, folder / layout.SHADOW, Path(rank.launch.scratch, "files")
     )
     install_hooks(watcher.observer)
     atexit._clear()
     try:
-        _run(list(job.launch.words))
-    except Measured:
+        _run(list(rank.launch.words))
+    except StopScript:
         pass
     except SystemExit as error:
         if error.code:
-            message = f"The script exited with {error.code!r}. {_last_words(job)}"
+            message = f"The script exited with {error.code!r}. {_last_words(rank)}"
             raise UsageError(message.strip(), "Read the rank's log.") from error
     finally:
         # The rank will leave by os._exit, which does neither.
@@ -76,26 +77,26 @@ def _run(words: list[str]) -> None:
         runpy.run_path(os.path.abspath(words[0]), run_name="__main__")
 
 
-def _last_words(job: BareJob) -> str:
+def _last_words(rank: Rank) -> str:
     with suppress(OSError, IndexError):
-        log = layout.rank_log(Path(job.launch.folder), job.rank).read_text(errors="replace")
+        log = layout.rank_log(Path(rank.launch.folder), rank.index).read_text(errors="replace")
         return "It last printed: " + log.strip().splitlines()[-1][:300]
     return ""
 
 
-def _set_environment(job: BareJob) -> None:
-    ranks, launch = str(job.trial.devices), job.launch
+def _set_environment(rank: Rank) -> None:
+    ranks, launch = str(rank.trial.devices), rank.launch
     if "SLURM_PROCID" in os.environ:
         # They describe srun's one task per node, and many scripts would go by them.
         os.environ.update(
-            SLURM_PROCID=str(job.rank),
-            SLURM_LOCALID=str(launch.local(job.rank)),
+            SLURM_PROCID=str(rank.index),
+            SLURM_LOCALID=str(launch.local(rank.index)),
             SLURM_NTASKS=ranks,
         )
     os.environ.update(
         GROUP_RANK=str(launch.node),
-        GROUP_WORLD_SIZE=str(job.plan.nodes_for(job.trial.devices)),
-        ROLE_RANK=str(job.rank),
+        GROUP_WORLD_SIZE=str(rank.plan.nodes_for(rank.trial.devices)),
+        ROLE_RANK=str(rank.index),
         ROLE_WORLD_SIZE=ranks,
         # Libraries look for these. Nothing listens there: see _take_over_rendezvous.
         MASTER_ADDR="127.0.0.1",
@@ -103,13 +104,14 @@ def _set_environment(job: BareJob) -> None:
         TORCHELASTIC_RUN_ID="scalebench",
         TORCHELASTIC_RESTART_COUNT="0",
         TORCHELASTIC_MAX_RESTARTS="0",
-        OMP_NUM_THREADS=str(job.plan.threads),
+        OMP_NUM_THREADS=str(rank.plan.threads),
     )
 
 
-def _take_over_rendezvous(job: BareJob) -> None:
+def _take_over_rendezvous(rank: Rank) -> None:
     """Whatever address the script names, its ranks meet through the launch's own store."""
     meetings = itertools.count()
+    index, devices, group = rank.index, rank.trial.devices, rank.group
 
     @patch("rendezvous", dist.distributed_c10d)
     def _(_: Any, url: str, rank: int = -1, world_size: int = -1, **__: Any) -> Iterator[Any]:
@@ -118,13 +120,13 @@ def _take_over_rendezvous(job: BareJob) -> None:
             rank = int(query.get("rank", os.environ["RANK"]))
         if world_size < 0:
             world_size = int(query.get("world_size", os.environ["WORLD_SIZE"]))
-        if (rank, world_size) != (job.rank, job.trial.devices):
+        if (rank, world_size) != (index, devices):
             raise UsageError(
-                f"The script ignores the launch: rank {job.rank} of {job.trial.devices} joins as "
+                f"The script ignores the launch: rank {index} of {devices} joins as "
                 f"rank {rank} of a hard-coded world size of {world_size}.",
                 "Let init_process_group read RANK and WORLD_SIZE, or pass the count as {gpus}.",
             )
-        return iter([(job.group.store_for(f"script/{next(meetings)}"), rank, world_size)])
+        return iter([(group.store_for(f"script/{next(meetings)}"), rank, world_size)])
 
 
 class _Joined:
@@ -140,7 +142,7 @@ class _Joined:
         return []
 
 
-def _take_over_spawn(job: BareJob) -> None:
+def _take_over_spawn(rank: Rank) -> None:
     """The processes that a script would start exist already, so each runs its own share."""
 
     def spawn(
@@ -153,14 +155,14 @@ def _take_over_spawn(job: BareJob) -> None:
     ) -> Any:
         if dist.is_initialized():
             return original(fn, args, nprocs, *more, **kw)
-        if nprocs != len(job.launch.ranks):
+        if nprocs != len(rank.launch.ranks):
             raise UsageError(
                 f"The script ignores the launch: it spawns {nprocs} processes, not "
-                f"{len(job.launch.ranks)}.",
+                f"{len(rank.launch.ranks)}.",
                 "Pass it the count with {gpus}.",
             )
-        fn(job.launch.local(job.rank), *args)
-        if job.launch.local(job.rank):
+        fn(rank.launch.local(rank.index), *args)
+        if rank.launch.local(rank.index):
             # What follows the spawn is the parent's to run, once.
             raise SystemExit(0)
         return _Joined()
