@@ -1,8 +1,9 @@
 """Splits lost linearity into its causes.
 
-A cost is device-seconds per sample: linearity is the baseline's cost over this size's. Each window
-is one rung of a ladder of costs, and each cause is the step between two rungs, less the same step
-at the baseline. Working per sample makes one formula serve both batch modes and any baseline.
+A cost is device-seconds per sample: linearity is the baseline's cost over this size's. Each
+controlled window lowers the cost by one more level. A cause is the gap between two levels, less the
+same gap at the baseline. Working per sample makes one formula serve both batch modes and any
+baseline.
 """
 
 from collections.abc import Sequence
@@ -12,28 +13,31 @@ from itertools import pairwise
 import numpy as np
 
 from scalebench.analysis import stats
-from scalebench.records import Finished, Window
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Finished, Window
 from scalebench.results import CAUSES, UNSEPARATED, Interval
 from scalebench.store.reading import TrialData
 
-RUNGS = ("real", "cached", "lockstep", "free", "solo", "nothing")
-"""`solo` is one device alone at this size's batch. Cause i lies between rungs i and i + 1."""
+LEVELS = ("real", *CONTROLLED, "solo", "nothing")
+"""`solo` is one device alone at this size's batch. Cause i lies between levels i and i + 1."""
+# One device shares nothing, so it runs only these; the last stands for the rest.
+_ON_ONE_DEVICE = [name for name in CONTROLLED if WINDOW_KINDS[name].sync == "gradients"]
 
 
 def cost(data: TrialData, window: Window) -> float | None:
-    if data.trial.devices == 1 and window in ("lockstep", "free"):
-        window = "cached"
+    if data.trial.devices == 1 and WINDOW_KINDS[window].sync != "gradients":
+        window = _ON_ONE_DEVICE[-1]
+    sync = WINDOW_KINDS[window].sync
     steps = data.window(window)
     if not steps.size:
         return None
-    if window == "free":
+    if sync == "nothing":
         if any(done.free_is_void for rank in data.ranks for done in rank.all(Finished)):
             return None
         by_rank = np.sort(steps["wall_s"].sum(axis=1))
         median_s = by_rank[(len(by_rank) - 1) // 2]
         return float(median_s * len(by_rank) / steps["samples"].sum())
     wall_s = steps["wall_s"]
-    if window == "lockstep":
+    if sync == "steps":
         # The collective that holds the ranks has a latency, which is communication and no
         # straggler's fault. The last rank to arrive waits for nothing else, so it measures that.
         wall_s = wall_s - steps["sync_s"].min(axis=0)
@@ -47,29 +51,28 @@ def costs(launches: Sequence[TrialData], window: Window) -> np.ndarray | None:
 
 
 @dataclass(frozen=True)
-class Ladder:
-    """Each rung's cost per launch. `solo` comes from launches of its own, unless `solo_shared`."""
+class WindowCosts:
+    """Each level's cost per launch. `solo` has launches of its own, unless `solo_shared`."""
 
-    rungs: dict[str, np.ndarray]
-    solo_shared: bool = False
+    levels: dict[str, np.ndarray]
+    solo_shared: bool
 
     @classmethod
-    def of(cls, launches: Sequence[TrialData], references: Sequence[TrialData] = ()) -> "Ladder":
-        windows: tuple[Window, ...] = ("real", "cached", "lockstep", "free")
-        found: dict[str, np.ndarray | None] = {name: costs(launches, name) for name in windows}
+    def of(cls, launches: Sequence[TrialData], references: Sequence[TrialData]) -> "WindowCosts":
+        found = {name: costs(launches, name) for name in ("real", *CONTROLLED)}
         alone = launches[0].trial.devices == 1
-        found["solo"] = found["cached"] if alone else costs(references, "cached")
+        found["solo"] = costs(launches if alone else references, _ON_ONE_DEVICE[-1])
         found["nothing"] = np.zeros(len(launches))
-        return cls({name: rung for name, rung in found.items() if rung is not None}, alone)
+        return cls({name: level for name, level in found.items() if level is not None}, alone)
 
-    def step(self, upper: str, lower: str) -> list[np.ndarray]:
+    def gap(self, upper: str, lower: str) -> list[np.ndarray]:
         """upper - lower, as independent groups whose means add up; the first is the launches'."""
-        own, other = self.rungs["nothing"], []
+        own, other = self.levels["nothing"], []
         for name, sign in ((upper, 1), (lower, -1)):
             if name == "solo" and not self.solo_shared:
-                other.append(sign * self.rungs[name])
+                other.append(sign * self.levels[name])
             else:
-                own = own + sign * self.rungs[name]
+                own = own + sign * self.levels[name]
         return [own, *other]
 
 
@@ -80,8 +83,8 @@ class Split:
     cost_without: dict[str, float]
 
 
-def split(size: Ladder, baseline: Ladder, fixed_global_batch: bool) -> Split | None:
-    shared = [name for name in RUNGS if name in size.rungs and name in baseline.rungs]
+def split(size: WindowCosts, baseline: WindowCosts, fixed_global_batch: bool) -> Split | None:
+    shared = [name for name in LEVELS if name in size.levels and name in baseline.levels]
     if not fixed_global_batch:
         # The batch is the baseline's, so `solo` is the same at both sizes and cancels.
         shared = [name for name in shared if name != "solo"]
@@ -89,21 +92,21 @@ def split(size: Ladder, baseline: Ladder, fixed_global_batch: bool) -> Split | N
         return None
     if size is baseline:
         return Split(dict.fromkeys(CAUSES, 0.0), dict.fromkeys(CAUSES), {})
-    real = size.rungs["real"]
+    real = size.levels["real"]
     lost = dict.fromkeys(CAUSES, 0.0)
     intervals: dict[str, Interval | None] = dict.fromkeys(CAUSES)
     cost_without = {}
     for upper, lower in pairwise(shared):
-        causes = CAUSES[RUNGS.index(upper) : RUNGS.index(lower)]
+        causes = CAUSES[LEVELS.index(upper) : LEVELS.index(lower)]
         causes = tuple(c for c in causes if fixed_global_batch or c != "small_batch")
         name = causes[0] if len(causes) == 1 else UNSEPARATED
-        groups = size.step(upper, lower) + [-group for group in baseline.step(upper, lower)]
+        groups = size.gap(upper, lower) + [-group for group in baseline.gap(upper, lower)]
         share = float(sum(group.mean() for group in groups) / real.mean())
         # The divisor is measured in the same launches, so its error goes with theirs.
         groups[0] = groups[0] - share * real
         lost[name] = lost.get(name, 0.0) + share
         intervals[name] = stats.interval(share, [group / real.mean() for group in groups])
-        # The last rung that can be reached is the baseline's own, on cached batches.
-        reached = baseline.rungs[upper] if lower == "nothing" else size.rungs[lower]
+        # The last level that can be reached is the baseline's own, on cached batches.
+        reached = baseline.levels[upper] if lower == "nothing" else size.levels[lower]
         cost_without[name] = float(reached.mean())
     return Split(lost, intervals, cost_without)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from scalebench.analysis import stats
 from scalebench.analysis.differences import differences, is_like_work
-from scalebench.analysis.findings.evidence import NOTABLE
+from scalebench.analysis.findings.rules import NOTABLE
 from scalebench.results import ComparedSize, Comparison, Difference, Entry, Point, Report, Verdict
 from scalebench.text import humanize
 
@@ -85,7 +85,7 @@ def _against(entry: Entry, point: Point | None, base: Point | None) -> Entry:
         return entry
     ratio = point.fps / base.fps
     costs = [1 / np.array(each.launch_fps) for each in (point, base)]
-    interval = stats.positive_interval(ratio, [cost / cost.mean() for cost in costs])
+    interval = stats.ratio_interval(ratio, costs)
     entry = replace(entry, ratio=ratio, ratio_interval=interval)
     if not (point.lost and base.lost) or point.lost.keys() != base.lost.keys():
         return entry

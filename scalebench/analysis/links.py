@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.records import Built, Exchanged, Finished, Source, bus_factor
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
 from scalebench.settings.declarations import COLLECTIVES, Settings

@@ -4,9 +4,9 @@ from typing import Any
 
 from scalebench.analysis import stats
 from scalebench.analysis.attribution import cost
+from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.findings.evidence import HEADROOM, SATURATED
-from scalebench.analysis.saved import NEVER_RAN, saved_fields
+from scalebench.analysis.findings.rules import HEADROOM, SATURATED
 from scalebench.records import READER_GAIN, Built, Reading
 from scalebench.results import ReaderReport, ReaderSetting
 from scalebench.store.reading import RunData, TrialData

@@ -37,7 +37,7 @@ def interval(estimate: float, groups: Sequence[np.ndarray]) -> Interval | None:
     return estimate - half, estimate + half
 
 
-def positive_interval(estimate: float, relative: Sequence[np.ndarray]) -> Interval | None:
-    """For a rate or a ratio, from relative errors: on a log scale it cannot reach below zero."""
-    logs = interval(0.0, relative)
+def ratio_interval(estimate: float, groups: Sequence[np.ndarray]) -> Interval | None:
+    """For a rate, or a ratio of the groups' means. On a log scale it cannot reach below zero."""
+    logs = interval(0.0, [group / group.mean() for group in groups])
     return logs and (estimate * math.exp(logs[0]), estimate * math.exp(logs[1]))

@@ -1,82 +1,108 @@
 """A stored run becomes its report."""
 
+import numpy as np
 from msgspec.structs import replace
 
-from scalebench.analysis import saved, stats, throughput
-from scalebench.analysis.attribution import Ladder, split
+from scalebench.analysis import stats
+from scalebench.analysis.attribution import WindowCosts, split
+from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings import find
-from scalebench.analysis.findings.evidence import Evidence
-from scalebench.analysis.logs.summary import summarise_logs
+from scalebench.analysis.findings.rules import Evidence
+from scalebench.analysis.logs.describing import log_notes
 from scalebench.analysis.peaks import peak_tflops
-from scalebench.analysis.saved import NEVER_RAN, saved_fields
+from scalebench.analysis.points import point_of
+from scalebench.analysis.timing import Timing, timing_of
 from scalebench.records import Built, Finished
-from scalebench.results import Failure, Point, Report, Scaling
-from scalebench.settings.plan import Plan, Trial, reference
+from scalebench.results import Failure, Point, Report, Scaling, Status
+from scalebench.settings.declarations import DEFAULT_REPEATS
+from scalebench.settings.plan import Plan, Task, Trial, reference, round_of_trials
 from scalebench.store.reading import RunData, TrialData
+from scalebench.text import humanize
+
+Failures = dict[Trial, Failure | None]
 
 
 def summarise(run: RunData) -> Report:
     request = run.request
-    if request.job.is_logged:
-        return summarise_logs(run)
     plan = run.setup.plan if run.setup else Plan(sizes=request.gpus or ())
     failures = {trial: verdict(data, request) for trial, data in run.trials.items()}
-
-    def finished(trial: Trial) -> list[TrialData]:
-        trials = (replace(trial, repeat=repeat) for repeat in range(run.repeats))
-        return [run.trials[each] for each in trials if failures.get(each, NEVER_RAN) is None]
-
-    launches = {n: finished(Trial("train", n)) for n in plan.sizes}
-    ladders = {
-        n: Ladder.of(launches[n], finished(reference(plan.batch_sizes[n])))
-        for n in plan.sizes
-        if launches[n]
+    task: Task = "logged" if request.job.is_logged else "train"
+    launches = {n: found for n in plan.sizes if (found := _finished(run, Trial(task, n), failures))}
+    timings = {n: [timing_of(data, request) for data in launches[n]] for n in launches}
+    measured = {n: point_of(timings[n], request) for n in timings}
+    scaling = _scaling(run, [point for point in measured.values() if point.global_batch])
+    windows = {
+        n: WindowCosts.of(launches[n], _finished(run, reference(plan.batch_sizes[n]), failures))
+        for n in launches
     }
-    measured = {n: throughput.measure(launches[n], ladders[n], request) for n in ladders}
-    scaling = saved.scaling(request, list(measured.values()))
+    baseline = plan.sizes[0] if plan.sizes else None
     points = []
     for devices in plan.sizes:
-        # A script's batch is known only once it has been seen.
-        batch = plan.batch_sizes.get(devices) if request.job.is_workload else None
-        point = Point(
-            devices=devices,
-            status="failed",
-            batch_per_device=batch,
-            global_batch=batch and batch * devices * request.grad_accum,
-        )
-        if devices in ladders:
-            point = _with_scaling(measured[devices], ladders, plan, scaling)
-            point = _with_arithmetic(point, run, plan)
-        points.append(saved.with_failure(point, "train", failures))
+        point = measured.get(devices) or _unmeasured(run, plan, devices)
+        if devices in measured and baseline in measured:
+            point = _with_linearity(point, measured[baseline], timings)
+            point = _with_causes(point, windows[devices], windows[baseline], scaling)
+        points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
 
-    status = saved.status(run, points, failures)
-    evidence = [Evidence(run, plan, p, points, launches[p.devices]) for p in points if p.fps]
+    notes = _size_notes(run, points)
+    if request.job.is_logged:
+        notes += log_notes({n: [t.log for t in timings[n] if t.log] for n in timings}, points)
+    else:
+        notes += _rank_notes(run, plan, points, failures)
+    evidence = [Evidence(run, plan, p, points, timings[p.devices]) for p in points if p.is_measured]
     return Report(
-        status=status,
+        status=_status(run, points, failures),
         scaling=scaling,
-        baseline=plan.sizes[0] if plan.sizes else None,
+        baseline=baseline,
         points=tuple(points),
         findings=find(evidence),
-        **saved_fields(run, _notes(run, points, failures)),
+        **saved_fields(run, notes),
     )
 
 
-def _with_scaling(point: Point, ladders: dict[int, Ladder], plan: Plan, scaling: Scaling) -> Point:
-    baseline, own = ladders.get(plan.sizes[0]), ladders[point.devices]
-    if baseline is None:
+def _finished(run: RunData, trial: Trial, failures: Failures) -> list[TrialData]:
+    """The repeats of a trial that succeeded. An import has as many as it was given files."""
+    repeats = len(run.trials) if run.header.command == "import" else run.repeats
+    trials = (replace(trial, repeat=repeat) for repeat in range(repeats))
+    return [run.trials[each] for each in trials if failures.get(each, NEVER_RAN) is None]
+
+
+def _unmeasured(run: RunData, plan: Plan, devices: int) -> Point:
+    # A script's batch is known only once it has been seen.
+    batch = plan.batch_sizes.get(devices) if run.request.job.is_workload else None
+    whole = batch and batch * devices * run.request.grad_accum
+    return Point(devices=devices, status="failed", batch_per_device=batch, global_batch=whole)
+
+
+def _scaling(run: RunData, points: list[Point]) -> Scaling:
+    """By the batches seen: a script or a ready loader need not use the one it is given."""
+    if len(points) < 2:
+        return "strong" if run.request.global_batch_size else "weak"
+    if len({point.global_batch for point in points}) == 1:
+        return "strong"
+    return "weak" if len({(p.global_batch or 0) / p.devices for p in points}) == 1 else "mixed"
+
+
+def _with_linearity(point: Point, first: Point, timings: dict[int, list[Timing]]) -> Point:
+    pair = first, point
+    if first.fps and point.fps:
+        costs = [each.devices / np.array(each.launch_fps) for each in pair]
+    elif first.step_s and point.step_s:
+        # Logs with no batch size: each device is taken to do the same work in a step.
+        costs = [np.array([t.mean_s("wall")[0] for t in timings[each.devices]]) for each in pair]
+    else:
         return point
-    pair = [baseline.rungs["real"], own.rungs["real"]]
-    linearity = float(pair[0].mean() / pair[1].mean())
-    relative = [costs / costs.mean() for costs in pair]
-    point = replace(
+    linearity = float(costs[0].mean() / costs[1].mean())
+    return replace(
         point,
         linearity=linearity,
-        linearity_interval=None
-        if own is baseline
-        else stats.positive_interval(linearity, relative),
-        speedup=linearity * point.devices / plan.sizes[0],
+        linearity_interval=None if point is first else stats.ratio_interval(linearity, costs),
+        speedup=linearity * point.devices / first.devices,
     )
+
+
+def _with_causes(point: Point, own: WindowCosts, baseline: WindowCosts, scaling: Scaling) -> Point:
     parts = split(own, baseline, scaling != "weak")
     if parts is None:
         return point
@@ -85,7 +111,8 @@ def _with_scaling(point: Point, ladders: dict[int, Ladder], plan: Plan, scaling:
 
 
 def _with_arithmetic(point: Point, run: RunData, plan: Plan) -> Point:
-    counts = (done for data in run.trials.values() for done in data.ranks[0].all(Finished))
+    firsts = (rank for data in run.trials.values() for rank in data.ranks[:1])
+    counts = (done for rank in firsts for done in rank.all(Finished))
     flops = stats.mean(done.flops_per_sample for done in counts)
     if flops is None or point.fps_per_device is None:
         return point
@@ -95,13 +122,49 @@ def _with_arithmetic(point: Point, run: RunData, plan: Plan) -> Point:
     return replace(point, tflops_per_device=tflops, mfu=tflops / peak if peak else None)
 
 
-def _notes(run: RunData, points: list[Point], failures: dict[Trial, Failure | None]) -> list[str]:
-    notes = saved.size_notes(run, points)
+def _with_failure(point: Point, task: Task, failures: Failures) -> Point:
+    own = [f for t, f in failures.items() if f and (t.task, t.devices) == (task, point.devices)]
+    # An interruption takes nothing from the launches of that size that had finished.
+    faults = [failure for failure in own if failure.kind != "interrupted"]
+    if faults or not point.is_measured:
+        return replace(point, status="failed", failure=(faults or own or [NEVER_RAN])[0])
+    return point
+
+
+def _status(run: RunData, points: list[Point], failures: Failures) -> Status:
+    if run.setup is None:
+        return "partial"
+    if run.header.command == "import" and all(point.is_measured for point in points):
+        return "ok"
+    if all(p.failure and p.failure.kind != "interrupted" and not p.is_measured for p in points):
+        return "failed"
+    rounds = (round_of_trials(run.request, run.setup.plan, r) for r in range(run.repeats))
+    complete = all(failures.get(trial, NEVER_RAN) is None for trials in rounds for trial in trials)
+    return "ok" if complete else "partial"
+
+
+def _size_notes(run: RunData, points: list[Point]) -> list[str]:
+    notes = []
+    if run.cut:
+        notes.append(
+            f"The time budget left {humanize.count(run.repeats, 'launch', 'launches')} per size, "
+            f"not {DEFAULT_REPEATS}{', so there are no intervals' if run.repeats == 1 else ''}. "
+            f"For more, raise --time-budget (now {run.request.time_budget:g} s)."
+        )
+    if points and points[0].devices > 1:
+        notes.append(f"The baseline is {points[0].devices} devices, not one.")
+    if points and not points[0].is_measured and any(point.is_measured for point in points):
+        notes.append("The baseline has no result, so there is FPS but no speed-up or linearity.")
+    return notes
+
+
+def _rank_notes(run: RunData, plan: Plan, points: list[Point], failures: Failures) -> list[str]:
+    notes = []
     for trial, failure in failures.items():
         if trial.task == "reference" and failure and failure.kind != "interrupted":
             batch = run.trials[trial].batch_size
             notes.append(f"One device alone failed at batch {batch}: {failure.message}")
-    request, plan = run.request, run.setup.plan if run.setup else Plan()
+    request = run.request
     for point in points:
         asked = plan.batch_sizes.get(point.devices)
         if point.fps and (request.batch_size or request.global_batch_size):

@@ -5,36 +5,32 @@ from collections.abc import Sequence
 from typing import Any
 
 from scalebench.analysis.stats import largest, mean
-from scalebench.records import GpuSample, HostSample, Record, Started
+from scalebench.analysis.timing import Timing
+from scalebench.records import GpuSample, HostSample, Started
 from scalebench.results import Gpu, Host
-from scalebench.store.reading import RankData, TrialData
+from scalebench.store.reading import RankData
 
 # CPU times are counted in ticks, which say little over less than this.
 _SHORTEST_LOAD_S = 1.0
 Span = tuple[float, float]
 
 
-def _span(rank: RankData, to_the_end: bool = False) -> Span:
+def _span(launch: Timing, node: int, to_the_end: bool = False) -> Span:
+    """The measured window on that node's clock. An imported log has NaN, which holds no reading."""
+    if launch.log:
+        # A line is printed when its steps are over, so the window opens with the line before.
+        seen_s = [*launch.log.warmup["seen_s"][-1:], *launch.log.measured["seen_s"][[0, -1]]]
+        return seen_s[0], seen_s[-1]
+    rank = launch.data.ranks[node * (launch.data.per_node or 0)]
     real = rank.window("real")
     last = rank.steps if to_the_end else real
     return real["end_s"][0] - real["wall_s"][0], last["end_s"][-1]
 
 
-def _within(records: Sequence[Record], kind: Any, span: Span) -> list[Any]:
-    samples: list[Any] = [sample for sample in records if isinstance(sample, kind)]
-    return [sample for sample in samples if span[0] <= sample.at_s <= span[1]]
-
-
-def _by_card(records: Sequence[Record], span: Span) -> dict[str | None, list[GpuSample]]:
-    by_uuid: dict[str | None, list[GpuSample]] = {}
-    for sample in _within(records, GpuSample, span):
-        by_uuid.setdefault(sample.uuid, []).append(sample)
-    return by_uuid
-
-
-def _first_rank(launch: TrialData, node: int) -> RankData:
-    """It shares a clock with that node's readings."""
-    return launch.ranks[node * (launch.per_node or 0)]
+def _within(launch: Timing, node: int, kind: Any, to_the_end: bool = False) -> list[Any]:
+    began_s, ended_s = _span(launch, node, to_the_end)
+    samples: list[Any] = [each for each in launch.data.telemetry[node] if isinstance(each, kind)]
+    return [sample for sample in samples if began_s <= sample.at_s <= ended_s]
 
 
 def _rate(samples: Sequence[Any], total: str, shortest_s: float = 0.0) -> float | None:
@@ -51,23 +47,22 @@ def uuid_of(rank: RankData) -> str | None:
     return started.card.uuid if started and started.card else None
 
 
-def gpu_views(launches: Sequence[TrialData]) -> list[Gpu]:
-    """One per rank."""
-    by_rank: list[list[list[GpuSample]]] = [[] for _ in launches[0].ranks]
+def gpu_views(launches: Sequence[Timing]) -> list[Gpu]:
+    """One per rank; or, as a log names no ranks, one per card that was sampled."""
+    by_owner: dict[int | str | None, list[list[GpuSample]]] = {}
     for launch in launches:
-        nodes = [
-            _by_card(launch.telemetry[node], _span(_first_rank(launch, node)))
-            for node in range(launch.nodes)
-        ]
-        for rank, (runs, own) in enumerate(zip(by_rank, launch.ranks, strict=True)):
-            runs.append(nodes[launch.node_of(rank)].get(uuid_of(own), []))
-    return [_gpu(runs) for runs in by_rank]
-
-
-def cards_within(launches: Sequence[TrialData], spans: Sequence[Span]) -> list[Gpu]:
-    """One per card that was sampled."""
-    found = [_by_card(data.telemetry[0], span) for data, span in zip(launches, spans, strict=True)]
-    return [_gpu([cards.get(uuid, []) for cards in found]) for uuid in found[0]]
+        data = launch.data
+        by_card: dict[tuple[int, str | None], list[GpuSample]] = {}
+        for node in range(data.nodes):
+            for sample in _within(launch, node, GpuSample):
+                by_card.setdefault((node, sample.uuid), []).append(sample)
+        for rank, own in enumerate(data.ranks):
+            samples = by_card.get((data.node_of(rank), uuid_of(own)), [])
+            by_owner.setdefault(rank, []).append(samples)
+        if launch.log:
+            for (_, uuid), samples in by_card.items():
+                by_owner.setdefault(uuid, []).append(samples)
+    return [_gpu(runs) for runs in by_owner.values()]
 
 
 def _gpu(runs: list[list[GpuSample]]) -> Gpu:
@@ -92,27 +87,16 @@ def _other_load(samples: Sequence[HostSample]) -> float | None:
     return None if busy is None or own is None else max(0.0, busy - own)
 
 
-def host_view(launches: Sequence[TrialData]) -> Host:
+def host_view(launches: Sequence[Timing]) -> Host:
     """The node that others disturbed most, or else the busiest: it sets the pace."""
-    views = [
-        host_within(
-            [launch.telemetry[node] for launch in launches],
-            [_span(_first_rank(launch, node)) for launch in launches],
-            # Load from outside spoils the controlled windows as much as the real one.
-            [_span(_first_rank(launch, node), to_the_end=True) for launch in launches],
-        )
-        for node in range(launches[0].nodes)
-    ]
+    views = [_host(launches, node) for node in range(launches[0].data.nodes)]
     return max(views, key=lambda v: (round(v.other_load_cores or 0, 1), v.cpu_busy_cores or 0))
 
 
-def host_within(
-    launches: Sequence[Sequence[Record]], measured: Sequence[Span], watched: Sequence[Span]
-) -> Host:
-    real, whole = (
-        [_within(records, HostSample, span) for records, span in zip(launches, spans, strict=True)]
-        for spans in (measured, watched)
-    )
+def _host(launches: Sequence[Timing], node: int) -> Host:
+    real = [_within(launch, node, HostSample) for launch in launches]
+    # Load from outside spoils the controlled windows as much as the real one.
+    whole = [_within(launch, node, HostSample, to_the_end=True) for launch in launches]
     samples = [sample for run in real for sample in run]
     return Host(
         cpu_busy_cores=mean(_rate(run, "cpu_busy_s") for run in real),

@@ -133,9 +133,10 @@ def _write_series(
     def launches(entries: list[tables.Entry]) -> Iterable[Recorded]:
         rows = Counter(devices for devices, _, _ in entries)
         for devices, printed, source in entries:
-            size = humanize.count(devices, "device")
-            note = f"The {rows[devices]} rows for {size} were taken as repeats."
-            notes = source.notes + (note,) * (rows[devices] > 1)
+            notes = source.notes
+            if rows[devices] > 1:
+                size = humanize.count(devices, "device")
+                notes += (f"The {rows[devices]} rows for {size} were taken as repeats.",)
             yield devices, [printed, replace(source, notes=notes)]
 
     if len(series) == 1:

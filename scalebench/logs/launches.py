@@ -35,7 +35,9 @@ def as_launches(files: list[Logged], files_are: FilesAre | None) -> list[Logged]
     note = (
         f"The {len(files)} files for {humanize.count(files[0].devices, 'device')} were taken as "
         f"{'ranks of one launch' if kind == 'ranks' else 'repeats'}, {why}."
-    ) + f" If they are {other}, add --files-are {other}." * (not files_are)
+    )
+    if not files_are:
+        note += f" If they are {other}, add --files-are {other}."
     first = files[0].source
     if kind == "repeats":
         return [file.with_note(note) for file in files]

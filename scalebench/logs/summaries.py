@@ -101,9 +101,9 @@ class Summaries:
         if not self._rates:
             return None
         rates = [rate for _, rate in self._rates.values()]
-        several = (f"{file} holds several results; the last was taken.",) * (
-            max(rates) > 1.01 * min(rates)
-        )
+        notes = self._resume_notes(file)
+        if max(rates) > 1.01 * min(rates):
+            notes += (f"{file} holds several results; the last was taken.",)
         return [Printed(fps=self._rates[max(self._rates)][1])], Source(
             files=(file,),
             format="Hugging Face Trainer",
@@ -111,7 +111,7 @@ class Summaries:
             "warm-up, evaluation and saving",
             meaning=Meaning("total", "whole"),
             accuracy=self.accuracy,
-            notes=self._resume_notes(file) + several,
+            notes=notes,
         )
 
     def _resume_notes(self, file: str) -> tuple[str, ...]:

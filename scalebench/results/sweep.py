@@ -3,13 +3,13 @@
 import re
 from typing import Literal
 
-from scalebench.records import Card
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Card
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
 
 Scaling = Literal["weak", "strong", "mixed"]
 Phases = dict[str, float | None]
 """A log gives `data` at most: its `other` is all the rest, and the other phases are None."""
-CAUSES = ("reader", "communication", "straggler", "contention", "small_batch")
+CAUSES = (*(str(WINDOW_KINDS[name].removes) for name in CONTROLLED), "contention", "small_batch")
 UNSEPARATED = "unseparated"
 
 

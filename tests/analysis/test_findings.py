@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from scalebench.analysis.findings.rules import RULES
 from scalebench.records import GpuSample, HostSample, Neighbours, Reading
 from tests.doubles.runs import built, ladder, launch, report_of
-from tests.support import finding
+from tests.support import ROOT, finding
 
 ONE = launch(1, ladder(0.1))
 CARDS = {"card": "NVIDIA A100-SXM4-40GB", "uuids": ["a", "b"]}
@@ -200,3 +201,9 @@ def test_throttling_names_the_card(clock, reason, expected):
 )
 def test_the_machine_is_blamed_only_on_evidence(more, cores, expected):
     assert ids(report_of(ONE, launch(2, ladder(0.1), **more), cores=cores)) == expected
+
+
+def test_every_finding_is_in_the_docs():
+    page = (ROOT / "docs" / "findings.md").read_text()
+    assert len(RULES) > 10
+    assert [rule.id for rule in RULES if f"| `{rule.id}` |" not in page] == []

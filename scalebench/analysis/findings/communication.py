@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench.analysis.findings.blame import by_experiment, by_timers
-from scalebench.analysis.findings.evidence import Evidence
+from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.links import exchanged_bytes
-from scalebench.results import Finding
 from scalebench.text import humanize
 
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
@@ -15,28 +13,33 @@ _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
 _SLOW_LINK = {False: 3.0, True: 0.2}
 
 
-def communication_bound(size: Evidence) -> Iterator[Finding]:
+@rule("communication-bound")
+def communication_bound(size: Evidence) -> Iterator[Seen]:
     # The rank that arrives last waits for no one, so its sync is the exchange itself.
     last = [real["sync_s"].min(axis=0) for real in size.reals]
-    blamed = by_experiment(size, "communication") or by_timers(size, last)
-    if not blamed:
+    cost = size.cost_by_experiment("communication") or size.cost_by_timers(last)
+    if not cost:
         return
-    message = f"Exchanging {humanize.size(size.built.gradient_bytes)} of gradients {blamed[1]}."
-    in_forward = _forward_extra_s(size) >= blamed[0] * (size.point.step_s or 0) / 3
+    message = f"Exchanging {humanize.size(size.built.gradient_bytes)} of gradients {cost.phrase}."
+    in_forward = _forward_extra_s(size) >= cost.share * (size.point.step_s or 0) / 3
     if in_forward:
         message += " Much of that is collectives in the forward pass."
     is_ours = size.request.job.is_workload
     options = _flag_remedies(size, in_forward) if is_ours else _script_remedies(size)
-    said, is_slow = _link_verdict(size, blamed[0] * (size.point.step_s or 0))
+    said, is_slow = _link_verdict(size, cost.share * (size.point.step_s or 0))
     message += said
-    options = [_FASTER_LINK, *options] if is_slow else options + [_FASTER_LINK] * (is_slow is None)
-    action = "; ".join(options[:-1]) + "; or " * (len(options) > 1) + f"{options[-1]}."
-    yield size.finding(
-        "communication-bound",
+    if is_slow:
+        options.insert(0, _FASTER_LINK)
+    elif is_slow is None:
+        options.append(_FASTER_LINK)
+    if len(options) > 1:
+        options[-1] = f"or {options[-1]}"
+    action = "; ".join(options) + "."
+    yield Seen(
         message,
         action[0].upper() + action[1:],
         phase="forward" if in_forward else "sync",
-        cost=blamed[0],
+        cost=cost.share,
     )
 
 
@@ -87,10 +90,9 @@ def _flag_remedies(size: Evidence, in_forward: bool) -> list[str]:
     if request.global_batch_size:
         options.append(f"raise --global-batch-size to {2 * request.global_batch_size}")
     else:
-        larger = f"--batch-size {2 * size.plan.batch_sizes[size.point.devices]} or "
-        more = (
-            f"{'' if request.batch_size == 'max' else larger}--grad-accum {2 * request.grad_accum}"
-        )
+        more = f"--grad-accum {2 * request.grad_accum}"
+        if request.batch_size != "max":
+            more = f"--batch-size {2 * size.plan.batch_sizes[size.point.devices]} or {more}"
         options.append(f"compute more per exchange with {more}")
     if request.strategy == "ddp" and not request.grad_compression:
         options.append("halve the bytes with --grad-compression bf16")

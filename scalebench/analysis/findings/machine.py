@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from scalebench.analysis import links, stats
-from scalebench.analysis.findings.evidence import NOTABLE, Evidence
+from scalebench.analysis.findings.rules import NOTABLE, Evidence, Seen, rule
 from scalebench.records import Neighbours
-from scalebench.results import Finding
 from scalebench.settings import environment
 from scalebench.text import humanize
 
@@ -16,15 +15,14 @@ _OTHER_LOAD_SHARE = 0.1
 _THROTTLED_SHARE = 0.2
 
 
-def oversubscribed(size: Evidence) -> Iterator[Finding]:
+@rule("oversubscribed", certain=True)
+def oversubscribed(size: Evidence) -> Iterator[Seen]:
     point, workers = size.point, size.built.loader.workers
     cards = [(rank.node, rank.card.uuid or rank.card.index) for rank in point.ranks if rank.card]
     if len(set(cards)) < len(cards):
-        yield size.finding(
-            "oversubscribed",
+        yield Seen(
             f"{point.devices} ranks share {humanize.count(len(set(cards)), 'card')}.",
             "Give each rank a card of its own with --device-ids.",
-            confirmed=True,
         )
     ranks = size.ranks_on_node
     threads, busy = ranks * size.plan.threads, size.own_cores
@@ -32,16 +30,18 @@ def oversubscribed(size: Evidence) -> Iterator[Finding]:
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
     if crowded or (threads + ranks * workers > size.cores and size.cores_saturated):
         loaders = f" and {humanize.count(ranks * workers, 'loader worker')}" if workers else ""
-        yield size.finding(
-            "oversubscribed",
+        yield Seen(
             f"{humanize.count(threads, 'compute thread')}{loaders} compete for "
             f"{humanize.count(size.cores, 'core')}, so the figures show the sharing of cores.",
             "Use fewer ranks, --threads or --workers, or a machine with more cores.",
-            confirmed=True,
         )
 
 
-def noisy_machine(size: Evidence) -> Iterator[Finding]:
+@rule("noisy-machine", reads="both", certain=True)
+def noisy_machine(size: Evidence) -> Iterator[Seen]:
+    # An imported log ran on a machine that we never saw.
+    if not size.machines:
+        return
     host = size.point.host
     enough = max(_OTHER_LOAD_CORES, _OTHER_LOAD_SHARE * size.cores)
     signs = [
@@ -57,15 +57,14 @@ def noisy_machine(size: Evidence) -> Iterator[Finding]:
     if shared := {record.uuid for record in records if isinstance(record, Neighbours)}:
         signs.append(f"other processes were on {humanize.count(len(shared), 'card')}")
     if signs:
-        yield size.finding(
-            "noisy-machine",
+        yield Seen(
             f"While this size ran, {humanize.series(signs)}. FPS and its causes may be off.",
             "Measure again when the machine is quiet; `scalebench doctor` checks that.",
-            confirmed=True,
         )
 
 
-def throttling(size: Evidence) -> Iterator[Finding]:
+@rule("throttling", certain=True)
+def throttling(size: Evidence) -> Iterator[Seen]:
     full_mhz = stats.largest(rank.gpu.clock_mhz for p in size.points for rank in p.ranks)
     hit = []
     for rank in size.point.ranks:
@@ -82,44 +81,39 @@ def throttling(size: Evidence) -> Iterator[Finding]:
     if hit:
         _, worst, reasons = min(hit)
         gpu = size.point.ranks[worst].gpu
-        yield size.finding(
-            "throttling",
+        yield Seen(
             f"{humanize.count(len(hit), 'card')} throttled. Rank {worst}'s ran at "
             f"{humanize.number(gpu.clock_mhz)} MHz and {humanize.number(gpu.temperature_c)} C "
             f"({humanize.series(reasons)}); the fastest clock was {humanize.number(full_mhz)} MHz.",
             "Check the card's cooling and power limit with its vendor's tool, such as nvidia-smi.",
             rank=worst if len(hit) == 1 else None,
-            confirmed=True,
         )
 
 
-def debug_setting(size: Evidence) -> Iterator[Finding]:
+@rule("debug-setting", reads="both", certain=True)
+def debug_setting(size: Evidence) -> Iterator[Seen]:
     # The environment is the same at every size, so it is told once.
     if size.point is [point for point in size.points if point.is_measured][-1]:
         found = (environment.problems(machine.environ) for machine in size.machines)
         for problem in dict.fromkeys(itertools.chain.from_iterable(found)):
-            yield size.finding("debug-setting", problem.message, problem.fix, confirmed=True)
+            yield Seen(problem.message, problem.fix)
 
 
-def slow_transport(size: Evidence) -> Iterator[Finding]:
+@rule("slow-transport", certain=True)
+def slow_transport(size: Evidence) -> Iterator[Seen]:
     transports = size.point.transports
     costly = (size.point.lost or {}).get("communication", 0) >= NOTABLE
     # Many cards have no peer access, so host memory is worth a finding only when it costs.
     # Nor have many clusters RDMA.
     by_sockets = "NET/Socket" in transports and (costly or size.point.nodes == 1)
-    slow = "sockets" if by_sockets else "SHM" in transports and costly
-    if slow:
-        through = "network sockets" if slow == "sockets" else "host memory"
-        yield size.finding(
-            "slow-transport",
-            *links.slow_transport(through, size.point.nodes),
-            phase="sync",
-            confirmed=True,
-        )
+    if by_sockets or ("SHM" in transports and costly):
+        through = "network sockets" if by_sockets else "host memory"
+        yield Seen(*links.slow_transport(through, size.point.nodes), phase="sync")
 
 
-def wrong_result(size: Evidence) -> Iterator[Finding]:
+@rule("wrong-result", certain=True)
+def wrong_result(size: Evidence) -> Iterator[Seen]:
     if size.point.link and size.point.link.wrong:
         wrong = humanize.count(size.point.link.wrong, "wrong element")
         message = f"A test of the link gave {wrong}, so gradients may be corrupt as well."
-        yield size.finding("wrong-result", message, links.WRONG_RESULT_ACTION, confirmed=True)
+        yield Seen(message, links.WRONG_RESULT_ACTION)

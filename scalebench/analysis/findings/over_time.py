@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from scalebench.analysis import timeline
-from scalebench.analysis.findings.evidence import Evidence
-from scalebench.results import Finding
+from scalebench.analysis import detectors
+from scalebench.analysis.findings.rules import Evidence, Seen, rule
+from scalebench.analysis.timing import Timing
 from scalebench.text import humanize
 
-T = TypeVar("T", timeline.Slowdown, timeline.Stall)
+T = TypeVar("T", detectors.Slowdown, detectors.Stall)
 
 _SLOWDOWN_ACTIONS = {
     "data": "Look for what the reader does differently from then on: workers left over from the "
@@ -22,86 +22,140 @@ _SLOWER_COMPUTE = (
     "Look for a card that heats up (`scalebench report --ranks`), inputs that grow, or a list "
     "of tensors that keeps growing."
 )
+_SLOWER_IN_A_LOG = (
+    "Look for what changes then: reader workers left over from the last epoch or from "
+    "validation, memory running short, or a card that heats up."
+)
 
 
-def _in_most(size: Evidence, detect: Callable[[np.ndarray, int], T | None]) -> T | None:
+def _in_most(size: Evidence, detect: Callable[[Timing], T | None]) -> tuple[T, Timing] | None:
     """What a detector finds in most launches; chance rarely strikes the same way twice."""
-    found = [seen for real in size.reals if (seen := detect(real, size.built.loader.workers))]
-    if 2 * len(found) <= len(size.reals):
+    found = [(seen, timing) for timing in size.timings if (seen := detect(timing))]
+    if 2 * len(found) <= len(size.timings):
         return None
-    return sorted(found, key=lambda seen: seen.cost)[len(found) // 2]
+    return sorted(found, key=lambda pair: pair[0].cost)[len(found) // 2]
 
 
 def _on_rank(rank: int | None) -> str:
     return "" if rank is None else f" on rank {rank}"
 
 
-def slowdown(size: Evidence) -> Iterator[Finding]:
-    if seen := _in_most(size, timeline.slowdown):
-        since = f"epoch {seen.epoch}" if seen.epoch else f"step {seen.step}"
-        message = (
-            f"From {since} on, steps take {humanize.duration(seen.after_s)}, up from "
-            f"{humanize.duration(seen.before_s)}. The {seen.phase} phase{_on_rank(seen.rank)} went "
-            f"from {humanize.duration(seen.phase_before_s)} "
-            f"to {humanize.duration(seen.phase_after_s)}."
-        )
-        action = _SLOWDOWN_ACTIONS.get(seen.phase, _SLOWER_COMPUTE)
-        yield size.finding(
-            "slowdown", message, action, rank=seen.rank, phase=seen.phase, cost=seen.cost
-        )
+def _known_phase(phase: str, timing: Timing) -> str | None:
+    """A log tells only the wait for data from all the rest."""
+    return None if timing.log and phase != "data" else phase
 
 
-def restart_cost(size: Evidence) -> float:
-    seen = _in_most(size, timeline.epoch_restart)
-    return seen.cost if seen else 0.0
+def _since(seen: detectors.Slowdown, timing: Timing) -> str:
+    """In a log's own numbering, so that the reader can find the line."""
+    epoch = f"epoch {timing.by_rank['epoch'][0, seen.start]:.0f}"
+    if timing.log is None:
+        return epoch if seen.with_epoch else f"step {seen.start + 1}"
+    if seen.with_epoch:
+        return f"{epoch} (as the log counts them)"
+    line = timing.log.measured[seen.start]
+    return f"step {line['step']:.0f}" + ("" if np.isnan(line["epoch"]) else f" of {epoch}")
 
 
-def epoch_restart(size: Evidence) -> Iterator[Finding]:
-    if seen := _in_most(size, timeline.epoch_restart):
-        loader = size.built.loader
+@rule("slowdown", reads="both")
+def slowdown(size: Evidence) -> Iterator[Seen]:
+    if not (found := _in_most(size, detectors.slowdown)):
+        return
+    seen, timing = found
+    change = f"{humanize.duration(seen.after_s)}, up from {humanize.duration(seen.before_s)}"
+    if not timing.has_seconds:
+        change = f"{seen.after_s / seen.before_s:.2f} times as long"
+    message = f"From {_since(seen, timing)} on, steps take {change}. "
+    action = _SLOWER_IN_A_LOG
+    if phase := _known_phase(seen.phase, timing):
+        was, now = map(humanize.duration, (seen.phase_before_s, seen.phase_after_s))
+        message += f"The {phase} phase{_on_rank(seen.rank)} went from {was} to {now}."
+        action = _SLOWDOWN_ACTIONS.get(phase, _SLOWER_COMPUTE)
+    elif timing.phases:
+        message += "It is not the wait for data."
+    else:
+        message += "The log does not say in which phase."
+    yield Seen(message, action, rank=seen.rank, phase=phase, cost=seen.cost)
+
+
+def _is_one_epoch(period: int, timing: Timing) -> bool:
+    """For a log that does not number its epochs, but states the size of its dataset."""
+    if not (timing.log and timing.log.source.samples and timing.global_batch):
+        return False
+    return abs(timing.log.source.samples / timing.global_batch - period) <= 0.05 * period + 1
+
+
+def _restart(timing: Timing) -> detectors.Stall | None:
+    if numbered := detectors.epoch_restart(timing):
+        return numbered
+    stall = detectors.periodic_stall(timing) if timing.log else None
+    return stall if stall and _is_one_epoch(stall.period, timing) else None
+
+
+def _other_stall(timing: Timing) -> detectors.Stall | None:
+    stall = detectors.periodic_stall(timing)
+    return None if stall and _is_one_epoch(stall.period, timing) else stall
+
+
+def stalled_share(size: Evidence) -> float:
+    """The share of the time spent waiting for data in stalls, which are not a slow reader's."""
+    # Workers deliver in bursts, so of measured steps only an epoch's start is surely such a stall.
+    kinds = (_restart, _other_stall) if size.point.log else (_restart,)
+    stalls = [found[0] for detect in kinds if (found := _in_most(size, detect))]
+    return sum(stall.cost for stall in stalls if stall.phase == "data")
+
+
+def _length(stall: detectors.Stall, timing: Timing) -> str:
+    if timing.has_seconds:
+        return humanize.duration(stall.each_s)
+    return f"{humanize.number(stall.each_s / np.median(timing.step_s))} steps' time"
+
+
+@rule("epoch-restart", reads="both")
+def epoch_restart(size: Evidence) -> Iterator[Seen]:
+    if not (found := _in_most(size, _restart)):
+        return
+    seen, timing = found
+    phase = _known_phase(seen.phase, timing)
+    action = "Move set-up out of the start of an epoch, or make epochs longer by repeating data."
+    if timing.log:
+        action = "Keep the reader's workers alive between epochs, or make epochs longer."
+    elif timing.workers and not size.built.loader.persistent:
+        action = "Give the DataLoader persistent_workers=True, so that its workers stay."
+    message = (
+        f"Each epoch begins with {_length(seen, timing)} of extra waiting"
+        f"{' for data' if phase else ''}: {humanize.percent(seen.cost)} of the time."
+    )
+    yield Seen(message, action, phase=phase, cost=seen.cost)
+
+
+@rule("periodic-stall", reads="both")
+def periodic_stall(size: Evidence) -> Iterator[Seen]:
+    if not (found := _in_most(size, _other_stall)):
+        return
+    (seen, timing), point = found, size.point
+    phase = _known_phase(seen.phase, timing)
+    each, where = _length(seen, timing), _on_rank(seen.rank)
+    every = f"every {humanize.count(seen.period, 'step')}"
+    message = f"The {phase} phase{where} stalls for {each} {every}"
+    action = f"Find what runs {every} (a checkpoint, logging); do it less, or in the background."
+    if timing.log:
+        message = f"{'The reader' if phase else 'Training'} stalls for {each} about {every}"
+        action = f"Find what runs {every}: an update after accumulation, a checkpoint, a new epoch."
+    elif seen.is_gc:
+        message = f"Garbage collection{where} pauses for {each} about {every}"
         action = (
-            "Move set-up out of the start of an epoch, or make epochs longer by repeating data."
+            "Call gc.freeze() after set-up; or gc.disable(), and gc.collect() on all ranks "
+            "at the same step."
         )
-        if loader.workers and not loader.persistent:
-            action = "Give the DataLoader persistent_workers=True, so that its workers stay."
-        message = (
-            f"Each epoch begins with {humanize.duration(seen.each_s)} of extra waiting for data: "
-            f"{humanize.percent(seen.cost)} of the time."
-        )
-        yield size.finding("epoch-restart", message, action, phase="data", cost=seen.cost)
+    elif point.validation_s and point.validation_s >= seen.cost * (point.step_s or 0) / 2:
+        message = f"Validation{where} takes {each} {every}"
+        action = "Validate less often, on fewer samples, or spread over all ranks."
+    message += f": {humanize.percent(seen.cost)} of the time."
+    yield Seen(message, action, rank=seen.rank, phase=phase, cost=seen.cost)
 
 
-def periodic_stall(size: Evidence) -> Iterator[Finding]:
-    if seen := _in_most(size, timeline.periodic_stall):
-        each, where = humanize.duration(seen.each_s), _on_rank(seen.rank)
-        every = f"every {humanize.count(seen.period, 'step')}"
-        message = f"The {seen.phase} phase{where} stalls for {each} {every}"
-        action = (
-            f"Find what runs {every} (a checkpoint, logging); do it less, or in the background."
-        )
-        if (
-            size.point.validation_s
-            and size.point.validation_s >= seen.cost * (size.point.step_s or 0) / 2
-        ):
-            message = f"Validation{where} takes {each} {every}"
-            action = "Validate less often, on fewer samples, or spread over all ranks."
-        if seen.is_gc:
-            message = f"Garbage collection{where} pauses for {each} about {every}"
-            action = (
-                "Call gc.freeze() after set-up; or gc.disable(), and gc.collect() on all ranks "
-                "at the same step."
-            )
-        yield size.finding(
-            "periodic-stall",
-            f"{message}: {humanize.percent(seen.cost)} of the time.",
-            action,
-            rank=seen.rank,
-            phase=seen.phase,
-            cost=seen.cost,
-        )
-
-
-def non_finite_loss(size: Evidence) -> Iterator[Finding]:
+@rule("non-finite-loss", certain=True)
+def non_finite_loss(size: Evidence) -> Iterator[Seen]:
     # Only in true training: the controlled windows repeat batches and let replicas drift.
     firsts = [
         (int(bad[0]) + 1, rank)
@@ -113,11 +167,9 @@ def non_finite_loss(size: Evidence) -> Iterator[Finding]:
     if firsts:
         step, rank = min(firsts)
         safer = ", or use --precision bf16" if size.plan.precision == "fp16" else ""
-        yield size.finding(
-            "non-finite-loss",
+        yield Seen(
             f"The loss is non-finite (NaN or infinity), first at step {step} on rank {rank}. "
             "Such numbers can run at another speed than real ones.",
             f"Lower the learning rate or check the data{safer}; then measure again.",
             rank=rank,
-            confirmed=True,
         )

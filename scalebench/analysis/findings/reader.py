@@ -7,17 +7,19 @@ import numpy as np
 
 from scalebench.analysis import stats
 from scalebench.analysis.attribution import costs
-from scalebench.analysis.findings.evidence import (
+from scalebench.analysis.findings.over_time import stalled_share
+from scalebench.analysis.findings.rules import (
     HEADROOM,
     NOTABLE,
     NOTABLE_UNCONFIRMED,
     SATURATED,
     Evidence,
+    Seen,
     notable,
+    rule,
 )
-from scalebench.analysis.findings.over_time import restart_cost
 from scalebench.records import Reading
-from scalebench.results import Finding
+from scalebench.results import Point
 from scalebench.text import humanize
 
 _MOST_WORKERS = 64
@@ -32,7 +34,7 @@ def _share(size: Evidence) -> float | None:
     real, cached = costs(size.launches, "real"), costs(size.launches, "cached")
     if real is None or cached is None:
         # No experiment, so go by the timers: every rank waits as long as the latest.
-        return float(timed.mean()) if timed.min() >= NOTABLE_UNCONFIRMED else None
+        return min(1.0, float(timed.mean())) if timed.min() >= NOTABLE_UNCONFIRMED else None
     share = float(1 - cached.mean() / real.mean())
     # With no wait and no cores taken, a faster cached window is drift and not the reader.
     crowds = size.built.loader.workers > 0 and size.cores_saturated
@@ -41,10 +43,14 @@ def _share(size: Evidence) -> float | None:
     return share if evident or notable(share, stats.interval(share, [cached / real])) else None
 
 
-def reader_bound(size: Evidence) -> Iterator[Finding]:
+@rule("reader-bound", reads="both")
+def reader_bound(size: Evidence) -> Iterator[Seen]:
     point, share = size.point, _share(size)
-    # A wait that falls at each epoch's start has a finding and a remedy of its own.
-    if share is None or share - restart_cost(size) < min(NOTABLE_UNCONFIRMED, share / 2):
+    # A wait that comes only with a stall has that finding, and that remedy.
+    if share is None or share - stalled_share(size) < min(NOTABLE_UNCONFIRMED, share / 2):
+        return
+    if point.log:
+        yield _from_log(point, share)
         return
     assert point.fps and point.phases_s
     wanted_fps = point.fps / (1 - share)
@@ -72,8 +78,7 @@ def reader_bound(size: Evidence) -> Iterator[Finding]:
     elif alone:
         message += f" Rank {worst} has most of the wait."
     copying = (point.phases_s["transfer"] or 0) > (point.phases_s["data"] or 0)
-    yield size.finding(
-        "reader-bound",
+    yield Seen(
         message,
         _copy_advice(size) if copying else _reader_advice(size, wanted_fps),
         rank=worst if alone else None,
@@ -81,6 +86,19 @@ def reader_bound(size: Evidence) -> Iterator[Finding]:
         phase="transfer" if copying else "data",
         cost=share,
     )
+
+
+def _from_log(point: Point, share: float) -> Seen:
+    """A log shows the wait, but nothing of the loader or the host that would tell the remedy."""
+    message = f"Waiting for data takes {humanize.percent(share)} of each step, by the log's timer."
+    if point.fps and share < 0.9:
+        wanted_fps = humanize.number(point.fps / (1 - share))
+        message += f" Without that wait FPS would be about {wanted_fps}."
+    action = (
+        "Give the reader more workers if cores are idle; if they are busy, make samples cheaper "
+        "or decode on the device; and read from a local disk."
+    )
+    return Seen(message, action, phase="data", cost=share)
 
 
 def _copy_advice(size: Evidence) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench.analysis.findings.blame import by_experiment, by_timers
-from scalebench.analysis.findings.evidence import Evidence
-from scalebench.results import Finding
+from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.text import humanize
 
 
@@ -18,13 +16,14 @@ def _lower_median(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=0)[(len(values) - 1) // 2]
 
 
-def straggler(size: Evidence) -> Iterator[Finding]:
+@rule("straggler")
+def straggler(size: Evidence) -> Iterator[Seen]:
     works = [work_s(real) for real in size.reals]
-    blamed = by_experiment(size, "straggler")
-    if blamed:
+    cost = size.cost_by_experiment("straggler")
+    if cost:
         works = [launch.window("free")["wall_s"] for launch in size.launches]
-    blamed = blamed or by_timers(size, [work.max(axis=0) - _lower_median(work) for work in works])
-    if not blamed:
+    cost = cost or size.cost_by_timers([work.max(axis=0) - _lower_median(work) for work in works])
+    if not cost:
         return
     slowest = {int(work.mean(axis=1).argmax()) for work in works}
     by_rank = np.mean([work.mean(axis=1) for work in works], axis=0)
@@ -33,15 +32,14 @@ def straggler(size: Evidence) -> Iterator[Finding]:
     waited_s = np.mean([work.max(axis=0).mean() for work in works]) - usual_s
     stands_out = by_rank[rank] - usual_s >= 0.7 * waited_s
     if stands_out and (node := size.node_apart(by_rank - usual_s)) is not None:
-        yield size.finding(
-            "straggler",
-            f"Waiting for {size.node_name(node)} {blamed[1]}. Its own step takes "
+        yield Seen(
+            f"Waiting for {size.node_name(node)} {cost.phrase}. Its own step takes "
             f"{humanize.duration(by_rank[rank])}, against {humanize.duration(usual_s)} elsewhere.",
             f"Run `scalebench doctor` on node {node}, and compare its cores, cooling and other "
             "load with the rest; or leave it out.",
             node=node,
             rank=rank if len(size.plan.ranks_on(node, size.point.devices)) == 1 else None,
-            cost=blamed[0],
+            cost=cost.share,
         )
         return
     if len(slowest) > 1 or not stands_out:
@@ -51,8 +49,8 @@ def straggler(size: Evidence) -> Iterator[Finding]:
         )
         if size.cores_saturated:
             action = "The cores are all busy, so ranks take turns on them: give each its own."
-        message = f"Waiting for the slowest rank {blamed[1]}; which rank that is keeps changing."
-        yield size.finding("straggler", message, action, cost=blamed[0])
+        message = f"Waiting for the slowest rank {cost.phrase}; which rank that is keeps changing."
+        yield Seen(message, action, cost=cost.share)
         return
     card, node = size.point.ranks[rank].card, size.point.ranks[rank].node
     spans = (size.point.nodes or 1) > 1
@@ -63,19 +61,18 @@ def straggler(size: Evidence) -> Iterator[Finding]:
             "the delay with it."
         )
     message = (
-        f"Waiting for rank {rank}{f' on {size.node_name(node)}' if spans else ''} {blamed[1]}. "
+        f"Waiting for rank {rank}{f' on {size.node_name(node)}' if spans else ''} {cost.phrase}. "
         "Its own step takes "
         f"{humanize.duration(by_rank[rank])}, "
         f"against {humanize.duration(usual_s)} for the median rank."
     )
-    yield size.finding(
-        "straggler", message, action, rank=rank, node=node if spans else None, cost=blamed[0]
-    )
+    yield Seen(message, action, rank=rank, node=node if spans else None, cost=cost.share)
 
 
-def contention(size: Evidence) -> Iterator[Finding]:
-    blamed = by_experiment(size, "contention")
-    if not blamed:
+@rule("contention")
+def contention(size: Evidence) -> Iterator[Seen]:
+    cost = size.cost_by_experiment("contention")
+    if not cost:
         return
     point = size.point
     action = (
@@ -92,13 +89,16 @@ def contention(size: Evidence) -> Iterator[Finding]:
         )
     elif any(rank.gpu.throttled for rank in point.ranks):
         action = "The cards throttle when they run together: check cooling and power supply."
-    message = f"Each rank is slower beside the others, with nothing to wait for. That {blamed[1]}."
-    yield size.finding("contention", message, action, cost=blamed[0])
+    message = (
+        f"Each rank is slower beside the others, with nothing to wait for. That {cost.phrase}."
+    )
+    yield Seen(message, action, cost=cost.share)
 
 
-def small_batch(size: Evidence) -> Iterator[Finding]:
-    blamed = by_experiment(size, "small_batch")
-    if not blamed:
+@rule("small-batch")
+def small_batch(size: Evidence) -> Iterator[Seen]:
+    cost = size.cost_by_experiment("small_batch")
+    if not cost:
         return
     batch, whole = size.point.batch_per_device, size.baseline.batch_per_device
     action = f"Let the global batch grow: use --batch-size {whole} in place of --global-batch-size"
@@ -106,5 +106,5 @@ def small_batch(size: Evidence) -> Iterator[Finding]:
         action += ", or lower --grad-accum"
     elif size.request.job.is_workload and not size.request.compile:
         action += ", or cut the fixed cost of a step with --compile"
-    message = f"A device does less at a batch of {batch} than at {whole}. That {blamed[1]}."
-    yield size.finding("small-batch", message, action + ".", cost=blamed[0])
+    message = f"A device does less at a batch of {batch} than at {whole}. That {cost.phrase}."
+    yield Seen(message, action + ".", cost=cost.share)

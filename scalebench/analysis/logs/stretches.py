@@ -76,7 +76,7 @@ def _global_batch(
         own = float(np.median(printed))
     elif len(known := np.flatnonzero(~np.isnan(products))):
         # The longest times have lost least to rounding.
-        slowest = known[np.argsort(lines["step_s"][known])[-1 - (len(known) > 2) * 2 :]]
+        slowest = known[np.argsort(lines["step_s"][known])[-3 if len(known) > 2 else -1 :]]
         unit = devices if source.meaning.scope == "per-device" else 1
         own = unit * round(float(np.median(products[slowest])) / unit) or None
     given = request.global_batch_size
@@ -193,23 +193,11 @@ def _without_odd_lines(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> 
     return rows[:-1]
 
 
-def mean_of(rows: np.ndarray, name: str) -> float | None:
-    """Per step, over the rows that give it."""
-    known = rows[~np.isnan(rows[name])]
-    return float(np.average(known[name], weights=known["steps"])) if len(known) else None
-
-
 def fps_of(rows: np.ndarray) -> float | None:
     """Samples over time: a mean of the rates would be too high."""
     known = rows[~np.isnan(rows["fps"])]
     seconds = known["steps"] * known["pace"]
     return float(np.average(known["fps"], weights=seconds)) if len(known) else None
-
-
-def data_share(rows: np.ndarray) -> float | None:
-    known = rows[~np.isnan(rows["data_s"] + rows["step_s"])]
-    data_s, step_s = mean_of(known, "data_s"), mean_of(known, "step_s")
-    return None if data_s is None or not step_s else min(1.0, max(0.0, data_s / step_s))
 
 
 def what_is_missing(found: Stretches, name: str) -> tuple[str, str] | None:

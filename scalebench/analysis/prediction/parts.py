@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalebench.analysis.attribution import costs
-from scalebench.analysis.findings.evidence import NOTABLE_UNCONFIRMED, SATURATED
+from scalebench.analysis.findings.rules import NOTABLE_UNCONFIRMED, SATURATED
 from scalebench.analysis.findings.scaling import work_s
 from scalebench.analysis.stats import mean
 from scalebench.records import Reading, Window

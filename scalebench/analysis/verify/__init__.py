@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.saved import NEVER_RAN, saved_fields
 from scalebench.analysis.verify import arithmetic, data
 from scalebench.records import Built, Compared, Pass
 from scalebench.results import Finding, Verification, Verified

@@ -1,0 +1,42 @@
+"""What every report on a stored run shares, whatever its launches were."""
+
+from typing import Any
+
+from scalebench.analysis.failures import RESUME
+from scalebench.records import Built, Note
+from scalebench.results import Failure, RequestView
+from scalebench.store.reading import RunData
+from scalebench.text import humanize
+
+NEVER_RAN = Failure(
+    rank=None, kind="interrupted", message="The sweep ended before this size ran.", action=RESUME
+)
+
+
+def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
+    """The fields of `Saved`, but for the status."""
+    header, setup = run.header, run.setup
+    firsts = [rank for data in run.trials.values() for rank in data.ranks[:1]]
+    said = [note.text for rank in firsts for note in rank.all(Note)]
+    torn = [f"Dropped a torn last line of {p}." for data in run.trials.values() for p in data.torn]
+    if run.unknown_settings:
+        names = humanize.series(run.unknown_settings)
+        notes = [*notes, f"A newer scalebench made this run. This one does not know its {names}."]
+    return {
+        "command": header.command,
+        "folder": str(run.folder),
+        "created": header.created,
+        "tool_version": header.tool_version,
+        "request": RequestView.of(run.request),
+        "workload_sha256": header.workload_sha256,
+        "plan": setup.plan.masked() if setup and header.command != "import" else None,
+        "hardware": setup.hardware if setup else None,
+        "machine": header.machine,
+        "nodes": setup.nodes if setup else (),
+        "workload": max(
+            (built for rank in firsts for built in rank.all(Built)),
+            key=lambda built: built.sync_bn,
+            default=None,
+        ),
+        "notes": tuple(dict.fromkeys([*(setup.plan.notes if setup else ()), *notes, *said, *torn])),
+    }
