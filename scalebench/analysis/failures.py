@@ -1,4 +1,4 @@
-"""Whether a launch succeeded and, if not, which rank is to blame."""
+"""Whether a launch succeeded and, if not, which rank caused it."""
 
 import re
 import signal

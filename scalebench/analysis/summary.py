@@ -63,9 +63,11 @@ def summarise(run: RunData) -> Report:
 
 def _finished(run: RunData, trial: Trial, failures: Failures) -> list[TrialData]:
     """The repeats of a trial that succeeded. An import has as many as it was given files."""
-    repeats = len(run.trials) if run.header.command == "import" else run.repeats
-    trials = (replace(trial, repeat=repeat) for repeat in range(repeats))
-    return [run.trials[each] for each in trials if failures.get(each, NEVER_RAN) is None]
+    alike = [t for t in run.trials if t.devices == trial.devices and replace(t, repeat=0) == trial]
+    if run.header.command != "import":
+        alike = [each for each in alike if each.repeat < run.repeats]
+    alike.sort(key=lambda each: each.repeat)
+    return [run.trials[each] for each in alike if failures[each] is None]
 
 
 def _unmeasured(run: RunData, plan: Plan, devices: int) -> Point:

@@ -129,7 +129,8 @@ def _count(table: _Table, row: list[str]) -> tuple[int, int | None]:
     devices, nodes = cells.device_count(cell) or (0, None)
     if stated.isdecimal() and len(stated) < 6 and not nodes:
         nodes = int(stated) or None
-        devices *= (nodes or 1) if table.devices.kind == "per_node" else 1
+        if nodes and table.devices.kind == "per_node":
+            devices *= nodes
     if not 1 <= devices <= MAX_DEVICES:
         raise UsageError(
             f"In {table.path}, {cell!r} under `{table.devices.header}` is no device count.",
@@ -242,9 +243,8 @@ def _value(table: _Table, row: list[str], speed: Column, decimal: str) -> float:
             "leave it empty. Head step times `step time (s)`.",
         )
     if not is_time:
-        return value * (
-            multiple if multiple != 1 else speed.multiple if speed.kind == "rate" else 1
-        )
+        # A cell's own multiple, as in `1.2k`, comes before the header's.
+        return value * (speed.multiple if multiple == 1 and speed.kind == "rate" else multiple)
     seconds = seconds_in(unit) or speed.seconds or seconds_in(table.cell(row, "unit"))
     if seconds is None and value >= 20:
         message = f"In {table.path}, {cell} under `{speed.header}` may be seconds or milliseconds."

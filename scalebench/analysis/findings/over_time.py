@@ -121,8 +121,9 @@ def epoch_restart(size: Evidence) -> Iterator[Seen]:
         action = "Keep the reader's workers alive between epochs, or make epochs longer."
     elif timing.workers and not size.built.loader.persistent:
         action = "Give the DataLoader persistent_workers=True, so that its workers stay."
+    every = f" (about {seen.period} steps)" if seen.period else ""
     message = (
-        f"Each epoch begins with {_length(seen, timing)} of extra waiting"
+        f"Each epoch{every} begins with {_length(seen, timing)} of extra waiting"
         f"{' for data' if phase else ''}: {humanize.percent(seen.cost)} of the time."
     )
     yield Seen(message, action, phase=phase, cost=seen.cost)

@@ -30,7 +30,7 @@ class WhatIf:
 
 
 class Model:
-    """`mood` is -1 for the cautious end of every uncertain part, and 1 for the hopeful one."""
+    """`outlook` is -1 for the cautious end of every uncertain part, and 1 for the hopeful one."""
 
     def __init__(
         self, report: Report, sizes: Sequence[Measured], solo_s: dict[int, float], is_remote: bool
@@ -75,9 +75,9 @@ class Model:
             return False
         return not (self._across if devices > case.per_node else self._within)
 
-    def _work_s(self, batch: float, passes: int, mood: int = 0) -> float:
+    def _work_s(self, batch: float, passes: int, outlook: int = 0) -> float:
         ratio, fixed = batch / self._first_batch, self._fixed_share
-        if not self.knows_batches and mood * (ratio - 1) > 0:
+        if not self.knows_batches and outlook * (ratio - 1) > 0:
             # One batch size cannot show a pass's fixed cost, which may be half of it.
             fixed = 0.5
         return self._update_s + passes * self._pass_s * (fixed + (1 - fixed) * ratio)
@@ -93,67 +93,71 @@ class Model:
             hops = min(hops, math.log2(devices) / math.log2(size.devices))
         return link.latency_s * hops, link.transfer_s(self._bytes) * growth
 
-    def _exchange_s(self, devices: int, case: WhatIf, mood: int) -> float:
+    def _exchange_s(self, devices: int, case: WhatIf, outlook: int) -> float:
         on_node, spans = min(devices, case.per_node), devices > case.per_node
         sent = self._bytes * bus_factor("all_reduce", devices)
-        latency_s, transfer_s = _GUESSED_HOP_S * math.log2(devices), sent / _GUESSED_BUS[mood + 1]
+        latency_s, transfer_s = (
+            _GUESSED_HOP_S * math.log2(devices),
+            sent / _GUESSED_BUS[outlook + 1],
+        )
         if self._within and on_node > 1:
             latency_s, transfer_s = self._ring_s(self._within, devices)
-            shared = min(1.0, max(0.0, self._sharing - 0.25 * mood))
+            shared = min(1.0, max(0.0, self._sharing - 0.25 * outlook))
             transfer_s *= (on_node / self._within.devices) ** shared
         if not spans:
             return latency_s + (sent / case.link_speed if case.link_speed else transfer_s)
-        network_s = sent / _GUESSED_NETWORK[mood + 1]
+        network_s = sent / _GUESSED_NETWORK[outlook + 1]
         if self._across:
             latency_s, network_s = self._ring_s(self._across, devices)
             # A measurement across nodes has the links within them in it.
-            transfer_s *= bool(self._within)
+            if not self._within:
+                transfer_s = 0.0
         if case.link_speed:
-            network_s = sent / case.link_speed / (0.9 + 0.1 * mood)
-        return latency_s + max(network_s, transfer_s * (on_node > 1))
+            network_s = sent / case.link_speed / (0.9 + 0.1 * outlook)
+        return latency_s + (max(network_s, transfer_s) if on_node > 1 else network_s)
 
-    def _communication_s(self, devices: int, work_s: float, case: WhatIf, mood: int) -> float:
+    def _communication_s(self, devices: int, work_s: float, case: WhatIf, outlook: int) -> float:
         if devices == 1:
             return 0.0
-        exchange_s, last = self._exchange_s(devices, case, mood), self.last
+        exchange_s, last = self._exchange_s(devices, case, outlook), self.last
         passes = case.grad_accum or self._built.passes
         backward_s = self._backward_share * work_s / passes
         if last.devices == 1:
-            return max(exchange_s - backward_s * (1 + mood) / 2, 0.1 * exchange_s)
+            return max(exchange_s - backward_s * (1 + outlook) / 2, 0.1 * exchange_s)
         seen_s = sum(self._ring_s(last, last.devices))
         # What the link does not explain, such as a hook or a copy, is taken not to grow.
         overhead_s, shown_s = max(0.0, last.exposed_s - seen_s), min(last.exposed_s, seen_s)
         # A shorter backward pass hides less.
         pass_s = self._work_s(self._last_batch, self._built.passes) / self._built.passes
         hidden_s = (seen_s - shown_s) * min(1.0, work_s / passes / max(pass_s, 1e-9))
-        if seen_s > 2 * shown_s and mood >= 0:
+        if seen_s > 2 * shown_s and outlook >= 0:
             # Most of it hid behind the backward pass, which may have room for more.
             hidden_s = max(hidden_s, backward_s)
         tail_s = shown_s * min(1.0, exchange_s / seen_s) if seen_s else 0.0
         return overhead_s + max(exchange_s - hidden_s, tail_s)
 
-    def _contention(self, on_node: int, mood: int) -> float:
+    def _contention(self, on_node: int, outlook: int) -> float:
         """As a share of the work. Beyond what was measured it may stay, or grow with each rank."""
         first, last = self.first, self.last
         alone_s = self._work_s(self._last_batch, self._built.passes)
         share = max(0.0, last.own_s / alone_s - 1) if alone_s else 0.0
         if last.on_node <= first.on_node:
-            return share * (on_node >= first.on_node)
+            return share if on_node >= first.on_node else 0.0
         more = max(0, on_node - first.on_node) / (last.on_node - first.on_node)
-        return share * (more if more <= 1 else more ** (0.5 - 0.5 * mood))
+        return share * (more if more <= 1 else more ** (0.5 - 0.5 * outlook))
 
-    def terms_s(self, devices: int, case: WhatIf, mood: int = 0) -> dict[str, float]:
+    def terms_s(self, devices: int, case: WhatIf, outlook: int = 0) -> dict[str, float]:
         """The seconds of a step, by what they go to."""
         last, (batch, passes) = self.last, self.batch_at(devices, case)
         on_node, nodes = min(devices, case.per_node), math.ceil(devices / case.per_node)
-        work_s = self._work_s(batch, passes, mood)
+        work_s = self._work_s(batch, passes, outlook)
         scale = work_s / max(self._work_s(self._last_batch, self._built.passes), 1e-9)
-        rare = 1 + 0.1 * max(0.0, math.log2(devices / len(last.jitter_s))) * (1 - mood)
+        rare = 1 + 0.1 * max(0.0, math.log2(devices / len(last.jitter_s))) * (1 - outlook)
         terms = {
             "work": work_s,
-            "contention": work_s * self._contention(on_node, mood),
+            "contention": work_s * self._contention(on_node, outlook),
             "straggler": parts.slowest_s(last, devices) * scale * rare,
-            "communication": self._communication_s(devices, work_s, case, mood),
+            "communication": self._communication_s(devices, work_s, case, outlook),
         }
         host = last.point.host
         if self._plan.device == "cpu" and host.cpu_busy_cores:
@@ -173,9 +177,9 @@ class Model:
         rest_s = max(0.0, last.step_s - max(last.cached_s, seen_s)) * scale
         return {**terms, "reader": max(0.0, read_s - sum(terms.values())) + rest_s}
 
-    def fps(self, devices: int, case: WhatIf, mood: int = 0) -> float:
+    def fps(self, devices: int, case: WhatIf, outlook: int = 0) -> float:
         batch, passes = self.batch_at(devices, case)
-        return batch * passes * devices / sum(self.terms_s(devices, case, mood).values())
+        return batch * passes * devices / sum(self.terms_s(devices, case, outlook).values())
 
     def limit(self, devices: int, case: WhatIf) -> str | None:
         terms = self.terms_s(devices, case)
@@ -187,16 +191,16 @@ class Model:
         return cause if terms[cause] >= LIMIT_SHARE * step_s else None
 
     def estimate(self, devices: int, case: WhatIf, as_run: WhatIf) -> Estimate:
-        def corrected(devices: int, mood: int) -> float:
+        def corrected(devices: int, outlook: int) -> float:
             # The model's own error at the nearest measured end is taken out.
             near = self.first if devices <= self.first.devices else self.last
             return (
-                self.fps(devices, case, mood)
+                self.fps(devices, case, outlook)
                 * (near.point.fps or 0)
                 / self.fps(near.devices, as_run)
             )
 
-        fps, *ends = (corrected(devices, mood) for mood in (0, -1, 1))
+        fps, *ends = (corrected(devices, outlook) for outlook in (0, -1, 1))
         doublings = abs(math.log2(devices / self.last.devices))
         bounds = self.last.point.fps_interval
         noise = min(0.25, bounds[1] / (self.last.point.fps or 1) - 1) if bounds else _NOISE

@@ -65,11 +65,8 @@ def shared_samples(many: TrialData) -> Verified:
 def _shared_in_streams(many: TrialData, where: str | None) -> Verified:
     name = "samples"
     seen = {reader: fetches[0].samples for reader, fetches in _fetches(many).items()}
-    if (
-        len({sample for samples in seen.values() for sample in samples})
-        == 1
-        < max(map(len, seen.values()))
-    ):
+    distinct = {sample for samples in seen.values() for sample in samples}
+    if len(distinct) == 1 and max(map(len, seen.values())) > 1:
         return Verified(name, "unchecked", "The stream's samples are all alike.")
     for first, second in combinations(sorted(seen), 2):
         if seen[first] == seen[second]:
