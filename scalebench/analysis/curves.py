@@ -11,6 +11,8 @@ from scalebench.analysis.readings import Readings, group_starts, readings, weigh
 from scalebench.records import PHASES
 from scalebench.store.reading import RunData, TrialData
 
+_NODES_IN_FULL = 4
+"""More nodes than this share their points, so that a page does not grow with the cluster."""
 _PER_STEP = ("step_s", "loss", *(f"{phase}_s" for phase in PHASES))
 ROW = np.dtype([(name, "f8") for name in ("epoch", "steps", "fps", *_PER_STEP)])
 """A stretch of `steps` steps. FPS is all devices'; times are per step."""
@@ -37,7 +39,8 @@ class Curves:
     devices: int
     finished: bool
     timeline: Timeline
-    readings: Readings
+    readings: list[Readings]
+    """For each node."""
 
 
 def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
@@ -107,7 +110,7 @@ def _of_log(run: RunData, data: TrialData, most: int) -> Curves | None:
         devices=data.trial.devices,
         finished=verdict(data, run.request) is None,
         timeline=timeline(log_rows(found.measured), most),
-        readings=readings(data.telemetry[0], (seen_s[0], seen_s[-1]), most),
+        readings=[readings(data.telemetry[0], (seen_s[0], seen_s[-1]), most)],
     )
 
 
@@ -115,12 +118,15 @@ def _of_ranks(run: RunData, data: TrialData, most: int) -> Curves | None:
     real, devices = data.window("real"), data.trial.devices
     if not real.size:
         return None
+    # A node's readings are cut by the steps of its first rank, as only they share its clock.
+    spans_s = [span_s(steps) for steps in real[:: data.per_node or devices]]
+    most_per_node = min(most, max(2, most * _NODES_IN_FULL // len(spans_s)))
+    nodes = zip(data.telemetry, spans_s, strict=False)
     return Curves(
         devices=devices,
         finished=verdict(data, run.request) is None,
         timeline=timeline(rank_rows(real, devices), most),
-        # Rank 0 is on the host that took these readings, so they share a clock.
-        readings=readings(data.telemetry[0], span_s(real[0]), most),
+        readings=[readings(telemetry, span, most_per_node) for telemetry, span in nodes],
     )
 
 

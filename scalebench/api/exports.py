@@ -10,34 +10,36 @@ from typing import Literal
 
 from scalebench.analysis import curves
 from scalebench.errors import UsageError
-from scalebench.report import trace
-from scalebench.report.markdown import comparison_markdown, report_markdown
+from scalebench.report import markdown, trace
+from scalebench.report.content import document_of
 from scalebench.report.sizes_csv import write_sizes
 from scalebench.report.steps_csv import write_steps
-from scalebench.report.tensorboard import Board
+from scalebench.report.tensorboard import EventWriter
 from scalebench.results import Comparison, Report, Saved
 from scalebench.store.files import PENDING
 from scalebench.store.reading import RunData, read_run
 
 PathLike = str | os.PathLike[str]
 
-_BOARD_POINTS = 2000
+_PAGE_POINTS = 240
+"""Of one curve: about one to every two pixels."""
+_PAGE_RANKS = 16
+_TENSORBOARD_POINTS = 2000
 """For each launch. TensorBoard shows a thousand points of a curve unless it is told otherwise."""
 
 
 def to_html(result: Saved | Comparison, path: PathLike) -> None:
     """One file that needs no network, for a sweep or a comparison."""
     if isinstance(result, Comparison):
-        write_comparison_page(result, path)
+        write_page(result, None, path)
     else:
         report = sweep_only(result, "an HTML page")
         write_page(report, _stored(report), path)
 
 
 def to_markdown(result: Saved | Comparison) -> str:
-    if isinstance(result, Comparison):
-        return comparison_markdown(result)
-    return report_markdown(sweep_only(result, "Markdown"))
+    shown = result if isinstance(result, Comparison) else sweep_only(result, "Markdown")
+    return markdown.to_markdown(document_of(shown, full=True))
 
 
 def to_csv(result: Saved, per: Literal["size", "step"] = "size", all_windows: bool = False) -> str:
@@ -54,7 +56,7 @@ def to_csv(result: Saved, per: Literal["size", "step"] = "size", all_windows: bo
 def to_tensorboard(result: Saved, log_dir: PathLike) -> Path:
     """Returns the folder in `log_dir` that holds this run's curves."""
     report = sweep_only(result, "TensorBoard curves")
-    return write_board(report, _stored(report), log_dir)
+    return write_tensorboard(report, _stored(report), log_dir)
 
 
 def to_trace(result: Saved, path: PathLike, all_windows: bool = False) -> bool:
@@ -72,30 +74,30 @@ def sweep_only(saved: Saved, wanted: str) -> Report:
     return saved
 
 
-def write_page(report: Report, run: RunData, path: PathLike) -> None:
+def write_page(result: Report | Comparison, run: RunData | None, path: PathLike) -> None:
+    """`run` gives a sweep its curves."""
     # On use: matplotlib takes most of a second to import.
-    from scalebench.report.page.sweep import MOST_POINTS, sweep_page
+    from scalebench.report.page.render import to_page
 
-    found = (curves.first_launch(run, point.devices, MOST_POINTS) for point in report.points)
-    _write_text(path, sweep_page(report, list(filter(None, found))))
+    launches = []
+    if run and isinstance(result, Report):
+        found = (curves.first_launch(run, point.devices, _PAGE_POINTS) for point in result.points)
+        launches = list(filter(None, found))
+    page = to_page(document_of(result, full=True, most_ranks=_PAGE_RANKS, launches=launches))
+    # A file name that is not UTF-8 reaches Python as surrogates.
+    _write(path, [page.encode(errors="backslashreplace")])
 
 
-def write_comparison_page(comparison: Comparison, path: PathLike) -> None:
-    from scalebench.report.page.comparison import comparison_page
-
-    _write_text(path, comparison_page(comparison))
-
-
-def write_board(report: Report, run: RunData, log_dir: PathLike) -> Path:
+def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
     folder = Path(log_dir).expanduser() / run.folder.resolve().name
     began = 0.0
     with suppress(ValueError):
         began = datetime.fromisoformat(report.created).timestamp()
-    with _writing(folder), closing(Board(folder, began)) as board:
+    with _writing(folder), closing(EventWriter(folder, began)) as writer:
         for point in report.points:
-            board.add_size(point)
-            for launch in curves.launches(run, point.devices, _BOARD_POINTS):
-                board.add_steps(point.devices, launch.timeline, launch.readings, "phases")
+            writer.add_size(point)
+            for launch in curves.launches(run, point.devices, _TENSORBOARD_POINTS):
+                writer.add_steps(point.devices, launch.timeline, launch.readings, "phases")
     return folder
 
 
@@ -125,11 +127,6 @@ def _writing(path: Path) -> Iterator[None]:
     except OSError as error:
         remedy = "Name another place, or check this one's rights and free space."
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.", remedy) from error
-
-
-def _write_text(path: PathLike, text: str) -> None:
-    # A file name that is not UTF-8 reaches Python as surrogates.
-    _write(path, [text.encode(errors="backslashreplace")])
 
 
 def _write(named: PathLike, chunks: Iterable[bytes]) -> None:

@@ -20,13 +20,13 @@ from scalebench.records import (
     Source,
     Step,
 )
-from scalebench.report.tensorboard import Board, require_tensorboard
+from scalebench.report.tensorboard import EventWriter, require_tensorboard
 from scalebench.store import layout
 from scalebench.store.files import Follower
 from scalebench.store.reading import read_attempt, read_request, step_array
 
 _PERIOD_S = 1.0
-_POINTS_PER_LOOK = 20
+_POINTS_PER_POLL = 20
 _POINTS_PER_BACKLOG = 1000
 
 
@@ -58,20 +58,20 @@ class LiveBoard:
             self._thread.join()
 
     def _work(self, run_folder: Path) -> None:
-        board = Board(self._log_dir / run_folder.name, time.time())
-        tails: dict[Path, _Tail | None] = {}
+        writer = EventWriter(self._log_dir / run_folder.name, time.time())
+        followers: dict[Path, _LaunchFollower | None] = {}
         try:
             try:
                 while not self._stop.wait(_PERIOD_S):
-                    _look(run_folder, tails, board)
-                _look(run_folder, tails, board)
+                    _poll(run_folder, followers, writer)
+                _poll(run_folder, followers, writer)
             finally:
-                board.close()
+                writer.close()
         except (OSError, ScalebenchError) as error:
             self.problem = f"The TensorBoard curves in {self._log_dir} are incomplete: {error}"
 
 
-class _Tail:
+class _LaunchFollower:
     """Rank 0 of one launch. Its samples are taken for every rank's, and its phases are its own."""
 
     phases = "phases_of_rank_0"
@@ -83,32 +83,32 @@ class _Tail:
         self._waiting: list[NodeRecord] = []
         self._previous: HostSample | None = None
 
-    def news(self) -> tuple[np.ndarray, float, float] | None:
-        """The rows since the last look, and when they began and ended."""
+    def new_rows(self) -> tuple[np.ndarray, float, float] | None:
+        """The rows since the last poll, and when they began and ended."""
         new = [r for r in self._steps.new_records() if type(r) is Step and r.window == "real"]
         if not new:
             return None
         steps = step_array(new)
         return curves.rank_rows(steps[np.newaxis], self._devices), *curves.span_s(steps)
 
-    def feed(self, board: Board) -> None:
-        if (news := self.news()) is None:
+    def feed(self, writer: EventWriter) -> None:
+        if (new := self.new_rows()) is None:
             return
-        rows, began_s, ended_s = news
-        # More than a look's worth has piled up when a run is resumed.
-        looks = max(1, round((ended_s - began_s) / _PERIOD_S))
-        most = min(_POINTS_PER_LOOK * looks, _POINTS_PER_BACKLOG)
+        rows, began_s, ended_s = new
+        # More than a poll's worth has piled up when a run is resumed.
+        polls = max(1, round((ended_s - began_s) / _PERIOD_S))
+        most = min(_POINTS_PER_POLL * polls, _POINTS_PER_BACKLOG)
         line = curves.timeline(rows, most)
         self._waiting += self._node.new_records()
         found = readings(self._waiting, (began_s, ended_s), most, self._previous)
-        board.add_steps(self._devices, line, found, self.phases)
+        writer.add_steps(self._devices, line, [found], self.phases)
         shown = [r for r in self._waiting if isinstance(r, HostSample) and r.at_s <= ended_s]
         self._previous = shown[-1] if shown and shown[-1].at_s >= began_s else self._previous
         self._waiting = [r for r in self._waiting if getattr(r, "at_s", ended_s) > ended_s]
 
 
-class _LogTail(_Tail):
-    """All lines are read again at each look, as a running mean needs those before it."""
+class _LogFollower(_LaunchFollower):
+    """All lines are read again at each poll, as a running mean needs those before it."""
 
     phases = "phases"
 
@@ -119,7 +119,7 @@ class _LogTail(_Tail):
         self._records: list[LogRecord] = []
         self._shown_s = -np.inf
 
-    def news(self) -> tuple[np.ndarray, float, float] | None:
+    def new_rows(self) -> tuple[np.ndarray, float, float] | None:
         self._records += (new := self._lines.new_records())
         sources = [r for r in self._records if isinstance(r, Source)] if new else []
         if not sources:
@@ -134,17 +134,19 @@ class _LogTail(_Tail):
         return curves.log_rows(rows), began_s, self._shown_s
 
 
-def _look(run_folder: Path, tails: dict[Path, _Tail | None], board: Board) -> None:
-    """`tails` holds None for a launch that has nothing more to give."""
-    folders = set(run_folder.glob(f"{layout.TRIALS}/n*-a*/")) - tails.keys()
+def _poll(
+    run_folder: Path, followers: dict[Path, _LaunchFollower | None], writer: EventWriter
+) -> None:
+    """`followers` holds None for a launch that has nothing more to give."""
+    folders = set(run_folder.glob(f"{layout.TRIALS}/n*-a*/")) - followers.keys()
     begun = {f: attempt for f in folders if (attempt := read_attempt(f))}
     for folder in sorted(begun, key=lambda f: (begun[f].trial.repeat, begun[f].attempt)):
         trial = begun[folder].trial
-        kind = {"train": _Tail, "logged": _LogTail}.get(trial.task)
-        tails[folder] = kind(folder, trial.devices) if kind else None
-    for folder, tail in tails.items():
-        if tail:
+        kind = {"train": _LaunchFollower, "logged": _LogFollower}.get(trial.task)
+        followers[folder] = kind(folder, trial.devices) if kind else None
+    for folder, follower in followers.items():
+        if follower:
             # Asked first, so that steps written just before the ending are not missed.
             ended = (folder / layout.ENDING).exists()
-            tail.feed(board)
-            tails[folder] = None if ended else tail
+            follower.feed(writer)
+            followers[folder] = None if ended else follower

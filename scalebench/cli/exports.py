@@ -12,12 +12,12 @@ from scalebench.errors import ScalebenchError
 from scalebench.progress import Event, Notice, Opened, Progress
 from scalebench.report.screen import Screen
 from scalebench.report.tensorboard import require_tensorboard
-from scalebench.results import Report, Saved
+from scalebench.results import Report, Result, Saved
 from scalebench.store import layout
 from scalebench.store.reading import read_run
 
 
-def leave_page(saved: Saved, as_json: bool) -> None:
+def leave_page(saved: Result, as_json: bool) -> None:
     """Writes a sweep's page into its folder. Call it once the report has been shown."""
     if not isinstance(saved, Report):
         return
@@ -35,37 +35,37 @@ def leave_page(saved: Saved, as_json: bool) -> None:
         Screen(stderr=as_json).line(f"The report as a page: {path}")
 
 
-def with_live_board(
+def with_live_tensorboard(
     log_dir: Path | None, command: Callable[[Progress], Saved]
 ) -> Callable[[Progress], Saved]:
     """The command, feeding TensorBoard while it runs. What that needs is checked at once."""
     if log_dir is None:
         return command
-    board = LiveBoard(log_dir)
+    live = LiveBoard(log_dir)
 
     def followed(progress: Progress) -> Saved:
         def tell(event: Event) -> None:
             progress(event)
             if isinstance(event, Opened):
-                board.follow(event.folder)
+                live.follow(event.folder)
                 progress(Notice(f"To watch: tensorboard --logdir {shlex.quote(str(log_dir))}"))
 
         try:
             return command(tell)
         finally:
-            board.close()
-            if board.problem:
-                progress(Notice(board.problem))
+            live.close()
+            if live.problem:
+                progress(Notice(live.problem))
 
     return followed
 
 
 def write_files(
-    saved: Saved, html: Path | None, board: Path | None, trace: Path | None, all_windows: bool
+    saved: Saved, html: Path | None, log_dir: Path | None, trace: Path | None, all_windows: bool
 ) -> None:
     wanted = "an HTML page" if html else "a trace" if trace else "TensorBoard curves"
     report = exports.sweep_only(saved, wanted)
-    if board:
+    if log_dir:
         require_tensorboard()
     run, screen = read_run(Path(report.folder)), Screen(stderr=True)
     if trace:
@@ -75,9 +75,9 @@ def write_files(
     if html:
         exports.write_page(report, run, html)
         screen.line(f"Wrote {html}")
-    if board:
-        screen.line(f"Wrote {exports.write_board(report, run, board)}; to see it:")
-        screen.line(f"  tensorboard --logdir {shlex.quote(str(board))}")
+    if log_dir:
+        screen.line(f"Wrote {exports.write_tensorboard(report, run, log_dir)}; to see it:")
+        screen.line(f"  tensorboard --logdir {shlex.quote(str(log_dir))}")
 
 
 def print_text(text: str) -> None:

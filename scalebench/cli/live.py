@@ -10,13 +10,14 @@ from rich.text import Text
 
 from scalebench import api
 from scalebench.cli import exports
-from scalebench.cli.output import Interrupted, exit_code, print_json, show_saved
+from scalebench.cli.output import Interrupted, exit_code, print_json, show
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.launch.nodes.place import in_step, is_spare_task
 from scalebench.progress import Event, FirstRound, Notice, Opened, Progress, Tick
-from scalebench.report.common import show_failure
+from scalebench.report.content.saved import failure_card
+from scalebench.report.content.sweep_sections import sizes_table
 from scalebench.report.screen import Screen
-from scalebench.report.terminal import show_table
+from scalebench.report.terminal import draw_blocks
 from scalebench.results import Saved
 from scalebench.text import humanize
 
@@ -49,7 +50,7 @@ class _Display:
                 self.screen.say(text, style="yellow")
             case FirstRound(report):
                 self.screen.heading("After one launch per size; more follow, for the intervals:")
-                show_table(self.screen, report)
+                draw_blocks(self.screen, [sizes_table(report)])
                 self.screen.line()
             case Tick():
                 self._tick(event)
@@ -100,25 +101,26 @@ def measure(
         said = f"Error: {error}" if isinstance(error, ScalebenchError) else "Interrupted."
         display.screen.say(f"{said} What was measured is saved.", hang=2, style="red")
         # Drawing a page takes seconds, and whoever interrupts wants an end now.
-        show = show_saved if isinstance(error, Interrupted) else _show
-        show(api.load(display.folder), as_json, **views)
+        finish = show if isinstance(error, Interrupted) else _show_with_page
+        finish(api.load(display.folder), as_json, **views)
         return error.exit_code
     if display.folder is None:
         # Another node's run. Its folder is a name from the network, so nothing is written there.
         display.screen.say(f"This node is done. The run is {saved.status}, and node 0 has it.")
         for size in getattr(saved, "points", getattr(saved, "sizes", ())):
             if size.failure:
-                show_failure(display.screen, humanize.count(size.devices, "device"), size.failure)
+                card = failure_card(humanize.count(size.devices, "device"), size.failure)
+                draw_blocks(display.screen, [card])
         if as_json and not in_step():
             print_json(saved.to_dict())
         return exit_code(saved)
     display.screen.line()
-    return _show(saved, as_json, **views)
+    return _show_with_page(saved, as_json, **views)
 
 
-def _show(saved: Saved, as_json: bool, **views: bool) -> int:
+def _show_with_page(saved: Saved, as_json: bool, **views: bool) -> int:
     try:
-        return show_saved(saved, as_json, **views)
+        return show(saved, as_json, **views)
     finally:
         # Also when whoever read stdout has gone.
         exports.leave_page(saved, as_json)

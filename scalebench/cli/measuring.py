@@ -16,7 +16,7 @@ from scalebench.cli.options import (
     settings_of,
     target_argument,
 )
-from scalebench.cli.output import json_option, print_json
+from scalebench.cli.output import json_option, show
 
 
 @click.command(
@@ -49,12 +49,12 @@ def run(**_: Any) -> int:
     {batch} and {global_batch}.
     """
     from scalebench import api
-    from scalebench.cli.exports import with_live_board
+    from scalebench.cli.exports import with_live_tensorboard
     from scalebench.cli.live import measure
 
     settings = given_values()
     as_json, ranks, resume = (bool(settings.pop(name)) for name in ("as_json", "ranks", "resume"))
-    command = with_live_board(
+    command = with_live_tensorboard(
         settings.pop("tensorboard"),
         lambda progress: api.run(resume=resume, progress=progress, **settings),
     )
@@ -132,29 +132,16 @@ def doctor(**_: Any) -> int:
     Exits with 1 if a check fails; warnings alone give 0.
     """
     from scalebench import api
-    from scalebench.report.listings import show_checkup
-    from scalebench.report.screen import Screen
 
     settings = given_values()
     as_json = bool(settings.pop("as_json"))
-    checkup = api.doctor(**settings)
-    if as_json:
-        print_json(checkup.to_dict())
-    else:
-        show_checkup(Screen(), checkup)
-    return int(checkup.status == "failed")
+    return show(api.doctor(**settings), as_json)
 
 
 @click.command(epilog="Example: scalebench models")
 @json_option
-def models(as_json: bool) -> None:
+def models(as_json: bool) -> int:
     """List the built-in models."""
     from scalebench import api
-    from scalebench.report.listings import show_models
-    from scalebench.report.screen import Screen
 
-    listing = api.models()
-    if as_json:
-        print_json(listing.to_dict())
-    else:
-        show_models(Screen(), listing)
+    return show(api.models(), as_json)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from scalebench.results import Saved
+    from scalebench.results import Result
 
-GATE_CODES = {"pass": 0, "fail": 3, "regression": 3, "inconclusive": 4}
+_STATUS_CODES = {"partial": 1, "failed": 1, "fault": 3}
+_GATE_CODES = {"fail": 3, "regression": 3, "inconclusive": 4}
+_MOST_RANKS = 32
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else, on stdout."
@@ -47,34 +49,25 @@ def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
     return exit_code
 
 
-def show_saved(saved: Saved, as_json: bool, **views: bool) -> int:
-    """Returns the exit code that the run has earned."""
-    from scalebench.report.links import show_links
-    from scalebench.report.reader import show_reader
+def show(result: Result, as_json: bool, sparklines: bool = False, ranks: bool = False) -> int:
+    """Prints any command's result. Returns the exit code that it has earned."""
+    from scalebench.report import terminal
+    from scalebench.report.content import document_of
     from scalebench.report.screen import Screen
-    from scalebench.report.terminal import show_report
-    from scalebench.report.verify import show_verification
-    from scalebench.results import CommReport, ReaderReport, Report, Verification
 
     if as_json:
-        print_json(saved.to_dict())
-    elif isinstance(saved, Report):
-        show_report(Screen(), saved, **views)
-    elif isinstance(saved, ReaderReport):
-        show_reader(Screen(), saved)
-    elif isinstance(saved, Verification):
-        show_verification(Screen(), saved)
-    elif isinstance(saved, CommReport):
-        show_links(Screen(), saved)
-    return exit_code(saved)
+        print_json(result.to_dict())
+    else:
+        most_ranks = _MOST_RANKS if ranks else 0
+        terminal.draw(Screen(), document_of(result, sparklines=sparklines, most_ranks=most_ranks))
+    return exit_code(result)
 
 
-def exit_code(saved: Saved) -> int:
-    if saved.status != "ok":
-        return 3 if saved.status == "fault" else 1
-    return gate_code(saved)
+def exit_code(result: Result) -> int:
+    return _STATUS_CODES.get(getattr(result, "status", "ok")) or gate_code(result)
 
 
-def gate_code(saved: Saved) -> int:
-    gate = getattr(saved, "gate", None)
-    return GATE_CODES[gate.verdict] if gate else 0
+def gate_code(result: Result) -> int:
+    """A sweep's verdict is in its gate, and a comparison holds its own."""
+    judged = getattr(result, "gate", result)
+    return _GATE_CODES.get(getattr(judged, "verdict", ""), 0)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from scalebench.cli.options import PATH, gate_option, out_option, ranks_option, settings_of
-from scalebench.cli.output import GATE_CODES, gate_code, json_option, print_json, show_saved
+from scalebench.cli.output import gate_code, json_option, show
 from scalebench.errors import UsageError
 from scalebench.settings.declarations import COLLECTIVES
 
@@ -69,7 +69,7 @@ def report(
     elif as_csv or csv_sizes:
         print_text(exports.to_csv(saved, "step" if as_csv else "size", all_windows))
     elif as_json or not to_files:
-        show_saved(saved, as_json, chart=True, ranks=ranks)
+        show(saved, as_json, sparklines=True, ranks=ranks)
     return gate_code(saved)
 
 
@@ -102,7 +102,6 @@ def compare(
     from scalebench import api
     from scalebench.api import exports
     from scalebench.cli.exports import print_text
-    from scalebench.report.comparison import show_comparison
     from scalebench.report.screen import Screen
 
     if markdown and as_json:
@@ -112,13 +111,10 @@ def compare(
     if html:
         exports.to_html(comparison, html)
         Screen(stderr=True).line(f"Wrote {html}")
-    if as_json:
-        print_json(comparison.to_dict())
-    elif markdown:
-        print_text(exports.to_markdown(comparison))
-    else:
-        show_comparison(Screen(), comparison)
-    return GATE_CODES[comparison.verdict or "pass"]
+    if not markdown:
+        return show(comparison, as_json)
+    print_text(exports.to_markdown(comparison))
+    return gate_code(comparison)
 
 
 @click.command(
@@ -150,20 +146,11 @@ def import_(sources: tuple[str, ...], as_json: bool, out: Path | None, **setting
     """
     from scalebench import api
     from scalebench.cli import exports
-    from scalebench.report.logs import show_series
-    from scalebench.report.screen import Screen
-    from scalebench.results import Reports
 
     result = api.import_files(sources, out=out, **settings)
-    if not isinstance(result, Reports):
-        code = show_saved(result, as_json, chart=True)
-        exports.leave_page(result, as_json)
-        return code
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        show_series(Screen(), result)
-    return 0
+    code = show(result, as_json, sparklines=True)
+    exports.leave_page(result, as_json)
+    return code
 
 
 @click.command(
@@ -181,14 +168,8 @@ Examples:
 @click.option("--link-speed", metavar="100Gbit", help="What if the slowest link had this speed?")
 @click.option("--reader-fps", metavar="FPS", help="What if all readers together could give this?")
 @json_option
-def predict(folder: Path, as_json: bool, **settings: Any) -> None:
+def predict(folder: Path, as_json: bool, **settings: Any) -> int:
     """Estimate sizes that were not measured, and what would limit them."""
     from scalebench import api
-    from scalebench.report.prediction import show_prediction
-    from scalebench.report.screen import Screen
 
-    prediction = api.predict(folder, **settings)
-    if as_json:
-        print_json(prediction.to_dict())
-    else:
-        show_prediction(Screen(), prediction)
+    return show(api.predict(folder, **settings), as_json)

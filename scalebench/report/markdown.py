@@ -1,16 +1,12 @@
-"""GitHub-flavoured Markdown, to paste into an issue. Every text passes through `escaped`."""
+"""Draws a document as GitHub-flavoured Markdown. Every text passes through `escaped`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tabulate import tabulate
 
-from scalebench.report import digest, tables
-from scalebench.report.phrases import headed_findings
-from scalebench.report.reproduce import reproducing_command
+from scalebench.report import document as doc
 from scalebench.report.screen import plain
-from scalebench.results import Comparison, Report
-from scalebench.text import humanize
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>|~&$]
@@ -41,15 +37,16 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{plain(text)}\n{fence}"
 
 
-def _table(table: tables.Table) -> str:
-    def shown(cell: tables.Cell, is_prose: bool) -> str:
+def _table(table: doc.Table) -> str:
+    def shown(cell: doc.Cell, is_prose: bool) -> str:
         text = cell.text + (f" ({cell.aside})" if cell.aside else "")
         # A cell starts no list, so a negative figure keeps its bare sign.
         return escaped(text) if is_prose else escaped(text).replace("\\-", "-", 1)
 
     prose = [header in table.prose for header in table.headers]
+    rows = [row + [doc.Cell("") for _ in prose[len(row) :]] for row in table.rows]
     return tabulate(
-        [list(map(shown, row, prose)) for row in table.rows],
+        [list(map(shown, row, prose)) for row in rows],
         list(map(escaped, table.headers)),
         tablefmt="pipe",
         disable_numparse=True,
@@ -57,55 +54,43 @@ def _table(table: tables.Table) -> str:
     )
 
 
-def _bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {escaped(item)}" for item in items)
+def _led(lead: str, text: str = "") -> str:
+    return f"**{escaped(lead)}** {escaped(text)}".strip() if lead else escaped(text)
 
 
-def _section(heading: str, *blocks: str) -> list[str]:
-    return [f"### {escaped(heading)}", *blocks] if any(blocks) else []
+def _paragraphs(blocks: Iterable[doc.Block]) -> Iterator[str]:
+    for block in blocks:
+        match block:
+            case doc.Text(text):
+                yield escaped(text)
+            case doc.Badge(label, _, text):
+                yield _led(f"{label}.", text)
+            case doc.Code(text, language):
+                yield _fenced(text, language)
+            case doc.Bullets(items):
+                yield "\n".join(f"- {escaped(item)}" for item in items)
+            case doc.Pairs(items):
+                lines = [f"{name}: {value.text}" if name else value.text for name, value in items]
+                yield from _paragraphs([doc.Bullets(lines)])
+            case doc.Fold(title, inner):
+                yield _led(title)
+                yield from _paragraphs(inner)
+            case doc.Card():
+                yield _led(block.title)
+                if block.output:
+                    yield _fenced("\n".join([block.output, *block.stack]))
+                yield f"{escaped(block.text)} {_advice(block.action)}".strip()
+            case doc.Table():
+                yield _table(block.without_sketches())
 
 
-def _document(blocks: list[str]) -> str:
-    return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def report_markdown(report: Report) -> str:
-    verdict, points = digest.verdict(report), digest.measured(report)
-    blocks = [
-        f"## {escaped(digest.title(report))}",
-        " ".join([f"**{escaped(verdict.headline)}**", *map(escaped, verdict.details)]),
-    ]
-    if report.gate:
-        blocks.append(f"**Gate: {report.gate.verdict}.** {escaped(report.gate.message)}")
-    if points:
-        blocks += [_table(tables.sizes(report)), escaped(" ".join(digest.method(report)))]
-    for heading, said, failure in digest.failures(report):
-        blocks += _section(heading, _fenced(said), _advice(failure.action))
-    if explained := digest.explained(report):
-        blocks += _section("Points of linearity lost", _table(tables.losses(explained)))
-    if timed := [point for point in points if point.phases_s]:
-        blocks += _section("Where the step goes", _table(tables.phases(timed)))
-    if efficiency := tables.efficiency(report, points):
-        blocks += _section("Use of the hardware", _table(efficiency))
-    findings = (
-        f"{number}. **{escaped(heading)}.** {escaped(finding.message)} {_advice(finding.action)}"
-        for number, (heading, finding) in enumerate(headed_findings(report.findings), 1)
-    )
-    blocks += _section("Findings, most costly first", "\n".join(findings))
-    blocks += _section("Notes", _bullets(report.notes))
-    settings = _bullets(f"{name}: {value}" for name, value in digest.settings(report))
-    blocks += _section("To reproduce it", _fenced(reproducing_command(report), "sh"), settings)
-    return _document(blocks)
-
-
-def comparison_markdown(comparison: Comparison) -> str:
-    blocks = [f"## {escaped(humanize.series(comparison.labels))}"]
-    blocks += [f"**Gate: {comparison.verdict}.**"] if comparison.verdict else []
-    blocks += map(escaped, comparison.summary)
-    differences = _table(tables.differences(comparison)) if comparison.differences else ""
-    blocks += _section("What differs", digest.likeness(comparison), differences)
-    if comparison.sizes:
-        blocks += _section("Side by side", _table(tables.compared(comparison)))
-    blocks += _section("Notes", _bullets(comparison.notes))
-    blocks += _section("Runs", _bullets(f"{a}: {b}" for a, b in digest.compared_runs(comparison)))
-    return _document(blocks)
+def to_markdown(document: doc.Document) -> str:
+    verdict = document.verdict
+    parts = [f"## {escaped(document.title)}", _led(verdict.headline, verdict.details)]
+    parts += _paragraphs(verdict.blocks)
+    for section in filter(None, [document.failures, *document.sections]):
+        paragraphs = list(_paragraphs(section.blocks))
+        if paragraphs and section.title:
+            parts.append(f"### {escaped(section.title)}")
+        parts += paragraphs
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -32,6 +32,7 @@ def _row(report: Report, point: Point) -> dict[str, object]:
     row |= {f"lost_{cause}": (point.lost or {}).get(cause) for cause in (*CAUSES, UNSEPARATED)}
     row["target"] = report.request.job.target
     row["failure"] = point.failure and f"{point.failure.kind}: {point.failure.message}"
+    row["fps_unit"] = f"{report.unit}/s"
     return row
 
 

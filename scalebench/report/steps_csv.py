@@ -1,6 +1,7 @@
 """Every step of every rank as CSV. No cell holds a user's text."""
 
 import csv
+import math
 from typing import TextIO
 
 from scalebench.analysis.curves import has_steps
@@ -31,7 +32,7 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
                 window = WINDOWS[step["window"]]
                 numbers[window] += 1
                 label = window if trial.task == "train" else f"{trial.task}-{window}"
-                known = step["loss"] == step["loss"] or step["nonfinite"]
+                known = not math.isnan(step["loss"]) or step["nonfinite"]
                 writer.writerow(
                     [trial.devices, trial.repeat, rank, label, numbers[window]]
                     + [int(step[name]) for name in _COUNTS]
@@ -50,5 +51,5 @@ def _write_stretches(run: RunData, file: TextIO) -> None:
     writer.writerow(["devices", "repeat", *_LOGGED])
     for trial, each in found.items():
         for row in each.measured[list(_LOGGED)].tolist() if has_steps(each) else ():
-            cells = (f"{value:.9g}" if value == value else "" for value in row)
+            cells = ("" if math.isnan(value) else f"{value:.9g}" for value in row)
             writer.writerow([trial.devices, trial.repeat, *cells])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +36,8 @@ class _Curve:
     elapsed_s: float = 0.0
 
 
-class Board:
-    """Each addition continues its size's curve, and a new board replaces an earlier one's curves.
+class EventWriter:
+    """Each addition continues its size's curve, and a new writer replaces an earlier one's curves.
 
     Records are written in the caller's thread: TensorBoard's own writer would start a thread for
     each size, and report a full disk from there.
@@ -50,7 +50,9 @@ class Board:
         self._curves: dict[str, _Curve] = {}
         self._files = ExitStack()
 
-    def add_steps(self, devices: int, line: Timeline, readings: Readings, phases: str) -> None:
+    def add_steps(
+        self, devices: int, line: Timeline, nodes: Sequence[Readings], phases: str
+    ) -> None:
         """`phases` names the group of the phase charts, which says whose times they are."""
         curve = self._curve(f"n{devices}")
         columns = {
@@ -64,10 +66,12 @@ class Board:
         for index, (step, elapsed_s) in enumerate(zip(line.step, line.elapsed_s, strict=True)):
             values = {tag: column[index] for tag, column in columns.items()}
             self._write(curve, curve.steps + step, curve.elapsed_s + elapsed_s, values)
-        for name, series in readings.items():
-            # Readings keep their own pace, so their step is the millisecond.
-            for at_s, value in zip(series.at_s + curve.elapsed_s, series.values, strict=True):
-                self._write(curve, at_s * 1000, at_s, {f"telemetry/{name}": value})
+        for node, readings in enumerate(nodes):
+            group = f"telemetry_of_node_{node}" if node else "telemetry"
+            for name, series in readings.items():
+                # Readings keep their own pace, so their step is the millisecond.
+                for at_s, value in zip(series.at_s + curve.elapsed_s, series.values, strict=True):
+                    self._write(curve, at_s * 1000, at_s, {f"{group}/{name}": value})
         curve.steps += line.step[-1]
         curve.elapsed_s += line.elapsed_s[-1]
         curve.file.flush()

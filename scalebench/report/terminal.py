@@ -1,222 +1,170 @@
-"""A sweep's report in the terminal. It fits 80 columns."""
+"""Draws a document in the terminal, within its width. It reads without colour, and in ASCII."""
 
-import math
+import itertools
+from collections.abc import Sequence
 
-from rich.text import Text
+from rich.cells import cell_len
+from rich.text import Text as Styled
 
-from scalebench.report import charts, details, logs
-from scalebench.report.common import (
-    GATE_STYLES,
-    show_ending,
-    show_failure,
-    show_findings,
-    show_title,
-)
-from scalebench.report.phrases import BATCH_MODES, failed_on
-from scalebench.report.screen import Cell, Screen
-from scalebench.results import Interval, Point, Report
-from scalebench.text import humanize
+from scalebench.records import PHASES
+from scalebench.report import document as doc
+from scalebench.report.screen import Screen, plain
 
-_CAUSES = {"small_batch": "small batch", "straggler": "waiting for the slowest rank"}
-_REMOVED = {
-    "reader": "reader fixed",
-    "communication": "+ no communication",
-    "straggler": "+ no straggler",
-    "contention": "+ no contention",
-    "small_batch": "+ full batch",
-    "unseparated": "+ unseparated",
+_STYLES = {"quiet": "dim", "strong": "bold", "good": "green", "unsure": "yellow", "bad": "red"}
+_STACK_FRAMES = 8
+_NARROWEST_SKETCH = 10
+# Capitals mark the phases in which a device waits.
+_PHASE_MARKS = {
+    "data": ("D", "yellow"),
+    "transfer": ("T", "bright_yellow"),
+    "forward": ("f", "cyan"),
+    "backward": ("b", "blue"),
+    "sync": ("S", "magenta"),
+    "optimizer": ("o", "green"),
+    "other": (".", "white"),
 }
 
 
-def show_report(screen: Screen, report: Report, chart: bool = False, ranks: bool = False) -> None:
-    show_title(screen, report)
-    measured = [point for point in report.points if point.is_measured]
-    show_table(screen, report)
-    if measured:
-        _show_arithmetic(screen, report, measured)
-        if measured[0].log:
-            logs.show_logs(screen, measured)
-        else:
-            _show_steps(screen, report, measured)
-        details.show_efficiency(screen, report, measured)
-        details.show_epochs(screen, measured)
-    if chart and (timed := [point for point in measured if len(point.fps_over_time) > 1]):
-        details.show_over_time(screen, timed)
-    if ranks:
-        details.show_ranks(screen, [point for point in measured if point.ranks])
-    _show_losses(screen, report, [point for point in measured[1:] if point.lost])
-    if measured:
-        show_findings(screen, report.findings)
-    for point in report.points:
-        if point.failure and (point.failure.kind != "interrupted" or point.failure.steps_saved):
-            show_failure(screen, humanize.count(point.devices, "device"), point.failure)
-    show_ending(screen, report)
-    if report.gate:
-        screen.say(report.gate.message, style=GATE_STYLES[report.gate.verdict])
-
-
-def _bounds(interval: Interval | None) -> str:
-    if interval is None:
-        return ""
-    low, high = math.floor(interval[0] * 100), math.ceil(interval[1] * 100)
-    return f" ({low} to {high})" if low < 0 else f" ({low}-{high})"
-
-
-def show_table(screen: Screen, report: Report) -> None:
-    if not report.points:
-        return
-    sign = "\u00b1" if screen.unicode else "+-"
-    is_logged = report.request.job.is_logged
-    rows: list[list[Cell]] = []
-    for point in report.points:
-        batches = [
-            str(size or humanize.UNKNOWN) for size in (point.batch_per_device, point.global_batch)
-        ]
-        start: list[Cell] = [str(point.devices), *batches]
-        if point.is_measured:
-            high = point.fps and point.fps_interval and point.fps_interval[1] / point.fps - 1
-            rows.append(
-                [
-                    *start,
-                    humanize.number(point.fps)
-                    + (f" {sign}{humanize.percent(high)}" if high else ""),
-                    humanize.number(point.fps_per_device),
-                    humanize.duration(point.step_s)
-                    if is_logged
-                    else humanize.percent(point.fps_spread),
-                    humanize.UNKNOWN if point.speedup is None else f"{point.speedup:.2f}x",
-                    humanize.percent(point.linearity, 1) + _bounds(point.linearity_interval),
-                ]
-            )
-        if point.failure:
-            state = "a launch failed" if point.fps else "failed"
-            rows.append(
-                [*start, Text(f"{state}: {point.failure.kind}{failed_on(point.failure)}", "red")]
-            )
-    headers = ["Devices", "Batch/\ndevice", "Global\nbatch", "FPS, all\ndevices", "FPS per\ndevice"]
-    screen.line()
-    screen.table(
-        [*headers, "Step" if is_logged else "Step\nspread", "Speed-\nup", "Linearity"], rows
-    )
-
-
-def _show_arithmetic(screen: Screen, report: Report, measured: list[Point]) -> None:
-    first, last = report.points[0], measured[-1]
-    launches = min(point.launches for point in measured)
-    screen.line()
-    if last.log is None:
-        fewest, most = (pick(p.steps or 0 for p in measured) for pick in (min, max))
-        steps = humanize.count(most, "step") if fewest == most else f"{fewest} to {most} steps"
-        screen.say(
-            f"FPS is samples per second, from {humanize.count(launches, 'launch', 'launches')} of "
-            f"{steps} per size{', with 95% intervals' if launches > 1 else ''}. The global batch "
-            f"{BATCH_MODES[report.scaling]}."
-        )
-    else:
-        text = f"FPS is {last.log.unit or 'samples per second'}"
-        text += f", from {launches} launches per size, with 95% intervals." if launches > 1 else "."
-        if len(measured) > 1 and all(point.global_batch for point in measured):
-            text += f" The global batch {BATCH_MODES[report.scaling]}."
-        screen.say(text * any(point.fps for point in measured))
-    if last.linearity is not None and last is not first:
-        ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
-        formula = f"{humanize.number(last.fps)} / ({humanize.number(first.fps)} x {ratio})"
-        if not (first.fps and last.fps):
-            formula = f"{humanize.duration(first.step_s)} / {humanize.duration(last.step_s)} a step"
-        screen.say(
-            f"Linearity at {last.devices} = {formula} = {humanize.percent(last.linearity, 1)}"
-        )
-
-
-def _show_steps(screen: Screen, report: Report, measured: list[Point]) -> None:
-    # About ten minutes' worth at the smallest size, as a round number.
-    samples = 10 ** max(1, round(math.log10(600 * (measured[0].fps or 1))))
-    amount = next(
-        f"{samples // scale}{suffix}"
-        for scale, suffix in ((10**9, "G"), (10**6, "M"), (1000, "k"), (1, ""))
-        if samples >= scale
-    )
-    rows: list[list[Cell]] = []
-    for point in measured:
-        assert point.phases_s and point.step_s and point.fps
-        rows.append(
-            [
-                str(point.devices),
-                humanize.duration(point.step_s),
-                charts.phase_bar(point.phases_s, max(10, screen.width - 58)),
-                humanize.percent((point.phases_s["data"] or 0) / point.step_s),
-                humanize.percent(None if point.gpu_util_pct is None else point.gpu_util_pct / 100),
-                humanize.size(point.peak_memory_bytes),
-                humanize.duration(samples / point.fps),
-            ]
-        )
-    headers = [
-        "Devices",
-        "Step",
-        "Where the step goes",
-        "Data\nwait",
-        "GPU\nutil",
-        "Memory/\ndevice",
-    ]
-    screen.line()
-    screen.table([*headers, f"{amount} samples\ntake"], rows, left=[2])
-    screen.say(charts.PHASE_KEY, style="dim")
-    shares = [
-        f"{humanize.percent(p.validation_s / p.step_s)} at {p.devices}"
-        for p in measured
-        if p.validation_s and p.step_s
-    ]
-    if shares:
-        screen.say(f"Validation takes {humanize.series(shares)}; its samples are not counted.")
-
-
-def _show_losses(screen: Screen, report: Report, points: list[Point]) -> None:
-    for point in points:
-        assert point.lost and point.lost_intervals and point.linearity is not None
-        found = {f.id: f for f in report.findings if f.devices == point.devices}
-        names = dict(_CAUSES)
-        if (late := found.get("straggler")) and (late.rank, late.node) != (None, None):
-            who = f"node {late.node}" if late.rank is None else f"rank {late.rank}"
-            names["straggler"] = f"waiting for {who}:"
-        ranked = sorted(point.lost.items(), key=lambda cause: -cause[1])
-        causes = [f"{names.get(c, c)} {humanize.points(s)}" for c, s in ranked if round(s * 100)]
-        lost = 1 - point.linearity
-        summary = (
-            f"Of {humanize.count(round(100 * lost), 'point')} lost"
-            if lost > 0.005
-            else "No points lost"
-        )
+def draw(screen: Screen, document: doc.Document) -> None:
+    screen.say(document.title, style="bold")
+    for index, section in enumerate(filter(None, [*document.sections, document.failures])):
+        blocks = [block for block in section.blocks if not isinstance(block, doc.Picture)]
+        # Untitled text at the top continues the title.
+        if blocks and (index or section.title):
+            screen.heading(section.title)
+        draw_blocks(screen, blocks)
+    verdict = document.verdict
+    if verdict.headline or verdict.blocks:
+        screen.heading(verdict.headline)
+        screen.say(verdict.details)
+        draw_blocks(screen, verdict.blocks)
+    if document.footer:
         screen.line()
-        screen.say(
-            f"{point.devices} devices: {humanize.percent(point.linearity)}"
-            f"{_bounds(point.linearity_interval)}. {summary}"
-            f"{': ' + ', '.join(causes) if causes else ''}.",
-            style="bold",
+        screen.line(document.footer)
+
+
+def draw_blocks(screen: Screen, blocks: Sequence[doc.Block]) -> None:
+    for index, block in enumerate(blocks):
+        if index and (isinstance(block, doc.Fold) or isinstance(blocks[index - 1], doc.Table)):
+            screen.line()
+        match block:
+            case doc.Text(text, tone):
+                screen.say(text, style=_STYLES.get(tone, ""))
+            case doc.Badge(label, tone, text):
+                screen.say(f"{label}. {text}", style=f"bold {_STYLES[tone]}")
+            case doc.Code(text):
+                screen.line(f"  {text}")
+            case doc.Bullets(items):
+                for item in items:
+                    screen.say(f"- {item}", hang=2)
+            case doc.Pairs(items):
+                width = min(max(len(name) for name, _ in items), screen.width // 3)
+                for name, value in items:
+                    style = _STYLES.get(value.tone, "")
+                    screen.say(f"{name:<{width}}  {value.text}", hang=width + 2, style=style)
+            case doc.Fold(title, inner):
+                screen.say(title, style="bold")
+                draw_blocks(screen, [each for each in inner if not isinstance(each, doc.Picture)])
+            case doc.Card():
+                _draw_card(screen, block)
+            case doc.Table():
+                _draw_table(screen, block)
+
+
+def _draw_card(screen: Screen, card: doc.Card) -> None:
+    screen.say(card.title, hang=3, style=_STYLES.get(card.tone, ""))
+    screen.say(card.output, 3)
+    for frame in card.stack[:_STACK_FRAMES]:
+        screen.line(f"     {frame}", "dim")
+    screen.say(card.text, 3)
+    screen.say(card.action, 3, style="green")
+    if card.footnote:
+        screen.line(f"   {card.footnote}")
+
+
+def _text(screen: Screen, cell: doc.Cell) -> str:
+    aside = cell.short_aside or (f"({cell.aside})" if cell.aside else "")
+    return screen.spelt(plain(f"{cell.text} {aside}".strip()))
+
+
+def _two_lines(header: str, width: int) -> tuple[str, str]:
+    """Broken only if it is wider than its cells, and then as evenly as its words allow."""
+    words = header.split()
+    if len(header) <= width:
+        return "", header
+    splits = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(len(words))]
+    return min(splits, key=lambda lines: max(map(len, lines)))
+
+
+def _draw_table(screen: Screen, table: doc.Table) -> None:
+    """No cell is cut or folded: columns that do not fit go into a second table."""
+    count = len(table.headers)
+    texts = [[_text(screen, cell) for cell in row] for row in table.rows]
+    if set(table.headers) <= set(table.prose):
+        # Words have no bound on their width, so they are wrapped as sentences.
+        for name, *values in texts:
+            pairs = map(" ".join, zip(table.headers[1:], values, strict=True))
+            screen.say(f"{name}: {'; '.join(pairs)}", 2, 2)
+        return
+    headers, widths = [], []
+    for column, header in enumerate(table.headers):
+        cells = [row[column] for row in texts if len(row) == count or column < len(row) - 1]
+        width = max(map(cell_len, cells), default=0)
+        if table.has_sketch(column):
+            width = max(_NARROWEST_SKETCH, len(header))
+        headers.append(_two_lines(screen.spelt(plain(header)), width))
+        widths.append(max(width, *map(cell_len, headers[-1])))
+    fitting = sum(end - 1 <= screen.width for end in itertools.accumulate(w + 1 for w in widths))
+    if table.keys < fitting < count:
+        _draw_table(screen, table.with_columns(range(fitting)))
+        screen.line()
+        rest = doc.Table(
+            table.headers, [r for r in table.rows if len(r) == count], table.prose, table.keys
         )
-        if "reader-bound" in found and point.fps_without:
-            step = found["reader-bound"].action.partition(". ")[0].rstrip(".")
-            fixed = humanize.number(point.fps_without["reader"])
-            screen.say(f"With the reader fixed: about {fixed} samples/s. {step}.")
-        _show_ladder(screen, point)
+        _draw_table(screen, rest.with_columns([*range(table.keys), *range(fitting, count)]))
+        return
+    gap = "  " if sum(widths) + 2 * (count - 1) <= screen.width else " "
+    sketched = [column for column in range(count) if table.has_sketch(column)]
+    for column in sketched:
+        widths[column] += max(0, screen.width - sum(widths) - len(gap) * (count - 1))
+    lines = [
+        [Styled(part, "bold") for part in line] for line in zip(*headers, strict=True) if any(line)
+    ]
+    for row, shown in zip(table.rows, texts, strict=True):
+        lines.append([Styled(text) for text in shown])
+        for column, cell in enumerate(row):
+            if cell.sketch:
+                room = widths[column] - max(len(other[column]) for other in texts)
+                lines[-1][column] = _sketch(cell.sketch, room, screen.unicode) + shown[column]
+    for line in lines:
+        if len(line) < count:
+            line[-1].stylize("red")
+        for column, part in enumerate(line if len(line) == count else line[:-1]):
+            is_left = column in sketched or table.headers[column] in table.prose
+            part.align("left" if is_left else "right", widths[column])
+        joined = Styled(gap).join(line)
+        joined.rstrip()
+        screen.line(joined)
+    if any(cell.sketch and cell.sketch.kind == "phases" for cell in table.rows[0]):
+        screen.say("  ".join(f"{mark} {p}" for p, (mark, _) in _PHASE_MARKS.items()), style="dim")
 
 
-def _show_ladder(screen: Screen, point: Point) -> None:
-    assert point.fps and point.fps_without and point.lost and point.lost_intervals
-    top_fps = max(point.fps, *point.fps_without.values())
-    width = screen.width - 52
-
-    def row(label: str, fps: float, lost: str) -> list[str]:
-        return [
-            f"  {label}",
-            lost,
-            humanize.number(fps),
-            charts.bar(fps / top_fps, width, screen.unicode),
-        ]
-
-    rows = [row("as measured", point.fps, "")]
-    for cause, fps in point.fps_without.items():
-        lost = humanize.points(point.lost[cause]) + _bounds(point.lost_intervals[cause])
-        rows.append(row(_REMOVED[cause], fps, lost))
-    screen.table(["", "Points", "FPS", ""], rows, left=[0, 3])
-    if point.reader_ceiling_fps:
-        screen.say(f"The reader alone gives {humanize.number(point.reader_ceiling_fps)} FPS.", 2)
+def _sketch(sketch: doc.Sketch, width: int, unicode: bool) -> Styled:
+    values = sketch.values
+    if sketch.kind == "bar":
+        return Styled(("\u2588" if unicode else "#") * round(width * min(max(values[0], 0), 1)))
+    if sketch.kind == "phases":
+        # Rounding the boundaries, not the lengths, keeps every bar at its full width.
+        ends = [round(width * done_s / sum(values)) for done_s in itertools.accumulate(values)]
+        bar = Styled()
+        for phase, start, end in zip(PHASES, [0, *ends], ends, strict=False):
+            mark, colour = _PHASE_MARKS[phase]
+            bar.append(mark * (end - start), colour)
+        return bar
+    levels = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588" if unicode else "_.-:=+*#"
+    columns = min(width, len(values))
+    bounds = [len(values) * column // columns for column in range(columns + 1)]
+    # Rates over equal amounts of work combine by their harmonic mean.
+    rates = [(b - a) / sum(1 / rate for rate in values[a:b]) for a, b in itertools.pairwise(bounds)]
+    # Heights start from zero, so that noise does not look like change.
+    return Styled("".join(levels[round(rate / max(rates) * (len(levels) - 1))] for rate in rates))

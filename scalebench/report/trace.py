@@ -1,5 +1,6 @@
 """Every rank's steps in the Trace Event JSON format: a process per launch, a thread per rank."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,7 +70,7 @@ def _slices(steps: np.ndarray, track: Event, with_phases: bool) -> Iterator[Even
         args = {"step": numbers[window], "epoch": int(epoch), "samples": int(samples)}
         name = "step" if window == "real" else f"{window} step"
         yield _slice(name, marks[0], marks[-1], track) | {
-            "args": args | ({"loss": loss} if loss == loss else {})
+            "args": args | ({} if math.isnan(loss) else {"loss": loss})
         }
         for phase, start, end in zip(PHASES if with_phases else (), marks, marks[1:], strict=False):
             if end > start:

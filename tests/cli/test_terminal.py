@@ -3,14 +3,16 @@ import io
 import pytest
 from rich.console import Console
 
+from scalebench.report import terminal
+from scalebench.report.content import document_of
 from scalebench.report.screen import Screen
-from scalebench.report.terminal import show_report
 from tests.doubles.runs import ladder, launch, report_of
 
 
 def drawn(report, width=80, encoding="utf-8"):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
-    show_report(Screen(console=Console(file=file, width=width)), report, chart=True, ranks=True)
+    document = document_of(report, sparklines=True, most_ranks=32)
+    terminal.draw(Screen(console=Console(file=file, width=width)), document)
     file.seek(0)
     return file.read()
 

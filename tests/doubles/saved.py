@@ -37,7 +37,8 @@ def save(run, folder):
         write_whole(own / layout.ATTEMPT, attempt)
         for number, rank in enumerate(data.ranks):
             append(layout.rank_records(own, number), [*step_records(rank.steps), *rank.records])
-        append(layout.telemetry(own, 0), data.telemetry[0])
+        for node, telemetry in enumerate(data.telemetry):
+            append(layout.telemetry(own, node), telemetry)
         if data.ending:
             write_whole(own / layout.ENDING, data.ending)
     return folder

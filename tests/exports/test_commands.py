@@ -12,7 +12,7 @@ from scalebench.api import exports
 from scalebench.cli.output import Interrupted
 from scalebench.progress import Opened
 from scalebench.report import trace
-from scalebench.report.page import sweep
+from scalebench.report.page import render
 from tests.doubles.runs import launch, run_of
 from tests.doubles.saved import save
 
@@ -20,7 +20,11 @@ from tests.doubles.saved import save
 @pytest.fixture(autouse=True)
 def no_charts(monkeypatch):
     """These tests are about where a page goes; test_page.py looks at what is on it."""
-    monkeypatch.setattr(sweep, "sweep_page", lambda report, _: f"a page, {report.status}")
+
+    def page(document):
+        return f"a page, {'partial' if document.failures else 'ok'}"
+
+    monkeypatch.setattr(render, "to_page", page)
 
 
 def test_files_and_text_can_be_asked_for_together(cli, tmp_path, busy_folder):
@@ -106,6 +110,6 @@ def test_a_page_that_fails_is_only_a_warning(run, monkeypatch, error):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(sweep, "sweep_page", fail)
+    monkeypatch.setattr(render, "to_page", fail)
     done = run("--json")
     assert done.code == 0 and done.json["status"] == "ok" and "but not its page" in done.said

@@ -40,10 +40,7 @@ def page_of(tmp_path_factory):
     path = tmp_path_factory.mktemp("pages") / "page.html"
 
     def write(result, run=None):
-        if run:
-            exports.write_page(result, run, path)
-        else:
-            exports.write_comparison_page(result, path)
+        exports.write_page(result, run, path)
         return path.read_text()
 
     return write

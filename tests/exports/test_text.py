@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import scalebench
 from scalebench import api
-from scalebench.report.reproduce import reproducing_command
+from scalebench.report.content.reproduce import reproducing_command
 from scalebench.report.screen import plain
 from scalebench.results import RequestView
 from scalebench.settings.job import Job

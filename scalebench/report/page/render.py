@@ -1,12 +1,13 @@
-"""Fills a template. Whatever is not Markup is escaped, and its control characters spelt out."""
+"""Draws a document as one page. What is not Markup is escaped, with control characters spelt out."""
 
-import functools
 import re
 
 import jinja2
 from markupsafe import Markup
 
-from scalebench.report.page.palette import PHASE_COLOURS
+from scalebench.report.document import Document
+from scalebench.report.page import plots
+from scalebench.report.page.palette import PHASE_COLOURS, pen
 from scalebench.report.screen import plain
 from scalebench.text import humanize
 
@@ -34,8 +35,7 @@ def _shown(value: object) -> object:
     return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-@functools.cache
-def _environment() -> jinja2.Environment:
+def to_page(document: Document) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("scalebench.report.page"),
         autoescape=True,
@@ -44,11 +44,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"humanize": humanize, "phase_colours": PHASE_COLOURS}
-    environment.filters["width"] = lambda share: f"{100 * share:.2f}%"
-    environment.filters |= {"with_code": _with_code, "with_whole_flags": _with_whole_flags}
-    return environment
-
-
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+    environment.globals |= {"phase_colours": PHASE_COLOURS, "pen": pen}
+    environment.filters |= {
+        "duration": humanize.duration,
+        "kind": lambda block: type(block).__name__,
+        "svg": plots.svg,
+        "width": lambda share: f"{100 * share:.2f}%",
+        "with_code": _with_code,
+        "with_whole_flags": _with_whole_flags,
+    }
+    return environment.get_template("page.html").render(document=document)

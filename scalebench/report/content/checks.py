@@ -1,0 +1,67 @@
+"""The documents of `verify`, `doctor` and `models`."""
+
+from scalebench.report.content import saved
+from scalebench.report.document import Document, Pairs, Section, Text, Tone, Verdict, table
+from scalebench.results import Checkup, Models, Verification
+
+_TONES: dict[str, Tone] = {
+    "fail": "bad",
+    "failed": "bad",
+    "note": "unsure",
+    "warning": "unsure",
+    "unchecked": "quiet",
+    "skipped": "quiet",
+}
+_FITNESS = {
+    "ok": "This machine is fit to measure on.",
+    "warning": "This machine can measure, but mind the warnings.",
+    "failed": "This machine is not fit to measure on.",
+}
+
+
+def verification_document(result: Verification) -> Document:
+    lines = []
+    for check in result.checks:
+        outcome, message = str(check.outcome), check.message
+        if outcome == "unchecked":
+            outcome, message = "-", f"Could not be checked. {message}"
+        tone = _TONES.get(check.outcome, "plain")
+        lines.append((f"{outcome:<5} {check.name}", Text(message, tone)))
+        if check.where:
+            lines.append(("", Text(f"At: {check.where}")))
+        if check.action:
+            lines.append(("", Text(check.action, "good")))
+    headlines = {
+        "fault": f"{result.devices} devices do not train the same model as one.",
+        "ok": f"No check found a fault on {result.devices} devices.",
+    }
+    checks = Section("checks", "", [Pairs(lines)] if lines else [])
+    sections = [saved.job_section(result), checks, saved.notes_section(result.notes)]
+    verdict = Verdict(headlines.get(result.status, ""))
+    return saved.saved_document(result, sections, [("A launch", result.failure)], verdict)
+
+
+def checkup_document(checkup: Checkup) -> Document:
+    lines = []
+    for check in checkup.checks:
+        tone = _TONES.get(check.status, "plain")
+        lines.append((f"{check.status:<8} {check.name}", Text(check.message, tone)))
+        if check.fix:
+            lines.append(("", Text(f"Fix: {check.fix}")))
+    return Document("", [Section("checks", "", [Pairs(lines)])], Verdict(_FITNESS[checkup.status]))
+
+
+def models_document(models: Models) -> Document:
+    listing = table(
+        models.models,
+        {
+            "Model": lambda model: model.name,
+            "Parameters": lambda model: model.parameters,
+            "Input": lambda model: model.input,
+            "Batch": lambda model: model.batch_size,
+            "": lambda model: model.summary,
+        },
+        prose=["Model", "Input", ""],
+    )
+    hint = Text("The batch is per device. CPU ranks get a smaller one, and a smaller input.")
+    return Document("", [Section("models", "", [listing, hint])])

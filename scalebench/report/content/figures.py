@@ -1,0 +1,57 @@
+"""Figures as the cells of a table."""
+
+import math
+from collections.abc import Callable
+
+from scalebench.report.document import Cell
+from scalebench.results import Interval
+from scalebench.text import humanize
+
+
+def tenths(share: float) -> str:
+    return humanize.percent(share, 1)
+
+
+def times(ratio: float) -> str:
+    return (humanize.number(ratio) if ratio >= 1 else f"{ratio:.2f}") + "\u00d7"
+
+
+def in_points(share: float) -> str:
+    return tenths(share).removesuffix("%")
+
+
+def whole(value: float | None, unit: str) -> str | None:
+    return None if value is None else f"{value:,.0f}{unit}"
+
+
+def cause_name(cause: str) -> str:
+    return cause.replace("_", " ")
+
+
+def whole_bounds(interval: Interval | None) -> str:
+    """Of a share, in whole points rounded outward."""
+    if interval is None:
+        return ""
+    low, high = math.floor(interval[0] * 100), math.ceil(interval[1] * 100)
+    return f"({low} to {high})" if low < 0 else f"({low}-{high})"
+
+
+def ranged(show: Callable[[float], str], value: float | None, interval: Interval | None) -> Cell:
+    if value is None:
+        return Cell(humanize.UNKNOWN)
+    return Cell(show(value), f"{show(interval[0])} to {show(interval[1])}" if interval else "")
+
+
+def share_cell(
+    share: float | None, interval: Interval | None, show: Callable[[float], str] = tenths
+) -> Cell:
+    cell = ranged(show, share, interval)
+    cell.short_aside = whole_bounds(interval)
+    return cell
+
+
+def fps_cell(fps: float | None, interval: Interval | None) -> Cell:
+    cell = ranged(humanize.number, fps, interval)
+    if fps and interval:
+        cell.short_aside = f"\u00b1{humanize.percent(interval[1] / fps - 1)}"
+    return cell

@@ -1,0 +1,90 @@
+"""The document of `reader`."""
+
+from scalebench.report.content import saved
+from scalebench.report.document import (
+    Cell,
+    Code,
+    Document,
+    Section,
+    Sketch,
+    Table,
+    Text,
+    Verdict,
+    table,
+)
+from scalebench.results import ReaderReport
+from scalebench.text import humanize
+
+_LIMITS = {
+    "workers": "The limit is the number of workers: more of them still raised the ceiling.",
+    "cpu": "The limit is the CPU: more workers do not help, and the cores are busy. Make samples "
+    "cheaper (store smaller images, augment on the device) or add cores.",
+    "storage": "The limit is storage: more workers do not help, and the cores are idle. Copy the "
+    "data to a faster disk, or pack it into shards.",
+    None: "More workers do not help; with no CPU times, the limit cannot be told.",
+}
+
+
+def reader_document(report: ReaderReport) -> Document:
+    sections, verdict = [saved.job_section(report)], None
+    if report.settings:
+        lines = filter(None, [_LIMITS[report.limit], _demand(report), _page_cache(report)])
+        sections.append(Section("settings", "", [_settings(report), *map(Text, lines)]))
+        arguments = Code(report.loader_arguments or "", "python")
+        verdict = Verdict("The fastest setting, to paste into DataLoader(...):", blocks=[arguments])
+    sections.append(saved.notes_section(report.notes))
+    failure = "The model" if report.settings else "The search", report.failure
+    return saved.saved_document(report, sections, [failure], verdict)
+
+
+def _settings(report: ReaderReport) -> Table:
+    top_fps = max(setting.fps for setting in report.settings)
+    rate = f"Samples/s, {humanize.count(report.readers or 0, 'reader')}"
+    return table(
+        sorted(report.settings, key=lambda setting: setting.workers),
+        {
+            "Workers per reader": lambda s: s.workers,
+            "Prefetch": lambda s: s.prefetch or "-",
+            "Threads per worker": lambda s: s.threads,
+            rate: lambda s: humanize.number(s.fps),
+            "CPU busy": lambda s: humanize.percent(s.cpu_busy),
+            "": lambda s: Cell(
+                "",
+                "now" if s is report.settings[0] else "",
+                sketch=Sketch("bar", [s.fps / top_fps]),
+            ),
+        },
+    )
+
+
+def _demand(report: ReaderReport) -> str:
+    if not (report.model_fps and report.ceiling_fps):
+        return ""
+    text = (
+        f"{humanize.count(report.readers or 0, 'device')} would consume "
+        f"{humanize.number(report.model_fps)} samples/s; the reader's ceiling is "
+        f"{humanize.number(report.ceiling_fps)}, "
+        f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
+    )
+    if report.enough_workers:
+        text += f"--workers {report.enough_workers} is enough, with a quarter to spare."
+    elif report.ceiling_fps < report.model_fps:
+        text += "Training will wait for it."
+    else:
+        text += "That leaves little to spare."
+    return text
+
+
+def _page_cache(report: ReaderReport) -> str:
+    share = humanize.percent(report.page_cache_share)
+    if report.page_cache_flatters is None:
+        return "Page cache: n/a, as no reads of local files were seen."
+    if not report.page_cache_flatters:
+        return f"The page cache does not flatter this: it served {share} of the bytes."
+    text = f"The page cache flatters this: it served {share} of the bytes."
+    if not (report.dataset_bytes and report.machine):
+        return text
+    text += f" The data (about {humanize.size(report.dataset_bytes)})"
+    if report.dataset_bytes < report.machine.memory_bytes / 2:
+        return f"{text} fits in memory, so only a first epoch or a larger set will be slower."
+    return f"{text} will not stay in memory, so expect training to read more slowly."

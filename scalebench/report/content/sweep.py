@@ -1,0 +1,145 @@
+"""The document of a sweep: its verdict, and the order of its sections."""
+
+from pathlib import Path
+from typing import Any
+
+from scalebench.report.content import saved
+from scalebench.report.content import sweep_sections as sections
+from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
+from scalebench.report.content.sweep_sections import Sweep
+from scalebench.report.document import (
+    Badge,
+    Block,
+    Card,
+    Cell,
+    Document,
+    Highlights,
+    Section,
+    Text,
+    Tone,
+    Verdict,
+    table,
+)
+from scalebench.results import Point, Report, Reports
+from scalebench.text import humanize
+
+_DISTORTING = ("oversubscribed", "noisy-machine", "throttling", "debug-setting", "suspect-scope")
+
+
+def sweep_document(report: Report, **detail: Any) -> Document:
+    sweep = Sweep(report, **detail)
+    parts = [
+        sections.scaling(sweep),
+        sections.lost_linearity(sweep),
+        sections.phases(sweep),
+        sections.steps(sweep),
+        sections.ranks(sweep),
+        sections.hardware(sweep),
+        saved.findings_section(report.findings),
+        saved.notes_section(report.notes),
+    ]
+    parts = (
+        [*parts, sections.settings(report)] if sweep.full else [saved.job_section(report), *parts]
+    )
+    failures = [
+        (_subject(point), failure)
+        for point in report.points
+        if (failure := point.failure) and (failure.kind != "interrupted" or failure.steps_saved)
+    ]
+    document = saved.saved_document(report, parts, failures, _verdict(sweep))
+    kind = "imported run" if report.command == "import" else "scaling report"
+    document.kind = f"{kind} {report.created[:10]}"
+    return document
+
+
+def _subject(point: Point) -> str:
+    devices = humanize.count(point.devices, "device")
+    return f"A launch of {devices}" if point.is_measured else devices
+
+
+def _verdict(sweep: Sweep) -> Verdict:
+    report, points = sweep.report, sweep.points
+    headline, *details = _answer(sweep) if points else ["Nothing was measured."]
+    for point in report.points:
+        if point.failure and point.failure.kind == "interrupted":
+            devices = humanize.count(point.devices, "device")
+            details.append(f"The run ended before it had measured {devices}.")
+        elif point.failure:
+            details.append(f"{saved.failure_title(_subject(point), point.failure)}.")
+    if doubts := dict.fromkeys(f.id for f in report.findings if f.id in _DISTORTING):
+        details.append(f"These figures may be distorted: see {humanize.series(doubts)}.")
+    if points and not report.findings:
+        details.append("No findings.")
+    if report.status == "partial":
+        details.append("The run is partial.")
+    # No linearity is good or bad in itself, so only a failure or a gate colours the verdict.
+    tone: Tone = "plain"
+    blocks: list[Block] = []
+    if gate := report.gate:
+        tone = saved.GATE_TONES[gate.verdict]
+        blocks.append(Badge(f"Gate: {gate.verdict}", tone, gate.message))
+    if report.status != "ok":
+        tone = "bad" if report.status == "failed" else "unsure"
+    if points:
+        blocks.append(_highlights(report, points[-1]))
+    return Verdict(headline, " ".join(details), blocks, tone)
+
+
+def _answer(sweep: Sweep) -> list[str]:
+    """The headline, and the sentences that qualify it."""
+    first, last = sweep.points[0], sweep.points[-1]
+    devices = humanize.count(last.devices, "device")
+    if last is first or last.linearity is None:
+        pace = f"{humanize.duration(last.step_s)} a step"
+        if last.fps:
+            pace = f"{humanize.number(last.fps)} {sweep.report.unit} per second"
+        is_alone = len(sweep.report.points) == 1
+        needed = "a second size" if is_alone else "the baseline and a larger size"
+        return [f"{devices}: {pace}.", f"Linearity needs a result for {needed}."]
+    base = "one" if first.devices == 1 else str(first.devices)
+    gain = f"give {times(last.speedup)} the throughput of {base}:" if last.speedup else "keep"
+    sentences = [f"{devices} {gain} {tenths(last.linearity)} linearity."]
+    if last.lost:
+        sentences.append(sections.points_lost(sweep.report, last))
+    if last.launches == 1 and not last.log:
+        sentences.append("One launch gives no interval.")
+    return sentences
+
+
+def _highlights(report: Report, point: Point) -> Highlights:
+    scaled = point.devices != report.baseline
+    figures = {
+        "Linearity": share_cell(point.linearity if scaled else None, point.linearity_interval),
+        "FPS, all devices": fps_cell(point.fps, point.fps_interval),
+        "Speed-up": ranged(times, point.speedup if scaled else None, None),
+        "Waiting for data": Cell(sections.data_wait(point), "of each step"),
+        "Step": Cell(humanize.duration(point.step_s)),
+    }
+    known = [(name, cell) for name, cell in figures.items() if cell.text != humanize.UNKNOWN]
+    top = None
+    if groups := saved.finding_groups(report.findings):
+        title, finding = groups[0]
+        top = Card(f"Top finding: {title}.", humanize.count(len(groups), "finding"), finding.action)
+    return Highlights(known[:4], top)
+
+
+def series_document(reports: Reports) -> Document:
+    """Of a table with several series, each of which became a run."""
+    runs = reports.runs
+    overview = table(
+        runs,
+        {
+            "Devices": lambda run: f"{run.points[0].devices} to {run.points[-1].devices}",
+            "FPS at fewest": lambda run: humanize.number(run.points[0].fps),
+            "FPS at most": lambda run: humanize.number(run.points[-1].fps),
+            "Linearity at most": lambda run: humanize.percent(run.points[-1].linearity, 1),
+            "Series": lambda run: Cell(Path(run.folder).name, "!" if run.findings else ""),
+        },
+        prose=["Series"],
+    )
+    taken = dict.fromkeys(took for run in runs for took in saved.stated_in_logs(run, "took"))
+    lines = [f"Took {took}." for took in taken]
+    if any(run.findings for run in runs):
+        lines.append("(!) looks divided or multiplied by the device count twice: see its report.")
+    footer = f"Saved as {len(runs)} runs, one for each series, in {reports.folder}"
+    return Document("", [Section("series", "", [overview, *map(Text, lines)])], footer=footer)

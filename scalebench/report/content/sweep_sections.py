@@ -1,0 +1,393 @@
+"""The sections of a sweep's document, a function each. One with no blocks is left out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scalebench.analysis.curves import Curves
+from scalebench.records import PHASES
+from scalebench.report.content import charts, saved
+from scalebench.report.content.figures import cause_name, fps_cell, share_cell, tenths, whole
+from scalebench.report.content.reproduce import reproducing_command
+from scalebench.report.document import (
+    Block,
+    Cell,
+    Code,
+    Fold,
+    Pairs,
+    PhaseBars,
+    Section,
+    Sketch,
+    Table,
+    Text,
+    present,
+    table,
+)
+from scalebench.results import LogView, Point, RankView, Report
+from scalebench.text import humanize
+
+_MOST_EPOCHS = 20
+_MOST_FILES = 3
+_MOST_HOSTS = 8
+_MOST_RANK_TABLES = 12
+_BATCH_MODES = {
+    "weak": "grows with the devices (weak scaling)",
+    "strong": "is fixed (strong scaling)",
+    "mixed": "and the batch per device both change",
+}
+_REMOVED = {"reader": "reader fixed", "small_batch": "+ full batch", "unseparated": "+ unseparated"}
+
+
+@dataclass
+class Sweep:
+    """A report, and how much of it to show."""
+
+    report: Report
+    full: bool = False
+    """With the details that a reader who was not there needs: every phase, and the machine."""
+    sparklines: bool = False
+    most_ranks: int = 0
+    """How many ranks of each size get a row."""
+    launches: Sequence[Curves] = ()
+    """One for each size, to draw over time."""
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for point in self.report.points if point.is_measured]
+
+
+def scaling(sweep: Sweep) -> Section:
+    report, points = sweep.report, sweep.points
+    blocks = present(charts.scaling(report, points))
+    if points or (report.points and not sweep.full):
+        blocks.append(sizes_table(report, with_step=sweep.full))
+    if points:
+        blocks += [Text(line, "quiet") for line in _method(report, points) + _sources(points)]
+    return Section("scaling", "Scaling", blocks)
+
+
+def sizes_table(report: Report, with_step: bool = False) -> Table:
+    with_step = with_step or report.request.job.is_logged
+    columns: dict[str, Callable[[Point], object]] = {
+        "Devices": lambda p: p.devices,
+        "Nodes": lambda p: p.nodes if with_step or report.nodes else None,
+        "Batch per device": lambda p: p.batch_per_device,
+        "Global batch": lambda p: p.global_batch,
+    }
+    layout_columns = len(table(report.points, columns).headers)
+    columns |= {
+        "FPS, all devices": lambda p: fps_cell(p.fps, p.fps_interval),
+        "FPS per device": lambda p: humanize.number(p.fps_per_device),
+        "Step": lambda p: humanize.duration(p.step_s) if with_step else None,
+        "Step spread": lambda p: humanize.percent(p.fps_spread),
+        "Speed-up": lambda p: p.speedup and f"{p.speedup:.2f}\u00d7",
+        "Linearity": lambda p: share_cell(p.linearity, p.linearity_interval),
+    }
+    always = [] if any(p.is_measured for p in report.points) else ["FPS, all devices", "Linearity"]
+    sizes, rows = table(report.points, columns, always=always), []
+    for point, row in zip(report.points, sizes.rows, strict=True):
+        if point.is_measured:
+            rows.append(row)
+        if failure := point.failure:
+            state = "a launch failed" if point.is_measured else "failed"
+            remark = Cell(f"{state}: {failure.kind}{saved.failed_on(failure)}")
+            rows.append([*row[:layout_columns], remark])
+    return Table(sizes.headers, rows)
+
+
+def _method(report: Report, points: list[Point]) -> list[str]:
+    """What the figures rest on, and the formula with its numbers."""
+    first, last = points[0], points[-1]
+    text = f"FPS is {report.unit} per second" if last.fps else "With no batch size, there is no FPS"
+    fewest, most = min(p.steps or 0 for p in points), max(p.steps or 0 for p in points)
+    launches = humanize.count(min(point.launches for point in points), "launch", "launches")
+    if fewest:
+        steps = humanize.count(most, "step") if fewest == most else f"{fewest:,} to {most:,} steps"
+        text += f". Each size had {launches} of {steps}"
+    if any(point.fps_interval or point.linearity_interval for point in points):
+        text += ". Ranges are 95% intervals over launches"
+    if all(point.global_batch for point in points) and (len(points) > 1 or not last.log):
+        text += f". The global batch {_BATCH_MODES[report.scaling]}"
+    lines = [f"{text}."]
+    if shares := [
+        f"{humanize.percent(point.validation_s / point.step_s)} at {point.devices}"
+        for point in points
+        if point.validation_s and point.step_s
+    ]:
+        lines.append(f"Validation takes {humanize.series(shares)}; its samples are not counted.")
+    if last is not first and last.linearity is not None:
+        ratio = f"{last.devices}" if first.devices == 1 else f"{last.devices}/{first.devices}"
+        formula = f"{humanize.number(last.fps)} / ({humanize.number(first.fps)} \u00d7 {ratio})"
+        if not (first.fps and last.fps):
+            formula = f"{humanize.duration(first.step_s)} / {humanize.duration(last.step_s)} a step"
+        lines.append(f"Linearity at {last.devices} = {formula} = {tenths(last.linearity)}")
+    return lines
+
+
+def _sources(points: list[Point]) -> list[str]:
+    logs = [(point, point.log) for point in points if point.log]
+    lines = list(dict.fromkeys(f"Read as {log.format}: took {log.took}." for _, log in logs))
+    return lines + [_source(p, log) for p, log in logs if log.format != "table" or log.accuracy]
+
+
+def _source(point: Point, log: LogView) -> str:
+    names = [Path(file).name for file in log.files]
+    if len(names) > _MOST_FILES:
+        names[_MOST_FILES - 1 :] = [f"{len(names) - _MOST_FILES + 1} more"]
+    text = f"{humanize.count(point.devices, 'device')}, {humanize.series(names)}"
+    if point.steps:
+        text += f": {humanize.count(point.steps, 'step')} in {humanize.count(log.lines, 'line')}"
+        warmup = humanize.count(point.warmup_steps or 0, "step")
+        text += (
+            f", after {warmup} of warm-up" if point.warmup_steps else ", none left out as warm-up"
+        )
+    text += "."
+    if log.outside_s:
+        text += (
+            f" Its timestamps show {humanize.duration(log.outside_s)} more "
+            f"({humanize.percent(log.outside_share)} of the time) outside those steps, for "
+            "evaluation, saving or restarts; FPS leaves that out."
+        )
+    if log.accuracy:
+        text += f" Accuracy: {', '.join(f'{k} {value:.4g}' for k, value in log.accuracy.items())}."
+    return text
+
+
+def lost_linearity(sweep: Sweep) -> Section:
+    explained = [point for point in sweep.points[1:] if point.lost]
+    blocks = present(charts.waterfalls(explained))
+    blocks += [_causes_removed(sweep.report, point) for point in explained]
+    return Section("lost", "Where the linearity went", blocks)
+
+
+def points_lost(report: Report, point: Point) -> str:
+    assert point.lost and point.linearity is not None
+    names = {"straggler": "waiting for the slowest rank"}
+    for finding in report.findings:
+        if (finding.id, finding.devices) == ("straggler", point.devices):
+            if finding.rank is not None:
+                names["straggler"] = f"waiting for rank {finding.rank}:"
+            elif finding.node is not None:
+                names["straggler"] = f"waiting for node {finding.node}:"
+    causes = ", ".join(
+        f"{names.get(cause, cause_name(cause))} {humanize.points(share)}"
+        for cause, share in sorted(point.lost.items(), key=lambda item: -item[1])
+        if round(share * 100)
+    )
+    lost = round(100 * (1 - point.linearity))
+    total = f"Of {humanize.count(lost, 'point')} lost" if lost > 0 else "No points lost"
+    return f"{total}: {causes}." if causes else f"{total}."
+
+
+def _causes_removed(report: Report, point: Point) -> Fold:
+    """The FPS of one size as each cause is taken away in turn."""
+    assert point.fps and point.fps_without and point.lost and point.lost_intervals
+    blocks: list[Block] = []
+    for finding in report.findings:
+        if (finding.id, finding.devices) == ("reader-bound", point.devices):
+            advice = finding.action.partition(". ")[0].rstrip(".")
+            fixed = humanize.number(point.fps_without["reader"])
+            blocks.append(Text(f"With the reader fixed: about {fixed} {report.unit}/s. {advice}."))
+    rungs = [("as measured", Cell(""), point.fps)]
+    for cause, fps in point.fps_without.items():
+        lost = share_cell(point.lost[cause], point.lost_intervals[cause], humanize.points)
+        rungs.append((_REMOVED.get(cause, f"+ no {cause_name(cause)}"), lost, fps))
+    top_fps = max(fps for _, _, fps in rungs)
+    rows = [
+        [
+            Cell(name),
+            lost,
+            Cell(humanize.number(fps)),
+            Cell("", sketch=Sketch("bar", [fps / top_fps])),
+        ]
+        for name, lost, fps in rungs
+    ]
+    blocks.append(Table(["", "Points", "FPS", ""], rows, prose=[""]))
+    if point.reader_ceiling_fps:
+        blocks.append(
+            Text(f"The reader alone gives {humanize.number(point.reader_ceiling_fps)} FPS.")
+        )
+    linearity = share_cell(point.linearity, point.linearity_interval, humanize.percent)
+    shown = f"{linearity.text} {linearity.short_aside}".strip()
+    return Fold(f"{point.devices} devices: {shown}. {points_lost(report, point)}", blocks)
+
+
+def data_wait(point: Point) -> str:
+    data_s = (point.phases_s or {}).get("data")
+    return humanize.percent(None if data_s is None or not point.step_s else data_s / point.step_s)
+
+
+def _phase_sketch(phases_s: dict | None) -> Sketch | None:
+    return Sketch("phases", [phases_s.get(phase) or 0 for phase in PHASES]) if phases_s else None
+
+
+def phases(sweep: Sweep) -> Section:
+    points, is_logged = sweep.points, sweep.report.request.job.is_logged
+    columns: dict[str, Callable[[Point], object]] = {
+        "Devices": lambda p: p.devices,
+        "Step": lambda p: None if is_logged else humanize.duration(p.step_s),
+        "Phases": lambda p: None if is_logged else _phase_sketch(p.phases_s),
+        "Data wait": data_wait,
+        "GPU util": lambda p: whole(p.gpu_util_pct, "%"),
+        "Memory per device": lambda p: humanize.size(p.peak_memory_bytes),
+    }
+    hint = "A log tells only the wait for data from the rest of the step."
+    if points and not is_logged:
+        hint = "The mean step of all ranks. In the hatched phases the device is waiting."
+        # A round number that takes the smallest size about ten minutes.
+        power = max(1, round(math.log10(600 * (points[0].fps or 1))))
+        thousands = min(power // 3, 3)
+        header = f"{10 ** (power - 3 * thousands)}{('', 'k', 'M', 'G')[thousands]} samples take"
+        columns[header] = lambda p: humanize.duration(p.fps and 10**power / p.fps)
+    blocks: list[Block] = []
+    if timed := [(p.devices, p.phases_s) for p in points if p.phases_s]:
+        blocks.append(PhaseBars([(humanize.count(n, "device"), each) for n, each in timed], hint))
+    if timed and sweep.full:
+        names = [name for name in PHASES if any(each.get(name) is not None for _, each in timed)]
+        rows = [
+            [Cell(str(devices)), *(Cell(humanize.duration(each.get(name))) for name in names)]
+            for devices, each in timed
+        ]
+        blocks.append(Table(["Devices", *map(str.capitalize, names)], rows))
+    summary = table(points, columns, always=[] if is_logged or sweep.full else ["GPU util"])
+    if len(summary.headers) > 1:
+        blocks.append(summary)
+    return Section("phases", "Where the step goes", blocks)
+
+
+def steps(sweep: Sweep) -> Section:
+    blocks = present(charts.steps(sweep.launches))
+    epochs = [
+        (point.devices, view)
+        for point in sweep.points
+        for view in point.epochs[:: math.ceil(len(point.epochs) / _MOST_EPOCHS) or 1]
+    ]
+    if epochs:
+        by_epoch = table(
+            epochs,
+            {
+                "Devices": lambda row: row[0],
+                "Epoch": lambda row: row[1].epoch,
+                "Time": lambda row: humanize.duration(row[1].wall_s),
+                "FPS": lambda row: humanize.number(row[1].fps),
+                "Data wait per step": lambda row: humanize.duration(row[1].phases_s.get("data")),
+                "Wait at its start": lambda row: humanize.duration(row[1].first_wait_s),
+                "Phases": lambda row: _phase_sketch(row[1].phases_s),
+            },
+        )
+        blocks.append(Fold("Epoch by epoch", [by_epoch], is_open=len(epochs) <= 12))
+    if sweep.sparklines and (timed := [p for p in sweep.points if len(p.fps_over_time) > 1]):
+        columns: dict[str, Callable[[Point], object]] = {
+            "Devices": lambda p: p.devices,
+            "Lowest": lambda p: humanize.number(min(p.fps_over_time)),
+            "Highest": lambda p: humanize.number(max(p.fps_over_time)),
+            "FPS step by step, first launch": lambda p: Sketch("sparkline", p.fps_over_time),
+        }
+        blocks.append(table(timed, columns))
+    return Section("steps", "Step by step", blocks)
+
+
+def ranks(sweep: Sweep) -> Section:
+    # A lone rank has none to stand beside, but only the terminal tells of its card.
+    fewest = 2 if sweep.full else 1
+    points = [point for point in sweep.points[::-1] if len(point.ranks) >= fewest]
+    if not (sweep.most_ranks and points):
+        return Section("ranks", "", [])
+    hint = "Ranks move in step, so a slow one shows as the one that waits least in sync."
+    folds = [_ranks_of(sweep, point, point is points[0]) for point in points[:_MOST_RANK_TABLES]]
+    return Section("ranks", "Ranks side by side", [Text(hint, "quiet"), *folds])
+
+
+def _ranks_of(sweep: Sweep, point: Point, is_largest: bool) -> Fold:
+    title, shown = humanize.count(point.devices, "device"), list(point.ranks)
+    blocks: list[Block] = []
+    if len(shown) > sweep.most_ranks:
+        # A late rank is the one that the others wait for, whether work or data made it late.
+        shown.sort(key=lambda rank: -charts.work_s(rank) - rank.phases_s["data"])
+        del shown[sweep.most_ranks :]
+        title += f": the {len(shown)} slowest"
+        if is_largest:
+            blocks.append(charts.every_rank(point.ranks))
+    columns: dict[str, Callable[[RankView], object]] = {
+        "Rank": lambda r: str(r.rank),
+        "Node": lambda r: r.node if (point.nodes or 1) > 1 else None,
+        "Device": lambda r: r.card and r.card.index,
+        "Data wait": lambda r: humanize.duration(r.phases_s["data"]),
+        "Own work": lambda r: humanize.duration(charts.work_s(r)),
+        "Sync": lambda r: humanize.duration(r.phases_s["sync"]),
+        "Step when free": lambda r: humanize.duration(r.free_step_s),
+        "GPU util": lambda r: whole(r.gpu.util_pct, "%"),
+        "Clock, MHz": lambda r: whole(r.gpu.clock_mhz, ""),
+        "Temp, \u00b0C": lambda r: whole(r.gpu.temperature_c, ""),
+        "Watts": lambda r: whole(r.gpu.power_w, ""),
+        "Throttled by": lambda r: ", ".join(r.gpu.throttled or ()),
+    }
+    blocks.append(PhaseBars([(f"rank {rank.rank}", rank.phases_s) for rank in shown]))
+    blocks.append(table(shown, columns, prose=["Throttled by"]))
+    for rank in shown:
+        if rank.card and rank.card.uuid and not sweep.full:
+            blocks.append(Text(f"rank {rank.rank}: {rank.card.name}, {rank.card.uuid}", "quiet"))
+    return Fold(title, blocks, is_open=is_largest)
+
+
+def hardware(sweep: Sweep) -> Section:
+    report = sweep.report
+    counted = (report.workload and report.workload.unit) or "units"
+    columns: dict[str, Callable[[Point], object]] = {
+        "Devices": lambda p: p.devices,
+        f"{counted}/s, all devices": lambda p: humanize.number(p.units_per_s),
+        "TFLOP/s per device": lambda p: humanize.number(p.tflops_per_device),
+        "MFU": lambda p: humanize.percent(p.mfu),
+        f"Joules per {report.unit[:-1]}": lambda p: humanize.number(p.joules_per_sample),
+    }
+    if sweep.full:
+        columns |= {
+            "FPS of the reader alone": lambda p: humanize.number(p.reader_ceiling_fps),
+            "All-reduce alone": lambda p: p.link and humanize.duration(p.link.all_reduce_s),
+            "Busy CPU cores": lambda p: humanize.number(p.host.cpu_busy_cores),
+        }
+    figures = table(sweep.points, columns)
+    blocks = present(charts.readings(sweep.launches), figures if len(figures.headers) > 1 else None)
+    return Section("hardware", "Use of the hardware", blocks)
+
+
+def settings(report: Report) -> Section:
+    request, built, machine = report.request, report.workload, report.machine
+    plan = None if request.job.is_logged else report.plan
+    precisions = ", ".join(saved.stated_in_logs(report, "precision"))
+    rows = {
+        "Target": request.job.target if report.command != "import" else None,
+        "Working folder": request.job.cwd,
+        "Model": ", ".join(saved.stated_in_logs(report, "model")),
+        "Training": saved.training_settings(report) if plan else precisions,
+        "Parameters": built and f"{built.parameters:,}",
+        "Devices": ", ".join(saved.card_names(report)),
+        "Transports": ", ".join(sorted({name for p in report.points for name in p.transports})),
+        "Nodes": _nodes(report) if report.nodes else None,
+    }
+    if machine:
+        cores = humanize.count(machine.cores, "usable core")
+        host = [machine.host, machine.cpu, cores, humanize.size(machine.memory_bytes)]
+        versions = {"Python": machine.python, "driver": machine.driver}
+        versions |= report.hardware.versions if report.hardware else {}
+        rows |= {
+            "Host": ", ".join(filter(None, host)),
+            "System": machine.system,
+            "Software": ", ".join(f"{name} {it}" for name, it in versions.items() if it),
+            "Environment": " ".join(f"{name}={it}" for name, it in machine.environ.items()),
+        }
+    rows |= {"Saved in": report.folder, "Made": report.created, "scalebench": report.tool_version}
+    pairs = Pairs([(name, Text(str(value))) for name, value in rows.items() if value])
+    blocks = [Code(reproducing_command(report)), pairs]
+    return Section("settings", "Settings, and how to reproduce it", blocks)
+
+
+def _nodes(report: Report) -> str:
+    hosts = [node.machine.host for node in report.nodes]
+    if len(hosts) > _MOST_HOSTS:
+        hosts[_MOST_HOSTS:] = [f"{len(hosts) - _MOST_HOSTS} more"]
+    cards = Counter(c.name for node in report.nodes for c in node.hardware.cards if c.name)
+    held = ", ".join(f"{count} \u00d7 {name}" for name, count in cards.items())
+    return humanize.series(hosts) + (f"; {held}" if held else "")
