@@ -148,6 +148,16 @@ def busy_run(sizes=(1, 2, 4, 8), repeats=3, steps=120, **request):
     return dataclasses.replace(run, header=header, setup=setup)
 
 
+def on_nodes(count):
+    """A rank on each node, with a clock of its own. Node n's card draws 100 + n watts."""
+    data = launch(count, {"real": 2.5}, clock=lambda rank: 1000.0 * rank)
+    telemetry = [
+        [gpu_sample(1000.0 * node + tick / 10, "GPU", power_w=100 + node) for tick in range(300)]
+        for node in range(count)
+    ]
+    return run_of(dataclasses.replace(data, per_node=1, telemetry=telemetry))
+
+
 def comparison(**changes):
     def entry(devices, linearity, each, **more):
         fps = each * devices * linearity

@@ -9,9 +9,11 @@ import pytest
 from msgspec.structs import replace
 
 from scalebench.analysis.summary import summarise
+from scalebench.analysis import curves
 from scalebench.api import exports
+from scalebench.report.content import charts
 from tests.doubles.runs import launch, run_of
-from tests.doubles.saved import comparison, comparison_with_markup, logged, with_markup
+from tests.doubles.saved import comparison, comparison_with_markup, logged, on_nodes, with_markup
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 OFFLINE = [
@@ -169,3 +171,13 @@ class TestInChromium:
         self.browse(tmp_path, whole, f"--print-to-pdf={tmp_path / 'page.pdf'}")
         sheets = re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())
         assert 2 <= len(sheets) <= 7
+
+
+def test_every_nodes_telemetry_is_drawn_within_the_size_bound(page_of):
+    run = on_nodes(128)
+    found = curves.first_launch(run, 128, 240).readings
+    assert [set(node["gpu_power_w"].values) for node in found] == [{100 + n} for n in range(128)]
+    (power,) = charts.readings([curves.first_launch(run, 128, 240)]).charts
+    assert set(power.lines[0].ys) >= set(range(100, 228))
+    page = page_of(summarise(run), run)
+    assert "Each node has a line" in page and len(page.encode()) < 300_000

@@ -4,12 +4,13 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import scalebench
-from scalebench.api import live_tensorboard
+from scalebench.analysis.summary import summarise
+from scalebench.api import exports, live_tensorboard
 from scalebench.records import Step
 from scalebench.settings.plan import Plan, Trial
 from scalebench.store import layout
 from scalebench.store.writing import new_attempt
-from tests.doubles.saved import append, host_sample
+from tests.doubles.saved import append, host_sample, on_nodes
 from tests.support import SHORT, wait_until
 
 
@@ -79,3 +80,10 @@ def test_a_real_run_feeds_the_board_and_leaves_its_page(cli, tmp_path):
     assert done.code == 0 and done.out.splitlines()[-1].endswith(" out/report.html")
     assert [step for step, _ in scalars(tmp_path / "out/tb/out/n2")["training/loss"]] == [1, 2, 3]
     assert "2 devices: " in (tmp_path / "out/report.html").read_text()
+
+
+def test_each_node_has_its_own_telemetry_curves(tmp_path):
+    run = on_nodes(2)
+    curve = scalars(exports.write_tensorboard(summarise(run), run, tmp_path) / "n2")
+    assert {watts for _, watts in curve["telemetry/gpu_power_w"]} == {100}
+    assert {watts for _, watts in curve["telemetry_of_node_1/gpu_power_w"]} == {101}

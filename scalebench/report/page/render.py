@@ -1,4 +1,4 @@
-"""Draws a document as one page. What is not Markup is escaped, with control characters spelt out."""
+"""Draws a document as one page. Text is escaped, and its control characters are spelt out."""
 
 import re
 
