@@ -134,8 +134,8 @@ def _draw_table(screen: Screen, table: doc.Table) -> None:
         lines.append([Styled(text) for text in shown])
         for column, cell in enumerate(row):
             if cell.sketch:
-                room = widths[column] - max(len(other[column]) for other in texts)
-                lines[-1][column] = _sketch(cell.sketch, room, screen.unicode) + shown[column]
+                room = widths[column] - max(len(other[column]) + 1 for other in texts)
+                lines[-1][column] = _sketch(cell.sketch, room, screen.unicode) + f" {shown[column]}"
     for line in lines:
         if len(line) < count:
             line[-1].stylize("red")

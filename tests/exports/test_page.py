@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from scalebench.analysis.summary import summarise
 from scalebench.analysis import curves
+from scalebench.analysis.summary import summarise
 from scalebench.api import exports
 from scalebench.report.content import charts
 from tests.doubles.runs import launch, run_of

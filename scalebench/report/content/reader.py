@@ -66,7 +66,7 @@ def _demand(report: ReaderReport) -> str:
         f"{humanize.number(report.ceiling_fps)}, "
         f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
     )
-    if report.enough_workers:
+    if report.enough_workers is not None:
         text += f"--workers {report.enough_workers} is enough, with a quarter to spare."
     elif report.ceiling_fps < report.model_fps:
         text += "Training will wait for it."

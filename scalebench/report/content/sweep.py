@@ -6,6 +6,7 @@ from typing import Any
 from scalebench.report.content import saved
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
+from scalebench.report.content.reproduce import settings_section
 from scalebench.report.content.sweep_sections import Sweep
 from scalebench.report.document import (
     Badge,
@@ -39,7 +40,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
         saved.notes_section(report.notes),
     ]
     parts = (
-        [*parts, sections.settings(report)] if sweep.full else [saved.job_section(report), *parts]
+        [*parts, settings_section(report)] if sweep.full else [saved.job_section(report), *parts]
     )
     failures = [
         (_subject(point), failure)

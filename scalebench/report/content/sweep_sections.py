@@ -1,8 +1,7 @@
 """The sections of a sweep's document, a function each. One with no blocks is left out."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +9,10 @@ from scalebench.analysis.curves import Curves
 from scalebench.records import PHASES
 from scalebench.report.content import charts, saved
 from scalebench.report.content.figures import cause_name, fps_cell, share_cell, tenths, whole
-from scalebench.report.content.reproduce import reproducing_command
 from scalebench.report.document import (
     Block,
     Cell,
-    Code,
     Fold,
-    Pairs,
     PhaseBars,
     Section,
     Sketch,
@@ -30,8 +26,8 @@ from scalebench.text import humanize
 
 _MOST_EPOCHS = 20
 _MOST_FILES = 3
-_MOST_HOSTS = 8
 _MOST_RANK_TABLES = 12
+"""In a full report, to bound the size of its page."""
 _BATCH_MODES = {
     "weak": "grows with the devices (weak scaling)",
     "strong": "is fixed (strong scaling)",
@@ -219,12 +215,12 @@ def data_wait(point: Point) -> str:
     return humanize.percent(None if data_s is None or not point.step_s else data_s / point.step_s)
 
 
-def _phase_sketch(phases_s: dict | None) -> Sketch | None:
+def _phase_sketch(phases_s: Mapping[str, float | None] | None) -> Sketch | None:
     return Sketch("phases", [phases_s.get(phase) or 0 for phase in PHASES]) if phases_s else None
 
 
 def phases(sweep: Sweep) -> Section:
-    points, is_logged = sweep.points, sweep.report.request.job.is_logged
+    points, is_logged = sweep.points, any(point.log for point in sweep.points)
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         "Step": lambda p: None if is_logged else humanize.duration(p.step_s),
@@ -290,13 +286,13 @@ def steps(sweep: Sweep) -> Section:
 
 
 def ranks(sweep: Sweep) -> Section:
-    # A lone rank has none to stand beside, but only the terminal tells of its card.
-    fewest = 2 if sweep.full else 1
-    points = [point for point in sweep.points[::-1] if len(point.ranks) >= fewest]
+    points = [point for point in sweep.points[::-1] if point.ranks]
+    if sweep.full:
+        points = [point for point in points if len(point.ranks) > 1][:_MOST_RANK_TABLES]
     if not (sweep.most_ranks and points):
         return Section("ranks", "", [])
     hint = "Ranks move in step, so a slow one shows as the one that waits least in sync."
-    folds = [_ranks_of(sweep, point, point is points[0]) for point in points[:_MOST_RANK_TABLES]]
+    folds = [_ranks_of(sweep, point, point is points[0]) for point in points]
     return Section("ranks", "Ranks side by side", [Text(hint, "quiet"), *folds])
 
 
@@ -351,43 +347,3 @@ def hardware(sweep: Sweep) -> Section:
     figures = table(sweep.points, columns)
     blocks = present(charts.readings(sweep.launches), figures if len(figures.headers) > 1 else None)
     return Section("hardware", "Use of the hardware", blocks)
-
-
-def settings(report: Report) -> Section:
-    request, built, machine = report.request, report.workload, report.machine
-    plan = None if request.job.is_logged else report.plan
-    precisions = ", ".join(saved.stated_in_logs(report, "precision"))
-    rows = {
-        "Target": request.job.target if report.command != "import" else None,
-        "Working folder": request.job.cwd,
-        "Model": ", ".join(saved.stated_in_logs(report, "model")),
-        "Training": saved.training_settings(report) if plan else precisions,
-        "Parameters": built and f"{built.parameters:,}",
-        "Devices": ", ".join(saved.card_names(report)),
-        "Transports": ", ".join(sorted({name for p in report.points for name in p.transports})),
-        "Nodes": _nodes(report) if report.nodes else None,
-    }
-    if machine:
-        cores = humanize.count(machine.cores, "usable core")
-        host = [machine.host, machine.cpu, cores, humanize.size(machine.memory_bytes)]
-        versions = {"Python": machine.python, "driver": machine.driver}
-        versions |= report.hardware.versions if report.hardware else {}
-        rows |= {
-            "Host": ", ".join(filter(None, host)),
-            "System": machine.system,
-            "Software": ", ".join(f"{name} {it}" for name, it in versions.items() if it),
-            "Environment": " ".join(f"{name}={it}" for name, it in machine.environ.items()),
-        }
-    rows |= {"Saved in": report.folder, "Made": report.created, "scalebench": report.tool_version}
-    pairs = Pairs([(name, Text(str(value))) for name, value in rows.items() if value])
-    blocks = [Code(reproducing_command(report)), pairs]
-    return Section("settings", "Settings, and how to reproduce it", blocks)
-
-
-def _nodes(report: Report) -> str:
-    hosts = [node.machine.host for node in report.nodes]
-    if len(hosts) > _MOST_HOSTS:
-        hosts[_MOST_HOSTS:] = [f"{len(hosts) - _MOST_HOSTS} more"]
-    cards = Counter(c.name for node in report.nodes for c in node.hardware.cards if c.name)
-    held = ", ".join(f"{count} \u00d7 {name}" for name, count in cards.items())
-    return humanize.series(hosts) + (f"; {held}" if held else "")
