@@ -1,12 +1,15 @@
 import io
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
+from scalebench.cli.output import show
 from scalebench.report import terminal
 from scalebench.report.content import document_of
 from scalebench.report.screen import Screen
 from tests.doubles.runs import ladder, launch, report_of
+from tests.doubles.saved import comparison
 
 
 def drawn(report, width=80, encoding="utf-8"):
@@ -51,3 +54,16 @@ def test_the_report_shows_its_arithmetic_and_its_verdict():
 def test_a_users_text_stays_text():
     text = drawn(sweep(target="/x/[bold]:smile:\x1b[2J\u202e.py"))
     assert text.startswith("[bold]:smile:\\x1b[2J\\u202e.py")
+
+
+def test_a_reader_far_above_the_demand_is_not_said_to_have_little_to_spare(cli):
+    said = cli("report", Path(__file__).parents[1] / "fixtures/format-1-kinds/reader").said
+    assert "542% of that" in said and "little to spare" not in said
+
+
+def test_a_table_too_wide_for_the_terminal_continues_in_a_second(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    show(comparison(), as_json=False)
+    text = capsys.readouterr().out
+    assert max(map(len, text.splitlines())) <= 80 and text.count("Devices") == 2
+    assert "0.870 (0.850 to 0.890)" in text and "communication costs 12.0 more points" in text

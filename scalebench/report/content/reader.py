@@ -1,5 +1,6 @@
 """The document of `reader`."""
 
+from scalebench.analysis.reader import HEADROOM
 from scalebench.report.content import saved
 from scalebench.report.document import (
     Cell,
@@ -66,11 +67,11 @@ def _demand(report: ReaderReport) -> str:
         f"{humanize.number(report.ceiling_fps)}, "
         f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
     )
-    if report.enough_workers is not None:
+    if report.enough_workers:
         text += f"--workers {report.enough_workers} is enough, with a quarter to spare."
     elif report.ceiling_fps < report.model_fps:
         text += "Training will wait for it."
-    else:
+    elif report.ceiling_fps < HEADROOM * report.model_fps:
         text += "That leaves little to spare."
     return text
 
