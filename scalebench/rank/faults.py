@@ -1,4 +1,4 @@
-"""Boils an exception down to its kind, one line of cause, and the user's own line."""
+"""Reduces an exception to its kind, one line of cause, and the user's own line."""
 
 import re
 import traceback

@@ -137,12 +137,13 @@ def with_workers(
     loader: DataLoader[Any], workers: int, prefetch: int, threads: int, collate: Any = None
 ) -> DataLoader[Any]:
     """The same pipeline under other settings."""
-    batching: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-    if not isinstance(loader.dataset, IterableDataset):
-        batched = loader.batch_sampler is not None
+    batching: dict[str, Any]
+    if isinstance(loader.dataset, IterableDataset):
+        batching = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+    elif loader.batch_sampler is not None:
         batching = {"batch_sampler": loader.batch_sampler}
-        if not batched:
-            batching = {"batch_size": None, "sampler": loader.sampler}
+    else:
+        batching = {"batch_size": None, "sampler": loader.sampler}
     return DataLoader(
         loader.dataset,
         collate_fn=collate or loader.collate_fn,
@@ -152,6 +153,13 @@ def with_workers(
         worker_init_fn=functools.partial(_start_worker, threads, loader.worker_init_fn),
         **batching,
     )
+
+
+def length_of(loader: DataLoader[Any]) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
 
 
 def _is_map_style(data: Any) -> bool:
@@ -204,12 +212,8 @@ class Feed:
         )
 
     def batches_per_epoch(self) -> int | None:
-        if isinstance(self._loader.dataset, IterableDataset):
-            return None
-        try:
-            return len(self._loader)
-        except TypeError:
-            return None
+        is_stream = isinstance(self._loader.dataset, IterableDataset)
+        return None if is_stream else length_of(self._loader)
 
     def _read(self) -> Iterator[Batch]:
         self.running = iter(self._loader)

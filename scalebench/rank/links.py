@@ -30,8 +30,9 @@ def exchange(rank: JoinedRank) -> Finished:
     while sizes[-1] < largest:
         sizes.append(min(largest, sizes[-1] * _GROWTH))
     has_pairs = rank.trial.devices == rank.plan.sizes[-1] and not rank.trial.repeat
+    for_sizes = 1 - _PAIR_SHARE if has_pairs else 1
     for done, collective in enumerate(request.collectives):
-        share = (1 - _PAIR_SHARE * has_pairs) / (len(request.collectives) - done)
+        share = for_sizes / (len(request.collectives) - done)
         _time_sizes(rank, collective, sizes, time.monotonic() + share * rank.left_s)
     transports = rank.group.transports()
     if has_pairs:
@@ -40,11 +41,8 @@ def exchange(rank: JoinedRank) -> Finished:
 
 
 def _time_sizes(rank: JoinedRank, collective: Collective, sizes: list[int], until_s: float) -> None:
-    request, ranks, where = (
-        rank.request,
-        rank.trial.devices,
-        reduced_on(rank.plan.backend, rank.device.where),
-    )
+    request, ranks = rank.request, rank.trial.devices
+    where = reduced_on(rank.plan.backend, rank.device.where)
     try:
         collectives.prepare(collective, collectives.ELEMENT_BYTES * ranks, where).run()
     except (RuntimeError, NotImplementedError) as error:

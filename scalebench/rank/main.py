@@ -39,7 +39,7 @@ SCRIPT_TASKS: dict[Task, Callable[[Rank], start.Watcher]] = {
     "verify": Verifier,
 }
 
-# Once here, so that the full collection that the imports have earned is not paid in every rank.
+# The imports make a full garbage collection due. Doing it before the fork spares every rank one.
 gc.collect()
 
 

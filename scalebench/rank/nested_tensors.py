@@ -1,4 +1,4 @@
-"""Batches are nests of tuples, lists, mappings, dataclasses and tensors."""
+"""Walks the tensors in a batch, which may be nested in tuples, lists, mappings and dataclasses."""
 
 import copy
 import dataclasses

@@ -31,8 +31,9 @@ from scalebench.rank.script.batches import BatchCounter, Stream
 
 _ALIVE_EVERY_S = 0.5
 # After this many updates with no new batch, the script is taken to train on its last one again.
+_REUSE_AFTER = 3
 # It takes more while the loader is still open, as a critic may be updated many times per batch.
-_REUSE_AFTER = {True: 3, False: 64}
+_REUSE_AFTER_WHILE_OPEN = 64
 # Another optimizer leads once it has trained this often without the first.
 _HAND_OVER_AFTER = 16
 
@@ -72,7 +73,7 @@ class Observer:
         self.resting_phase = OTHER
         self._begun = False
         self._last = (0, 0)
-        self._idle_updates = self._unled = self._backwards_seen = 0
+        self._idle_updates = self._steps_without_lead = self._backwards_seen = 0
         self._alive_s = 0.0
         self._thread = threading.get_ident()
 
@@ -169,21 +170,22 @@ class Observer:
     def optimizer_ends(self, optimizer: Any) -> None:
         self.enter(OTHER)
         self.resting_phase = OTHER
-        if self.lead is None or self.lead() is None or self._unled >= _HAND_OVER_AFTER:
+        if self.lead is None or self.lead() is None or self._steps_without_lead >= _HAND_OVER_AFTER:
             self.lead, self.update.adversarial = weakref.ref(optimizer), False
         if optimizer is not self.lead():
             self.update.adversarial |= self.update.backwards > 0
-            self._unled += self.update.backwards > self._backwards_seen
+            self._steps_without_lead += self.update.backwards > self._backwards_seen
             self._backwards_seen = self.update.backwards
             return
-        self._unled = self._backwards_seen = 0
+        self._steps_without_lead = self._backwards_seen = 0
         update = self.update
         update.samples, batches = self.counter.take()
         update.passes = min(batches, update.backwards)
         if self.counter.training and not update.passes:
             # A second update from one batch belongs to the next step.
             self._idle_updates += 1
-            if self._idle_updates < _REUSE_AFTER[self.counter.training.is_over]:
+            limit = _REUSE_AFTER if self.counter.training.is_over else _REUSE_AFTER_WHILE_OPEN
+            if self._idle_updates < limit:
                 return
             update.samples, update.passes = self._last
         else:

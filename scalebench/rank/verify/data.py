@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from scalebench.rank import torch_internals
+from scalebench.rank.feed import length_of
 from scalebench.rank.script.patching import patch
 from scalebench.rank.verify import generators
 from scalebench.records import Contents, Fetched, Pass
@@ -102,7 +103,7 @@ class DataWatch:
         """Says that this pass is one of training. `batches` is a stream's length, if known."""
         ahead, indices = torch_internals.indices_of(iterator), None
         if isinstance(ahead, _ReadAhead):
-            indices, batches = ahead.indices, ahead.batches or _length(loader)
+            indices, batches = ahead.indices, ahead.batches or length_of(loader)
         made_at = getattr(loader, "scalebench_made_at", None)
         self._out.write(Pass(id(loader.dataset), indices, batches, made_at))
 
@@ -117,13 +118,6 @@ class DataWatch:
                 generators.reset(source)
             contents.append(generators.digest(dataset[index]))
         self._out.write(Contents(tuple(contents), len(dataset)))
-
-
-def _length(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except TypeError:
-        return None
 
 
 class _ReadAhead:
