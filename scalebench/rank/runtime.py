@@ -61,10 +61,6 @@ class Rank:
     def alive(self) -> None:
         self.out.write(Alive())
 
-    @property
-    def rank(self) -> int:
-        return self.index
-
 
 class JoinedRank(Rank):
     """Opens its device and joins scalebench's own process group."""

@@ -167,7 +167,7 @@ class ScriptDriver:
 
     def prepare_local_gradients(self) -> bool:
         if not self.observer.wrappers:
-            self.rank.note("Only DDP's gradient sync can be withheld, and this script uses none.")
+            self.rank.note("Only DDP's gradient sync can be withheld, and no DDP was seen.")
             return False
         self.batch_norms = LocalBatchNorms(self.observer.wrappers)
         self.token = torch.zeros(1, device=reduced_on(dist.get_backend(), self.device.where))
