@@ -13,7 +13,7 @@ from scalebench.launch.messages import EVENTS, Event, Launch
 from scalebench.launch.telemetry import Telemetry
 from scalebench.records import Raised
 from scalebench.store import layout
-from scalebench.store.files import Appender, Follower
+from scalebench.store.files import Appender, Follower, append_bytes
 
 _SITE_HOOK = str(Path(__file__).with_name("site_hook"))
 
@@ -52,7 +52,7 @@ class HookedRanks(LocalRanks):
             self._fail(
                 f"The command exited with {self._command.code} before its ranks were measured."
                 + (f" It printed: {said}" if said else ""),
-                f"Have it start {{gpus}} ranks with torchrun. {layout.OUTPUT} has its output.",
+                "Have it start {gpus} ranks with torchrun. The log has its output.",
             )
         elif len(self.pids) < len(self.ranks) and self._drops_the_hook():
             self._fail(
@@ -73,6 +73,7 @@ class HookedRanks(LocalRanks):
         """Recorded as the error of a rank, if possible one that never started."""
         self._has_failed = True
         rank = min(self.alive - self.pids.keys() or self.alive)
+        append_bytes(layout.rank_log(self.folder, rank), self._command.tail.encode())
         now_s = time.monotonic()
         error = Raised(kind="early-exit", message=message, remedy=remedy, where=None, at_s=now_s)
         with closing(Appender(layout.rank_records(self.folder, rank))) as out:

@@ -22,9 +22,11 @@ _WITH_LAUNCHER = "torchrun, or a shell script that calls it, must be given the c
 def launcher_words(command: Sequence[str]) -> list[str] | None:
     """A command that calls torchrun with {gpus}, itself or in a shell script; else None."""
     words = [os.fspath(word) for word in command]
-    if not any("{gpus}" in word for word in words):
+    if not any("{gpus}" in word for word in words[1:]):
         return None
     program = Path(words[0]).name
+    if program in _SHELLS and re.fullmatch(r"\S+\.sh", words[1]) and not Path(words[1]).is_file():
+        raise UsageError(f"{words[1]} does not exist.", "Check the path.")
     if _PYTHON.fullmatch(program):
         is_launcher = any(a == "-m" and b in _TORCHRUN for a, b in pairwise(words[1:4]))
     else:

@@ -72,6 +72,11 @@ def test_a_command_that_gives_no_ranks_says_why(agent, cli, tmp_path, on_loopbac
     assert done.code == 1 and said in done.json["points"][0]["failure"]["message"]
 
 
+def test_a_missing_shell_script_is_a_mistake(cli):
+    done = cli("run", "--", "bash", "missing.sh", "{gpus}")
+    assert done.code == 2 and "missing.sh does not exist" in done.said
+
+
 def test_a_process_that_is_no_rank_runs_as_ever_with_its_own_sitecustomize(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("OWNER = 'user'")
     (tmp_path / "show.py").write_text(
