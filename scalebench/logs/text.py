@@ -4,13 +4,13 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from scalebench.errors import UsageError
 from scalebench.text import humanize
-from scalebench.text.decoding import ENCODINGS, best_match, decode
+from scalebench.text.decoding import USUAL, Candidates, best_match, decode
 
 MAX_LINE_BYTES = 1 << 20
 MAX_FILE_BYTES = 8 << 30
@@ -54,9 +54,9 @@ class Lines:
 class TextFile:
     """Iterating gives blocks of whole lines; `rest` and `notes` hold once that has ended."""
 
-    def __init__(self, path: Path, encodings: Sequence[str] = ENCODINGS) -> None:
+    def __init__(self, path: Path, candidates: Candidates = USUAL) -> None:
         self.path = path
-        self._encodings = encodings
+        self._candidates = candidates
         self.notes: list[str] = []
         self._lines = Lines()
 
@@ -64,7 +64,9 @@ class TextFile:
         decoder = None
         for number, chunk in enumerate(self._chunks()):
             # UTF-16 cannot be cut into lines as bytes, so it is passed on as UTF-8.
-            if not number and "utf_16" in (encoding := best_match(chunk, self._encodings).encoding):
+            if not number and "utf_16" in (
+                encoding := best_match(chunk, self._candidates).encoding
+            ):
                 decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             yield self._lines.feed(decoder.decode(chunk).encode() if decoder else chunk)
         if self._lines.too_long:

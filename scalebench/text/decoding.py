@@ -1,30 +1,35 @@
 """Bytes become text here, however the file was saved."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
-# Latin-1 fits any bytes, so there is always a match.
-ENCODINGS = ("utf_8", "utf_16", "gbk", "cp1252", "latin_1")
-WITH_UNMARKED_UTF16 = (*ENCODINGS, "utf_16_le", "utf_16_be")
+
+class Candidates(NamedTuple):
+    encodings: list[str]
+    sample_characters: int
+    """How much of the text is judged for plausibility. All of it must decode."""
+
+
+# Judged on a longer sample, valid UTF-8 with a few accents can lose to a code page. Latin-1 fits
+# any bytes, so there is always a match.
+USUAL = Candidates(["utf_8", "utf_16", "gbk", "cp1252", "latin_1"], 1)
+WITH_UNMARKED_UTF16 = Candidates([*USUAL.encodings, "utf_16_le", "utf_16_be"], 512)
 """Not for logs or labels: as UTF-16, colour codes and bare symbols pass for Chinese text."""
-# The longer the sample, the likelier that emoji or progress bars count against valid UTF-8.
-_SAMPLE_CHARACTERS = 64
 
 
-def best_match(data: bytes, encodings: Sequence[str] = ENCODINGS) -> "CharsetMatch":
+def best_match(data: bytes, candidates: Candidates = USUAL) -> "CharsetMatch":
     # On use, to keep --help quick.
     from charset_normalizer import from_bytes
 
     return from_bytes(
         data,
         steps=1,
-        chunk_size=_SAMPLE_CHARACTERS,
+        chunk_size=candidates.sample_characters,
         threshold=math.inf,
-        cp_isolation=list(encodings),
+        cp_isolation=candidates.encodings,
         preemptive_behaviour=False,
     )[0]
 

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import scalebench
 from scalebench.text.decoding import decode
@@ -6,11 +8,10 @@ from tests.doubles.logs import nccl_test
 
 pytestmark = pytest.mark.quick
 
-UNICODE = "# 🚀 The nightly sweep\ngpus: 1,4,8\ndata: /home/josé/数据\n"
-SYMBOLS = ["", "#\n", "\x1b[1;32m0.5\x1b[0m\n", " 50%|███▌  | 5/10\n", UNICODE]
+SYMBOLS = ["", "#\n", "\x1b[1;32m0.5\x1b[0m\n", " 50%|███▌  | 5/10\n", "done 🚀\n", "RésNet,1\n"]
 SAVED = [
     *((text, encoding) for text in SYMBOLS for encoding in ("utf-8", "utf-8-sig", "utf-16")),
-    ("data: /home/müller/données\n", "cp1252"),
+    ("data: /home/josé/données\n", "cp1252"),
     ("data: /home/josé\n", "utf-16-le"),
     ("gpus: 1,4\n", "utf-16-be"),
     ("data: /数据/训练集\n", "gbk"),
@@ -20,6 +21,11 @@ SAVED = [
 @pytest.mark.parametrize(("text", "encoding"), SAVED)
 def test_text_comes_back_however_it_was_saved(text, encoding):
     assert decode(text.replace("\n", "\r\n").encode(encoding)) == text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\x00\r\ufeff")))
+def test_valid_utf8_is_never_taken_for_a_code_page(rest):
+    assert decode(f"a{rest}".encode()) == f"a{rest}"
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 import scalebench
+from scalebench.report import terminal
+from scalebench.report.content import document_of
 from scalebench.report.screen import Screen
-from scalebench.report.terminal import show_report
 from scalebench.results import Report
 from tests.doubles.logs import FORMATS, final_report, log, nccl_test
 
@@ -50,7 +51,8 @@ def check(data, argument):
             return
     json.dumps(result.to_dict(), allow_nan=False)
     if isinstance(result, Report):
-        show_report(Screen(console=Console(file=io.StringIO())), result, chart=True)
+        screen = Screen(console=Console(file=io.StringIO()))
+        terminal.draw(screen, document_of(result, sparklines=True))
         assert all(point.is_measured and (point.fps or 1) > 0 for point in result.points)
 
 
