@@ -162,7 +162,7 @@ class Report(Saved, frozen=True, kw_only=True):
     def unit(self) -> str:
         """What FPS counts, in the plural: samples, unless an imported table names another unit."""
         stated = " ".join(point.log.unit or "" for point in self.points if point.log)
-        other = re.search("token|word|flop", stated.lower())
+        other = re.search("token|word|[gtp]?flop", stated.lower())
         return f"{other[0]}s" if other else "samples"
 
 

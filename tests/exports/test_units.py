@@ -5,7 +5,9 @@ import pytest
 import scalebench
 
 
-@pytest.mark.parametrize(("header", "unit"), [("tokens/s", "tokens"), ("words/s", "words")])
+@pytest.mark.parametrize(
+    ("header", "unit"), [("tokens/s", "tokens"), ("throughput (TFLOP/s)", "tflops")]
+)
 def test_no_format_calls_another_unit_samples(cli, tmp_path, header, unit):
     (tmp_path / "both.csv").write_text(f"gpus,total {header}\n1,1000\n8,7000\n")
     (tmp_path / "one.csv").write_text(f"gpus,total {header}\n8,6000\n")
