@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from scalebench.analysis.launch_noise import plausible_linearity
 from scalebench.results import Gate, Point, Report
 from scalebench.text import humanize
 
@@ -14,10 +15,10 @@ def with_gate(report: Report, least: float | None) -> Report:
     if least is None:
         return report
     limit = f"{least * 100:g}%"
-    judged = [_judge(point, least) for point in report.points[1:]]
+    judged = [_judge(point, report.points[0], least) for point in report.points[1:]]
     judged = judged or [("inconclusive", "one size alone has no linearity")]
     if report.points and report.points[0].failure:
-        judged.insert(0, _judge(report.points[0], least))
+        judged.insert(0, _judge(report.points[0], report.points[0], least))
     verdicts = {verdict for verdict, _ in judged}
     order: tuple[_Verdict, ...] = ("fail", "inconclusive", "pass")
     verdict = next(each for each in order if each in verdicts)
@@ -25,18 +26,21 @@ def with_gate(report: Report, least: float | None) -> Report:
     message = f"Gate at a linearity of {limit}: {verdict}. {said[0].upper()}{said[1:]}."
     if verdict == "inconclusive" and any(point.linearity_interval for point in report.points):
         message += " More --repeats narrow the intervals."
+    elif verdict == "inconclusive" and any(point.linearity for point in report.points[1:]):
+        message += " Three launches or more (--repeats) give an interval."
     return replace(report, gate=Gate(min_linearity=least, verdict=verdict, message=message))
 
 
-def _judge(point: Point, least: float) -> tuple[_Verdict, str]:
+def _judge(point: Point, baseline: Point, least: float) -> tuple[_Verdict, str]:
     size = humanize.count(point.devices, "device")
     if point.failure and point.failure.kind != "interrupted":
         return "fail", f"{size} failed"
     if point.linearity is None:
         return "inconclusive", f"there is no linearity at {size}"
     said = f"{size} kept {humanize.percent(point.linearity, 1)}"
+    low, high = point.linearity_interval or plausible_linearity(point.linearity, point, baseline)
+    bounds = f"{humanize.percent(low, 1)} to {humanize.percent(high, 1)}"
     if point.linearity_interval is None:
-        return "pass" if point.linearity >= least else "fail", f"{said}, with no interval"
-    low, high = point.linearity_interval
-    said += f" ({humanize.percent(low, 1)} to {humanize.percent(high, 1)})"
+        bounds = f"the noise of a single launch allows {bounds}"
+    said += f" ({bounds})"
     return "pass" if low >= least else "fail" if high < least else "inconclusive", said
