@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scalebench.settings.masking import masked_options, masked_words
+from scalebench.settings import masking
+from scalebench.settings.masking import masked_options, masked_text, masked_words
 from tests.support import PLANTED
 
 
@@ -23,16 +24,72 @@ from tests.support import PLANTED
         "env COMET_KEY=hunter2 train --opts wandb.api_key hunter2",
         "sshpass -p hunter2 curl -u me:hunter2",
         "hf_hunter2hunter2hunter2",
+        "--mistral-key hunter2X9",
+        "trainer.logger.comet.key=hunter2",
+        "--token-to-push hunter2 --gitlab_pat=hunter2 --db_pw hunter2",
+        "--cfg-options epochs 3 access_key hunter2 password hunter2",
+        "--env NPM_TOKEN_WRITE=hunter2",
+        """--json "{'credentials': {'a': ['hunter2'], 'b': 'hunter2'}, 'lr': 1}" """,
+        """--json '{"db": {"passwd" :\t"my hunter2"}}'""",
+        r"""--json '{"inner": "{\"token\": \"hunter2\"}"}'""",
+        "-H 'Authorization: Custom hunter2' -H 'X-Api-Key: hunter2' -H 'Cookie: a=1; b=hunter2'",
+        "--broker amqp://:hunter2/hunter2@host:5672/0 --db postgres://me:a@hunter2@host/db",
+        "--sentry https://hunter2@host/7 --dsn 'me:hunter2@tcp(host)/db'",
+        "--url 'https://host/a?X-Amz-Signature=hunter2&sig=hunter2&jwt=hunter2'",
+        "--store 'AccountName=a;AccountKey=hunter2==;Suffix=b' --odbc 'Uid=me;Pwd=hunter2;'",
+        "--anything eyJhunter2hunter2hunter2.e30.hunter2",
+        "--anything Zq8hunter2K3vB7nM1xC5tR9wL2pY6",
+        "--notify https://chat.example/api/webhooks/1/hunter2",
     ],
 )
 def test_secrets_are_masked(command):
     assert "hunter2" not in " ".join(masked_words(shlex.split(command)))
 
 
-def test_settings_that_only_sound_like_secrets_stay():
-    command = "--tokenizer bert --max-tokens 512 --pad_token x --key-dim 8 --use-auth-token --lr 1"
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--tokenizer bert --max-tokens 512 --pad_token x --key-dim 8 --use-auth-token --lr 1",
+        "--eos_token </s> --bos_token=<s> --cls-token [CLS] num_token=1024 --token 50256",
+        "--label-key category --caption_key text --metric-key Top1 data.sort_key=length",
+        "--token-file secrets/hub.txt --token_type_ids 2 --tokens-per-batch 4096 --passes two",
+        "--pip git+https://host/a/b@main --from ssh://git@host/a --url http://host:80/a@b",
+        "--revision 0123456789abcdef0123456789abcdef01234567 --path /data/set --patience 3",
+        "--model TheOrg/Llama-2-7B-Chat-GPTQ-Int4 --arch EfficientNetV2B0FeatureExtractor",
+        "--monitor-key val/loss --keypoints 17 --auth false --signal SIGUSR1 --author me",
+    ],
+)
+def test_settings_that_only_sound_like_secrets_stay(command):
     assert masked_words(command.split()) == tuple(command.split())
-    assert masked_options({"passes": "2", "token": "x"}) == {"passes": "2", "token": "***"}
+
+
+def test_options_are_judged_by_name_and_value():
+    kept = {"passes": "2", "num_token": "1024", "eos_token": "end", "key": "image"}
+    hidden = {"token": "x", "password": "1234"}
+    assert masked_options(kept | hidden) == kept | dict.fromkeys(hidden, "***")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KeyError: 'image'",
+        "Missing key: lr, in full_key: model.optimizer",
+        "SyntaxError: unexpected token: end",
+        "step 10 | tokens/s: 51,200 | ms/token: 0.25 | forward pass: 31.5 ms",
+        r"ms/token: (?P<step_ms>[\d.]+)",
+    ],
+)
+def test_ordinary_messages_stay(text):
+    assert masked_text(text) == text
+
+
+def test_a_secret_that_was_given_is_hidden_wherever_it_is_repeated(monkeypatch):
+    monkeypatch.setattr(masking, "_remembered", set())
+    monkeypatch.setenv("HUB_TOKEN", "from-the-shell")
+    command = ["--password", "pw-first", "redis://me:pw%2Dsecond@host", "--token", "train"]
+    masking.remember(command, {"auth": '{"user": "pw-third"}'})
+    said = "Cannot train: pw-first, pw-second, pw-third and from-the-shell were refused"
+    assert masked_text(said) == "Cannot train: ***, ***, *** and *** were refused"
 
 
 @given(

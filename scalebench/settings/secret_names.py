@@ -1,0 +1,78 @@
+"""Whether a named value is a secret, judged by the name and the value together.
+
+A name alone cannot tell: `token` and `key` name credentials, and just as often a tokenizer's
+settings or a column of a dataset.
+"""
+
+import functools
+import itertools
+import re
+
+_CREDENTIAL = re.compile(
+    r"pass(?:word|wd|phrase|code)s?$|secrets?$|^credentials?$|^creds$|^authorization$|^cookies?$"
+    r"|^bearer$|^jwt$|^(?:api|access|secret|private|app)keys?$|^(?:api|access|auth|hf)tokens?$"
+)
+_SHORT_FOR_CREDENTIAL = {"pass", "pw", "pwd", "pat", "auth", "sig", "signature", "sas", "sessionid"}
+_ISSUERS = """api access secret private license licence account auth app client master admin signing
+    encryption subscription service storage wandb comet neptune openai anthropic aws azure gcp hf
+    hub kaggle roboflow mlflow clearml"""
+_ORDINARY = """eos bos sos eot eod pad unk sep cls mask per max min num n total start end stop next
+    special class instance placeholder initializer image video audio label sort text input output
+    target metric monitor index primary group cache data column field partition state model full"""
+_ABOUT = """id ids type types dim dims size limit budget count len length dropout level file path dir
+    name env var mode method url endpoint layer layers weight mask padding prefix ratio"""
+_ISSUER_WORDS, _ORDINARY_WORDS, _ABOUT_WORDS = (
+    set(words.split()) for words in (_ISSUERS, _ORDINARY, _ABOUT)
+)
+
+HINT = re.compile(r"pass|pw|secret|cred|auth|cookie|bearer|jwt|key|token|pat|sig|sas|session", re.I)
+"""Every name that can make a value secret holds one of these."""
+
+_NO_VALUE = {"", "true", "false", "none", "null", "yes", "no", "on", "off"}
+# A small number, a tokenizer's special token, a regular expression or a file.
+_SETTING = re.compile(r"\d{1,7}(?:[.,]\d+)*(?:e[-+]?\d+)?|<.*>|\[[A-Z]+\]|[(\\].*|\S*\.[a-z]{2,5}")
+_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}\d?(?:[_./@-]|$)){1,5}")
+
+
+def is_secret(name: str, value: str, in_prose: bool = False) -> bool:
+    """In prose, as in "unknown token: foo", a short name and a plain word prove nothing."""
+    if value.lower() in _NO_VALUE:
+        return False
+    parts = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if not parts or parts[-1] in _ABOUT_WORDS:
+        return False
+    if any(_CREDENTIAL.search(part) for part in parts):
+        return True
+    if _SETTING.fullmatch(value):
+        return False
+    is_word = bool(_PLAIN_WORD.fullmatch(value))
+    for before, part in itertools.pairwise(["", *parts]):
+        if part in ("key", "keys", "token", "tokens") and before in _ISSUER_WORDS:
+            return True
+        if before in _ORDINARY_WORDS:
+            continue
+        if part == "token" or (part == parts[-1] and part in _SHORT_FOR_CREDENTIAL):
+            return not (in_prose and is_word)
+        if part == "key" and (not is_word or name.endswith("_KEY")):
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=1024)
+def can_name_a_secret(name: str) -> bool:
+    return is_secret(name, "Any-Value")
+
+
+def looks_random(name: str, value: str) -> bool:
+    """For an argument whose name says nothing: a long string that no person would have typed."""
+    if re.search(r"rev|commit|sha|hash|md5|sum|digest|ref|version|id$|run|resume", name.lower()):
+        return False
+    if re.fullmatch(r"[0-9a-f]{32,}", value):
+        return True
+    if not re.fullmatch(r"[A-Za-z0-9+_-][A-Za-z0-9+/_-]{23,}=*", value):
+        return False
+    kinds = [(c.isupper(), c.isdigit()) for c in value if c.isalnum()]
+    changes = sum(first != second for first, second in itertools.pairwise(kinds))
+    longest = max(map(len, re.split(r"[/_-]", value)))
+    # Random letters and digits change kind at six places in ten, and names at two or three.
+    return longest >= 16 and len(set(kinds)) == 3 and changes > 0.4 * len(kinds)
