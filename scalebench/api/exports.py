@@ -2,13 +2,13 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from scalebench.analysis import curves
+from scalebench.api.export_files import write_export, writing
 from scalebench.errors import UsageError
 from scalebench.report import markdown, trace
 from scalebench.report.content import document_of
@@ -16,7 +16,6 @@ from scalebench.report.sizes_csv import write_sizes
 from scalebench.report.steps_csv import write_steps
 from scalebench.report.tensorboard import EventWriter
 from scalebench.results import Comparison, Report, Saved
-from scalebench.store.files import PENDING
 from scalebench.store.reading import RunData, read_run
 
 PathLike = str | os.PathLike[str]
@@ -85,7 +84,7 @@ def write_page(result: Report | Comparison, run: RunData | None, path: PathLike)
         launches = list(filter(None, found))
     page = to_page(document_of(result, full=True, most_ranks=_PAGE_RANKS, launches=launches))
     # A file name that is not UTF-8 reaches Python as surrogates.
-    _write(path, [page.encode(errors="backslashreplace")])
+    write_export(path, "page", [page.encode(errors="backslashreplace")])
 
 
 def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
@@ -93,7 +92,7 @@ def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
     began = 0.0
     with suppress(ValueError):
         began = datetime.fromisoformat(report.created).timestamp()
-    with _writing(folder), closing(EventWriter(folder, began)) as writer:
+    with writing(folder), closing(EventWriter(folder, began)) as writer:
         for point in report.points:
             writer.add_size(point)
             for launch in curves.launches(run, point.devices, _TENSORBOARD_POINTS):
@@ -112,41 +111,9 @@ def write_trace(run: RunData, path: PathLike, all_windows: bool = False) -> bool
             else "Add --all-windows for any warm-up steps, or finish the run.",
         )
     with_phases = steps <= trace.MOST_DETAILED_STEPS
-    _write(path, trace.trace_chunks(run, all_windows, with_phases))
+    write_export(path, "trace", trace.trace_chunks(run, all_windows, with_phases))
     return with_phases
 
 
 def _stored(saved: Saved) -> RunData:
     return read_run(Path(saved.folder))
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        remedy = "Name another place, or check this one's rights and free space."
-        raise UsageError(f"Cannot write {path}: {error.strerror or error}.", remedy) from error
-
-
-def _write(named: PathLike, chunks: Iterable[bytes]) -> None:
-    """Through a rename, so that an earlier file is never left half replaced."""
-    path = Path(named).expanduser()
-    with _writing(path):
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder.", "Name a file to write.")
-        if path.exists() and not path.is_file():
-            # A rename would replace a pipe or a device such as /dev/stdout.
-            with path.open("wb") as file:
-                file.writelines(chunks)
-            return
-        path = Path(os.path.realpath(path))
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        pending = path.with_name(f"{path.name}.{os.getpid()}{PENDING}")
-        try:
-            with pending.open("wb") as file:
-                file.writelines(chunks)
-            pending.replace(path)
-        finally:
-            pending.unlink(missing_ok=True)

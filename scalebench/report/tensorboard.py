@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -85,12 +85,19 @@ class EventWriter:
     def close(self) -> None:
         self._files.close()
 
+    def _remove_earlier_export(self) -> None:
+        """All its sizes, which this run need not have; other programs' files stay."""
+        for earlier in list(self._folder.glob(f"*/{OWN_FILES}")):
+            earlier.unlink()
+            with suppress(OSError):
+                earlier.parent.rmdir()
+
     def _curve(self, name: str) -> _Curve:
+        if not self._curves:
+            self._remove_earlier_export()
         if name not in self._curves:
             folder = self._folder / name
             folder.mkdir(parents=True, exist_ok=True)
-            for earlier in folder.glob(OWN_FILES):
-                earlier.unlink()
             # A running TensorBoard moves on only to a file whose name sorts later.
             path = folder / OWN_FILES.replace("*", f"{time.time():.6f}")
             file = self._files.enter_context(path.open("wb"))

@@ -16,13 +16,15 @@ from scalebench.report.page import render
 from tests.doubles.runs import launch, run_of
 from tests.doubles.saved import save
 
+PAGE = '<!doctype html><html lang="en"><head><title>{} - scalebench</title>'
+
 
 @pytest.fixture(autouse=True)
 def no_charts(monkeypatch):
     """These tests are about where a page goes; test_page.py looks at what is on it."""
 
     def page(document):
-        return f"a page, {'partial' if document.failures else 'ok'}"
+        return PAGE.format("partial" if document.failures else "ok")
 
     monkeypatch.setattr(render, "to_page", page)
 
@@ -55,11 +57,43 @@ def test_a_write_that_fails_leaves_the_earlier_file(tmp_path, busy, monkeypatch)
         yield b"half"
         raise OSError(28, "No space left on device")
 
+    exports.write_trace(busy, tmp_path / "t.json")
+    earlier = (tmp_path / "t.json").read_text()
     monkeypatch.setattr(trace, "trace_chunks", chunks)
-    (tmp_path / "t.json").write_text("earlier")
     with pytest.raises(scalebench.UsageError, match="No space left"):
         exports.write_trace(busy, tmp_path / "t.json")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [earlier]
+
+
+@pytest.mark.parametrize("flag", ["--html", "--trace"])
+def test_an_export_replaces_only_an_earlier_export(cli, tmp_path, busy_folder, flag):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    run = shutil.copytree(busy_folder, tmp_path / "run")
+    (tmp_path / "empty").touch()
+    assert cli("report", "run", flag, "empty").code == 0
+    (tmp_path / "empty").chmod(0o600)
+    assert cli("report", "run", flag, "empty").code == 0
+    assert (tmp_path / "empty").stat().st_mode & 0o777 == 0o600
+
+    shutil.copy("empty", "kept")
+    (tmp_path / "kept").chmod(0o444)
+    (tmp_path / "index.html").write_text('<!doctype html><html lang="en"><head><title>Mine</title>')
+    (tmp_path / "link").symlink_to("index.html")
+    before = files()
+    refused = {
+        "run/run.json": "belongs to the run",
+        "run/cut.json": "belongs to the run",
+        "run/trials/n1-r0-a0/rank-9.jsonl": "belongs to the run",
+        "index.html": "that scalebench wrote",
+        "link": "that scalebench wrote",
+        "kept": "read-only",
+    }
+    for name, said in refused.items():
+        done = cli("report", "run", flag, name)
+        assert done.code == 2 and said in done.said, name
+    assert files() == before and scalebench.load(run).points
 
 
 @pytest.mark.parametrize(
@@ -98,11 +132,11 @@ def test_an_interrupted_run_ends_without_drawing_and_resuming_writes_its_page(ru
     assert run(stop=Interrupted(signal.SIGINT)).code == 130
     assert not (tmp_path / "run/report.html").exists()
     assert run(stop=scalebench.ScalebenchError("The launcher stopped.")).code == 1
-    assert (tmp_path / "run/report.html").read_text() == "a page, partial"
+    assert (tmp_path / "run/report.html").read_text() == PAGE.format("partial")
     aside.rename(last)
     done = run("--resume", "--json")
     assert done.json["status"] == "ok" and done.err.splitlines()[-1].endswith("report.html")
-    assert (tmp_path / "run/report.html").read_text() == "a page, ok"
+    assert (tmp_path / "run/report.html").read_text() == PAGE.format("ok")
 
 
 @pytest.mark.parametrize("error", [OSError("full"), ValueError("bug"), Interrupted(signal.SIGINT)])

@@ -10,7 +10,8 @@ from scalebench.records import Step
 from scalebench.settings.plan import Plan, Trial
 from scalebench.store import layout
 from scalebench.store.writing import new_attempt
-from tests.doubles.saved import append, host_sample, on_nodes
+from tests.doubles.runs import launch, run_of
+from tests.doubles.saved import append, host_sample, on_nodes, save
 from tests.support import SHORT, wait_until
 
 
@@ -33,6 +34,14 @@ def test_each_size_is_a_curve_and_a_second_export_replaces_the_first(cli, tmp_pa
     assert len(rates) / sum(1 / rate for rate in rates) == pytest.approx(point.fps)
     linearity = scalars(tmp_path / "tb/busy/scaling")["scaling/linearity"]
     assert linearity == [(1, 1), (4, pytest.approx(point.linearity))]
+
+
+def test_a_second_export_drops_the_firsts_other_sizes_and_no_other_file(cli, tmp_path, busy_folder):
+    cli("report", busy_folder, "--tensorboard", "tb")
+    (tmp_path / "tb/busy/scaling/events.out.tfevents.1.mine").write_text("mine")
+    cli("report", save(run_of(launch(2, {"real": 0.1})), tmp_path / "busy"), "--tensorboard", "tb")
+    assert {path.name for path in (tmp_path / "tb/busy").iterdir()} == {"n2", "scaling"}
+    assert (tmp_path / "tb/busy/scaling/events.out.tfevents.1.mine").read_text() == "mine"
 
 
 def steps(*ends_s):
