@@ -52,6 +52,8 @@ def clean_surroundings(monkeypatch, tmp_path_factory):
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("COLUMNS", "80")
+    # Or one would be made in the home folder of whoever runs the tests.
+    monkeypatch.setenv("SCALEBENCH_SECRET", "only-for-the-tests")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from scalebench.launch.nodes import secret
 from scalebench.probes import host, machine
 from scalebench.settings.environment import showing_only
 from scalebench.settings.plan import Plan
@@ -22,6 +23,8 @@ def for_ranks(meeting: tuple[str, int] | None = None) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(_LAUNCHER_PREFIXES) and name not in _LAUNCHER_NAMES
     }
+    # Experiment trackers upload a job's environment.
+    environ.pop(secret.VARIABLE, None)
     # Naming the interface also spares gloo a look-up of the host's name, which may stall.
     if meeting is None:
         environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
