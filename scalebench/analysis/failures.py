@@ -18,7 +18,7 @@ from scalebench.records import (
 )
 from scalebench.results import Failure
 from scalebench.settings import placeholders
-from scalebench.settings.masking import masked_text
+from scalebench.settings.masking import masked
 from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.reading import TrialData
@@ -66,8 +66,8 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         log = data.folder / layout.OUTPUT
     on_node = data.nodes > 1 and failure.rank is not None
     return replace(
-        failure,
-        message=masked_text(failure.message),
+        # Runs of early releases may hold secrets that were not masked then.
+        masked(failure),
         node=data.node_of(failure.rank or 0) if on_node else failure.node,
         log=None if log is None else str(log),
         steps_saved=real.shape[1],

@@ -31,7 +31,9 @@ def print_json(value: dict[str, object]) -> None:
 def fail(message: str, remedy: str, exit_code: int, as_json: bool) -> int:
     from scalebench.report.screen import Screen
     from scalebench.results import JSON_FORMAT
+    from scalebench.settings.masking import masked_text
 
+    message, remedy = masked_text(message), masked_text(remedy)
     screen = Screen(stderr=True)
     screen.say(f"Error: {message}", hang=2, style="red")
     screen.say(remedy, indent=2)

@@ -13,9 +13,17 @@ import msgspec
 from msgspec.structs import replace
 
 from scalebench.launch import lifeline
-from scalebench.launch.messages import EVENTS, LAUNCH, Exited, Launch, Spawned, stack_file
+from scalebench.launch.messages import (
+    EVENTS,
+    LAUNCH,
+    Exited,
+    Launch,
+    Spawned,
+    printed_file,
+    stack_file,
+)
 from scalebench.records import EXIT_CANNOT_RECORD
-from scalebench.store import layout
+from scalebench.settings import masking
 from scalebench.store.files import Appender
 
 RANK_MODULE = "scalebench.rank.main"
@@ -64,12 +72,13 @@ def _run_rank(launch: Launch, rank: int) -> NoReturn:
     scratch = Path(launch.scratch)
     lifeline.attach(scratch)
     try:
-        log = os.open(layout.rank_log(Path(launch.folder), rank), _APPEND, 0o666)
+        log = os.open(scratch / printed_file(rank), _APPEND, 0o600)
         stack = os.open(scratch / stack_file(rank), _APPEND, 0o600)
     except OSError:
         os._exit(EXIT_CANNOT_RECORD)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    masking.remember(launch.request.job.words, launch.request.options)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, stack, all_threads=True)
 

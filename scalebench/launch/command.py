@@ -28,6 +28,7 @@ from scalebench.records import Source
 from scalebench.settings.masking import masked_text
 from scalebench.store import layout
 from scalebench.store.files import Appender, append_bytes
+from scalebench.store.masked_log import MaskedLog
 
 IsEnough = Callable[[LogReader], bool]
 
@@ -45,7 +46,7 @@ class Command:
         self.code: int | None = None
         self.tail = ""
         self.lines = Lines()
-        self._output = Path(launch.folder, layout.OUTPUT)
+        self._output = MaskedLog(Path(launch.folder, layout.OUTPUT))
         append_bytes(Path(launch.scratch, LAUNCH), msgspec.json.encode(launch))
         # On a terminal, programs in any language print each line at once.
         terminal, theirs = pty.openpty()
@@ -72,13 +73,13 @@ class Command:
             return ""
         has_ended = bool(select.select([codes], [], [], 0)[0])
         data = self._drain(0 if has_ended else timeout_s)
-        if data:
-            append_bytes(self._output, data.replace(b"\r\n", b"\n"))
+        self._output.write(data.replace(b"\r\n", b"\n"))
         block = self.lines.feed(data)
-        self.tail = (self.tail + block)[-_TAIL_CHARACTERS:]
+        self.tail = (self.tail + masked_text(block))[-_TAIL_CHARACTERS:]
         if has_ended:
             self.code = int(codes.readline() or -signal.SIGKILL)
-            self.tail += self.lines.rest()
+            self.tail += masked_text(self.lines.rest())
+            self._output.flush()
         return block
 
     def _drain(self, timeout_s: float) -> bytes:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Protocol
 
 from scalebench.launch import lifeline
-from scalebench.launch.messages import QUESTION, Event, Launch, Spawned, stack_file
+from scalebench.launch.messages import QUESTION, Event, Launch, Spawned, printed_file, stack_file
 from scalebench.launch.processes import POLL_S, REAP_S, Processes, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import host
 from scalebench.records import RankExit
 from scalebench.store import layout
+from scalebench.store.masked_log import MaskedLog
 
 _ANSWER_S = 0.5
+_PIECE_BYTES = 1 << 18
 
 
 class Starter(Protocol):
@@ -32,6 +34,8 @@ class LocalRanks(Processes):
         self.pids: dict[int, int] = {}
         self.folder, self._scratch = Path(launch.folder), Path(launch.scratch)
         self._starter, self._telemetry = starter, telemetry
+        self._logs = {rank: MaskedLog(layout.rank_log(self.folder, rank)) for rank in self.ranks}
+        self._copied_bytes = dict.fromkeys(self.ranks, 0)
         os.mkfifo(self._scratch / QUESTION, 0o600)
         self._lifeline = os.fdopen(lifeline.hold(self._scratch), "rb")
         starter.start(launch)
@@ -44,6 +48,20 @@ class LocalRanks(Processes):
                 self.codes[event.rank] = event.code
         if self.alive and not self._lifeline.closed:
             self._telemetry.sample_if_due(set(self.pids.values()))
+        self._copy_logs()
+
+    def _copy_logs(self) -> bool:
+        """A piece of each, so that a flood cannot hold up the supervisor. True if there was any."""
+        copied_before = sum(self._copied_bytes.values())
+        for rank, log in self._logs.items():
+            with (
+                suppress(FileNotFoundError),
+                (self._scratch / printed_file(rank)).open("rb") as file,
+            ):
+                file.seek(self._copied_bytes[rank])
+                log.write(file.read(_PIECE_BYTES))
+                self._copied_bytes[rank] = file.tell()
+        return sum(self._copied_bytes.values()) > copied_before
 
     def stacks(self) -> dict[int, RankExit]:
         stopped = {rank for rank, pid in self.pids.items() if host.is_stopped(pid)}
@@ -62,7 +80,7 @@ class LocalRanks(Processes):
         """The main thread's frames, innermost first. The whole dump goes to the rank's log."""
         try:
             dump = (self._scratch / stack_file(rank)).read_text(errors="replace")
-            with layout.rank_log(self.folder, rank).open("a") as log:
+            with (self._scratch / printed_file(rank)).open("a") as log:
                 log.write(f"\nscalebench ended this launch as stalled. This rank was at:\n{dump}")
         except OSError:
             return ()
@@ -77,5 +95,9 @@ class LocalRanks(Processes):
         deadline_s = time.monotonic() + REAP_S
         while self.alive and time.monotonic() < deadline_s:
             self.listen(POLL_S)
+        while self._copy_logs() and time.monotonic() < deadline_s:
+            pass
+        for log in self._logs.values():
+            log.flush()
         if self.alive:
             raise unkillable(f"Rank {min(self.alive)}")

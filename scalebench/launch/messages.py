@@ -69,5 +69,10 @@ LAUNCH = "launch.json"
 EVENTS = "events.jsonl"
 
 
+def printed_file(rank: int) -> str:
+    """What a rank prints, before its secrets are masked."""
+    return f"printed-{rank}"
+
+
 def stack_file(rank: int) -> str:
     return f"stack-{rank}"

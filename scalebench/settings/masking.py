@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from msgspec import Struct, inspect
 from msgspec.structs import replace
 
-from scalebench.settings.secret_names import HINT, can_name_a_secret, is_secret, looks_random
+from scalebench.settings.secret_names import HINTS, can_name_a_secret, is_secret, looks_random
 
 T = TypeVar("T")
 Span = tuple[int, int]
@@ -29,6 +29,15 @@ _NAMED = re.compile(
 _QUOTED = re.compile(r"""b?(\\{0,3}["'])((?:(?!\1)(?:\\.|[^\\\n])){0,4000})\1""")
 _BARE = re.compile(r"""[^\s&;"']{0,4000}[^\s&;"',)}\]]""")
 _TO_END_OF_HEADER = re.compile(r"""[^\n"']{1,4000}""")
+# How services begin their tokens. Letters and digits follow; after the second kind, also _ . and -.
+_LETTER_PREFIXES = (
+    *("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "gsk_", "r8_", "sk_live_", "rk_live_"),
+    *("AKIA", "ASIA", "dapi"),
+)
+_WORD_PREFIXES = (
+    *("sk-", "glpat-", "xoxa-", "xoxb-", "xoxp-", "pypi-", "nvapi-", "xai-"),
+    *("github_pat_", "wandb_v1_", "AIza", "ya29"),
+)
 _SHAPES = re.compile(
     # A URL's user and password. A password may hold / and @, which a path and a port are not.
     r"""(?<=://)(?!git@)(?:[^\s/:@"']{0,200}:(?!\d+/)[^\s@"']{0,400}|[^\s/@"'?]{1,400})"""
@@ -37,15 +46,16 @@ _SHAPES = re.compile(
     r"|(?<=Bearer )[\w.~+/=-]{6,}|(?<=Basic )(?![a-z]+\b)[\w+/=]{8,}|(?<=login )[0-9a-f]{40}\b"
     r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+|(?<=/bot)\d+:[\w-]{30,}"
     r"|(?<=/bot/v2/hook/)[\w-]+"
-    r"|\b(?:hf_|gh[pousr]_|AKIA|ASIA|npm_|gsk_|r8_|dapi|[sr]k_live_)[A-Za-z0-9]{16,}"
-    r"|\b(?:sk-|glpat-|xox[abprs]-|github_pat_|AIza|ya29\.|pypi-|nvapi-|xai-|wandb_v1_)[\w.-]{16,}"
+    rf"|\b(?:{'|'.join(_LETTER_PREFIXES)})[A-Za-z0-9]{{16,}}"
+    rf"|\b(?:{'|'.join(_WORD_PREFIXES)})[\w.-]{{16,}}"
     r"|\beyJ[\w=-]{16,}(?:\.[\w=-]+){0,2}"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,16000}"
 )
 # Searching for these is many times faster than trying every shape at every place.
-_SHAPE_HINT = re.compile(
-    r"@|Bearer |Basic |login |hook|/bot|hf_|gh[pousr]_|A[KS]IA|npm_|gsk_|r8_|dapi|_live_|sk-|glpat-"
-    r"|xox|_pat_|AIza|ya29|pypi-|nvapi-|xai-|wandb_v1_|eyJ|-----BEGIN"
+_SHAPE_HINTS = (
+    *("@", "Bearer ", "Basic ", "login ", "hook", "/bot", "eyJ", "-----BEGIN"),
+    *_LETTER_PREFIXES,
+    *_WORD_PREFIXES,
 )
 _remembered: set[str] = set()
 
@@ -72,10 +82,10 @@ def _value_after(text: str, named: re.Match[str]) -> Span | None:
 
 
 def _secrets_in(text: str) -> Iterator[Span]:
-    if _SHAPE_HINT.search(text):
+    if any(hint in text for hint in _SHAPE_HINTS):
         yield from (match.span() for match in _SHAPES.finditer(text))
-    done = 0
-    for named in _NAMED.finditer(text) if HINT.search(text) else ():
+    done, lowered = 0, text.lower()
+    for named in _NAMED.finditer(text) if any(hint in lowered for hint in HINTS) else ():
         if named.start() < done or not can_name_a_secret(named["name"]):
             continue
         if not (span := _value_after(text, named)):

@@ -18,20 +18,24 @@ _ISSUERS = """api access secret private license licence account auth app client 
     hub kaggle roboflow mlflow clearml"""
 _ORDINARY = """eos bos sos eot eod pad unk sep cls mask per max min num n total start end stop next
     special class instance placeholder initializer image video audio label sort text input output
-    target metric monitor index primary group cache data column field partition state model full"""
-_ABOUT = """id ids type types dim dims size limit budget count len length dropout level file path dir
-    name env var mode method url endpoint layer layers weight mask padding prefix ratio"""
+    target metric monitor index primary group cache data column field partition state model
+    full"""
+_ABOUT = """id ids type types dim dims size limit budget count len length dropout level file path
+    dir name env var mode method url endpoint layer layers weight mask padding prefix ratio"""
 _ISSUER_WORDS, _ORDINARY_WORDS, _ABOUT_WORDS = (
     set(words.split()) for words in (_ISSUERS, _ORDINARY, _ABOUT)
 )
 
-HINT = re.compile(r"pass|pw|secret|cred|auth|cookie|bearer|jwt|key|token|pat|sig|sas|session", re.I)
+HINTS = (
+    *("pass", "pw", "secret", "cred", "auth", "cookie", "bearer", "jwt"),
+    *("key", "token", "pat", "sig", "sas", "session"),
+)
 """Every name that can make a value secret holds one of these."""
 
 _NO_VALUE = {"", "true", "false", "none", "null", "yes", "no", "on", "off"}
 # A small number, a tokenizer's special token, a regular expression or a file.
 _SETTING = re.compile(r"\d{1,7}(?:[.,]\d+)*(?:e[-+]?\d+)?|<.*>|\[[A-Z]+\]|[(\\].*|\S*\.[a-z]{2,5}")
-_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}\d?(?:[_./@-]|$)){1,5}")
+_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}(?:[_./@-]|$)){1,5}")
 
 
 def is_secret(name: str, value: str, in_prose: bool = False) -> bool:

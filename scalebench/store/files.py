@@ -1,4 +1,7 @@
-"""Whole JSON files and appended JSON lines, written so that a kill cannot corrupt them."""
+"""Whole JSON files and appended JSON lines, written so that a kill cannot corrupt them.
+
+All that a run stores passes through here, so this is where its secrets are masked.
+"""
 
 import errno
 import functools
@@ -12,6 +15,7 @@ import msgspec
 
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.records import Record
+from scalebench.settings.masking import masked
 
 T = TypeVar("T")
 
@@ -30,11 +34,11 @@ class WriteError(ScalebenchError):
 
 
 def write_whole(path: Path, value: object) -> None:
-    _replace(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    _replace(path, msgspec.json.format(msgspec.json.encode(masked(value))) + b"\n")
 
 
 def write_records(path: Path, records: Sequence[Record]) -> None:
-    _replace(path, msgspec.json.Encoder().encode_lines(records))
+    _replace(path, msgspec.json.Encoder().encode_lines(list(map(masked, records))))
 
 
 def append_bytes(path: Path, data: bytes) -> None:
@@ -91,7 +95,7 @@ class Appender:
             raise WriteError.at(path, error) from error
 
     def write(self, record: Record) -> None:
-        line = self._encode(record) + b"\n"
+        line = self._encode(masked(record)) + b"\n"
         try:
             while line:
                 line = line[os.write(self._fd, line) :]

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from scalebench.errors import UsageError, did_you_mean
 from scalebench.logs.formats import ALIASES, users_format
-from scalebench.settings import placeholders
+from scalebench.settings import masking, placeholders
 from scalebench.settings.checks import checked_request
 from scalebench.settings.declarations import COLLECTIVES
 from scalebench.settings.flag import Command
 from scalebench.settings.job import DEFAULT_FUNCTION, Job, file_and_function
-from scalebench.settings.masking import MASK
 from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.request import Request
 from scalebench.text import humanize
@@ -32,6 +31,7 @@ def make_request(
     if from_log and command != "run":
         raise UsageError("--from-log is for `scalebench run`.", "Drop it.")
     request = checked_request(command, _command(target) if from_log else _job(target), settings)
+    masking.remember(request.job.words, request.options)
     if request.job.kind == "built-in":
         _check_builtin(request)
     elif request.job.kind == "command":
@@ -56,7 +56,10 @@ def amend(stored: Request, *, from_log: bool | None = None, **settings: Any) -> 
     if from_log and stored.job.kind != "command":
         raise UsageError("The run was not made with --from-log.", "Drop it.")
     request = checked_request("run", stored.job, settings, base=stored)
-    if any(MASK in text for text in (*request.job.words, *request.options.values())):
+    masking.remember((), request.options)
+    job = request.job
+    texts = (job.target, *job.words, job.cwd, request.data, request.pattern, request.options)
+    if masking.MASK in repr(texts):
         message = "The run's secrets were not saved, so it cannot be resumed from its folder alone."
         raise UsageError(message, "Give the whole command again, with --resume.")
     return request

@@ -19,6 +19,7 @@ from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
 from scalebench.records import Header, Node, Setup
 from scalebench.settings.flag import Command
+from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
 from scalebench.settings.wording import terms
@@ -124,6 +125,8 @@ def open_session(
             raise
         # A stored plan's secrets are masked.
         plan = replace(setup.plan, options={**setup.plan.options, **request.options})
+        if request.data != SYNTHETIC_JPEG:
+            plan = replace(plan, data=request.data)
         for note in plan.notes:
             progress(Notice(note))
         yield Session(request, replace(setup, plan=plan), writer, agent, progress, began_s, cluster)

@@ -1,4 +1,5 @@
 import shlex
+import sys
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from scalebench.settings import masking
 from scalebench.settings.masking import masked_options, masked_text, masked_words
+from scalebench.store.masked_log import MaskedLog
 from tests.support import PLANTED
 
 
@@ -97,6 +99,33 @@ def test_a_secret_that_was_given_is_hidden_wherever_it_is_repeated(monkeypatch):
 )
 def test_masking_again_changes_nothing(words):
     assert masked_words(masked_words(words)) == masked_words(words)
+
+
+LEAKY = """import sys
+print("given", sys.argv[2], "and", sys.argv[4].split(":")[2].split("@")[0], flush=True)
+raise RuntimeError(f"{sys.argv[2]!r} was refused by {sys.argv[4]}")
+"""
+
+
+@pytest.mark.parametrize("how", [[], ["--from-log"]])
+def test_what_a_job_prints_or_raises_is_masked_everywhere(cli, tmp_path, how):
+    (tmp_path / "leaky.py").write_text(LEAKY)
+    words = ["leaky.py", "--upload-key", "hunter2-a", "--db", "mysql://me:hunter2-b@host/db"]
+    flags = ["--gpus", 1, "--device", "cpu", "--out", "run", *how]
+    done = cli("run", *flags, "--", sys.executable, *words)
+    assert done.code == 1 and "'***' was refused by mysql://***@host/db" in done.said
+    assert cli("report", "run", "--html", "run/page.html").code == 0
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("run/**/*.*"))
+    assert b"given *** and ***" in stored
+    assert b"hunter2" not in stored and "hunter2" not in done.said
+
+
+def test_a_secret_that_comes_in_two_pieces_is_masked(tmp_path):
+    log = MaskedLog(tmp_path / "log")
+    for piece in (b"\xff password=hun", b"ter2\nlast line, token=hunter2"):
+        log.write(piece)
+    log.flush()
+    assert (tmp_path / "log").read_bytes() == b"\xff password=***\nlast line, token=***"
 
 
 def test_a_workload_gets_its_secret_and_the_run_does_not_keep_it(sweep, tmp_path):

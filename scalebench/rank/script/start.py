@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from scalebench.errors import UsageError
+from scalebench.launch.messages import printed_file
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.controls import StopScript
 from scalebench.rank.script.hooks import install_hooks
@@ -79,7 +80,7 @@ def _run(words: list[str]) -> None:
 
 def _last_words(rank: Rank) -> str:
     with suppress(OSError, IndexError):
-        log = layout.rank_log(Path(rank.launch.folder), rank.index).read_text(errors="replace")
+        log = Path(rank.launch.scratch, printed_file(rank.index)).read_text(errors="replace")
         return "It last printed: " + log.strip().splitlines()[-1][:300]
     return ""
 
