@@ -6,17 +6,16 @@ import io
 import itertools
 import os
 import time
-import uuid as uuids
 from contextlib import redirect_stdout
 from typing import Any
+from uuid import UUID
 
 from scalebench.probes import visibility
 from scalebench.probes.topology import Pair, Slot
 from scalebench.records import Card, GpuSample
-from scalebench.settings import environment
 
 LIBRARY, TOOL = "amdsmi", "amd-smi"
-# The library fills a field that it lacks with ones, and the bindings catch only some widths.
+# The library sets every bit of a field that it lacks; the bindings notice only at some widths.
 _UNSET = (2**16 - 1, 2**32 - 1, 2**64 - 1)
 
 
@@ -79,7 +78,7 @@ def _by_uuid() -> dict[str, Any]:
 
 
 def _uuid(serial: str) -> str:
-    return str(uuids.UUID(bytes=serial.encode()))
+    return str(UUID(bytes=serial.encode()))
 
 
 def _name(handle: Any) -> str | None:
@@ -157,9 +156,9 @@ def visible() -> list[Card] | None:
         return None
     in_order = len(places) == 1 or all(place is not None for place, _ in places)
     left = [handle for _, handle in sorted(places, key=lambda found: found[0] or 0)]
-    cuda, hip, rocr = environment.VISIBILITY[:3]
+    hip = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
     # HIP's variable chooses among what ROCr's has left.
-    for value in (os.environ.get(rocr), os.environ.get(hip, os.environ.get(cuda))):
+    for value in (os.environ.get("ROCR_VISIBLE_DEVICES"), hip):
         names = [f"GPU-{serial}" if (serial := _serial(handle)) else None for handle in left]
         if visibility.by_uuid(value):
             in_order = True

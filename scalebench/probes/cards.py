@@ -56,7 +56,9 @@ def visible(kind: str) -> list[Card] | None:
     if all(cards is None for cards in found):
         found = [plugin.visible() for plugin in plugins.installed() if plugin.device == kind]
     known = [cards for cards in found if cards is not None]
-    return next(filter(None, known), []) if known else None
+    if not known:
+        return None
+    return next((cards for cards in known if cards), [])
 
 
 def plugged_uuid(kind: str, index: int) -> str | None:

@@ -21,12 +21,6 @@ def _text(path: Path) -> str:
         return ""
 
 
-def allowed_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
 def _cgroups(controller: str, root: Path) -> list[Path]:
     """This process's cgroup and its ancestors, under both versions: any of them may set a limit."""
     folders = []
@@ -50,7 +44,7 @@ def quota_cores(root: Path = CGROUPS) -> float | None:
 
 
 def usable_cores() -> float:
-    return min(len(allowed_cores()), quota_cores() or float("inf"))
+    return min(len(os.sched_getaffinity(0)), quota_cores() or float("inf"))
 
 
 def usable_memory_bytes() -> int:
@@ -88,13 +82,13 @@ def oom_kills_since(before: int | None) -> int | None:
 
 def cpu_seconds() -> tuple[float | None, float | None]:
     """Running totals over the allowed cores: time in processes, and time taken by a hypervisor."""
-    allowed = allowed_cores()
+    allowed = os.sched_getaffinity(0)
     cores = [times for n, times in enumerate(psutil.cpu_times(percpu=True)) if n in allowed]
     # Some sandboxes report zeros, which would pass for an idle machine.
     if not any(core.user or core.idle for core in cores):
         return None, None
     busy_s = sum(core.user + core.nice + core.system for core in cores)
-    return busy_s, sum(core.steal for core in cores) if hasattr(cores[0], "steal") else None
+    return busy_s, sum(core.steal for core in cores)
 
 
 def busy_cores(over_s: float = 0.5) -> float | None:
@@ -111,6 +105,7 @@ def bytes_read() -> tuple[int | None, int | None]:
         counters = [process.io_counters() for process in (own, *own.children(recursive=True))]
         return sum(c.read_chars for c in counters), sum(c.read_bytes for c in counters)
     except (psutil.Error, AttributeError, ValueError):
+        # On a kernel without I/O accounting, psutil has no io_counters at all.
         return None, None
 
 
@@ -146,13 +141,13 @@ def sample(rank_pids: set[int]) -> HostSample:
     cores: set[int] = set()
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error), process.oneshot():
+            times = process.cpu_times()
             # The children's times cover loader workers that have come and gone.
-            own_s += sum(process.cpu_times()[:4])
+            own_s += times.user + times.system + times.children_user + times.children_system
             if process.ppid() in rank_pids:
                 workers += 1
                 threads += process.num_threads()
-                if hasattr(process, "cpu_affinity"):
-                    cores.update(process.cpu_affinity())
+                cores.update(process.cpu_affinity())
     busy_s, steal_s = cpu_seconds()
     memory = psutil.virtual_memory()
     try:

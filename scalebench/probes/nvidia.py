@@ -57,19 +57,19 @@ def _get(field: str, *args: Any) -> Any:
     return _ask(f"nvmlDeviceGet{field}", *args)
 
 
-def _either(first: Any, second: Any) -> Any:
+def _first_known(first: Any, second: Any) -> Any:
     return second if first is None else first
 
 
-def _bare(uuid: str) -> str:
+def _without_prefix(uuid: str) -> str:
     return uuid.removeprefix("GPU-").removeprefix("MIG-")
 
 
 @functools.cache
 def _handle(uuid: str) -> Any:
     """By UUID, since NVML's order need not be CUDA's. torch leaves the prefix out."""
-    bare = _bare(uuid)
-    return _either(_get("HandleByUUID", f"GPU-{bare}"), _get("HandleByUUID", f"MIG-{bare}"))
+    bare = _without_prefix(uuid)
+    return _first_known(_get("HandleByUUID", f"GPU-{bare}"), _get("HandleByUUID", f"MIG-{bare}"))
 
 
 def driver_version() -> str | None:
@@ -102,7 +102,7 @@ def sample(uuid: str) -> GpuSample | None:
     power_mw = _get("PowerUsage", handle)
     energy_mj = _get("TotalEnergyConsumption", handle)
     sensor = pynvml.NVML_TEMPERATURE_GPU
-    bits = _either(
+    bits = _first_known(
         _get("CurrentClocksEventReasons", handle), _get("CurrentClocksThrottleReasons", handle)
     )
     reasons = tuple(name for bit, name in THROTTLE_REASONS.items() if (bits or 0) & bit)
@@ -113,7 +113,7 @@ def sample(uuid: str) -> GpuSample | None:
         memory_bytes=None if memory is None else memory.used,
         power_w=None if power_mw is None else power_mw / 1000,
         energy_j=None if energy_mj is None else energy_mj / 1000,
-        temperature_c=_either(
+        temperature_c=_first_known(
             _get("TemperatureV", handle, sensor), _get("Temperature", handle, sensor)
         ),
         clock_mhz=_get("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
@@ -141,37 +141,37 @@ def slots() -> list[Slot]:
 
 
 def pairs() -> list[Pair]:
-    handles = _handles()
     found = []
-    for first, second in ((a, b) for a in handles for b in handles if a < b):
-        both = handles[first], handles[second]
-        status = _get("P2PStatus", *both, _P2P_READ)
-        path = _PATHS.get(_get("TopologyCommonAncestor", *both))
+    for (first, one), (second, other) in itertools.combinations(_handles().items(), 2):
+        status = _get("P2PStatus", one, other, _P2P_READ)
+        path = _PATHS.get(_get("TopologyCommonAncestor", one, other))
         found.append(
             Pair(first, second, path, None if status in (None, _P2P_UNKNOWN) else status == 0)
         )
     return found
 
 
-def _slot(handle: Any) -> tuple[int, ...]:
+def _bus_address(handle: Any) -> tuple[int, ...]:
     pci = _get("PciInfo", handle)
     return () if pci is None else (pci.domain, pci.bus, pci.device)
 
 
 def _card(index: int, handle: Any) -> Card:
     uuid, memory = _get("UUID", handle), _get("MemoryInfo", handle)
-    return Card(index, _get("Name", handle), uuid and _bare(uuid), memory and memory.total)
+    return Card(
+        index, _get("Name", handle), uuid and _without_prefix(uuid), memory and memory.total
+    )
 
 
 def visible() -> list[Card] | None:
     """The cards as CUDA would number them; None if NVML lists none at all."""
-    handles = sorted(_handles().values(), key=_slot)
+    handles = sorted(_handles().values(), key=_bus_address)
     if not handles:
         return None
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
     if value and value.startswith("MIG-"):
         slices = (_get("HandleByUUID", entry) for entry in visibility.entries(value))
-        return [_card(*found) for found in enumerate(itertools.takewhile(bool, slices))]
+        return [_card(n, handle) for n, handle in enumerate(itertools.takewhile(bool, slices))]
     left = visibility.positions([_get("UUID", handle) for handle in handles], value)
     # By default CUDA puts the fastest card first, which keeps the bus's order only among equals.
     alike = len({_get("Name", handle) for handle in handles}) == 1

@@ -1,7 +1,5 @@
 """Finds the function that builds a workload, in the catalog or in the user's file."""
 
-import functools
-import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -18,9 +16,7 @@ def find_factory(request: Request) -> Callable[[Context], Workload]:
     if request.job.kind == "file":
         path, function = file_and_function(request.job.target)
         return _from_file(Path(path), function)
-    entry = catalog.lookup(request.job.target)
-    build = getattr(importlib.import_module(entry.module), entry.factory.partition(":")[2])
-    return functools.partial(build, entry.name)
+    return catalog.lookup(request.job.target).build
 
 
 def _from_file(path: Path, function: str) -> Callable[[Context], Workload]:

@@ -1,9 +1,11 @@
 """The built-in models by name. It imports no torch, so the command line can read it."""
 
+import importlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from scalebench.workload import Context, Workload
 from scalebench.workloads.classifier_defaults import DEFAULTS, Defaults
 
 
@@ -11,8 +13,8 @@ from scalebench.workloads.classifier_defaults import DEFAULTS, Defaults
 class Builtin:
     name: str
     summary: str
-    factory: str
-    """`module:function` under `scalebench.workloads`; the function takes a name and a Context."""
+    module: str
+    """It has a function `build(name, ctx)`."""
     input: str
     """The shape of a sample, as a format string over the options."""
     data: str
@@ -26,9 +28,8 @@ class Builtin:
     jpeg_layout: str | None = None
     """The layout of `--data synthetic-jpeg` that it reads; None if it takes no images."""
 
-    @property
-    def module(self) -> str:
-        return f"scalebench.workloads.{self.factory.partition(':')[0]}"
+    def build(self, ctx: Context) -> Workload:
+        return importlib.import_module(self.module).build(self.name, ctx)
 
 
 IMAGE = "3x{image_size}x{image_size}"
@@ -43,7 +44,7 @@ def classifier(name: str) -> Builtin:
     return Builtin(
         name=name,
         summary="torchvision classifier",
-        factory="classifiers:build",
+        module="scalebench.workloads.classifiers",
         input=IMAGE,
         data=CLASS_FOLDERS,
         batch_size=defaults.batch_size,
@@ -58,7 +59,7 @@ def _yolov5(name: str, summary: str, batch_size: int) -> Builtin:
     return Builtin(
         name=name,
         summary=summary,
-        factory="yolov5:build",
+        module="scalebench.workloads.yolov5",
         input=IMAGE,
         data=BOXES,
         batch_size=batch_size,
@@ -73,7 +74,7 @@ _ENTRIES = [
     Builtin(
         name="tiny",
         summary="a small classifier for trials",
-        factory="tiny:build",
+        module="scalebench.workloads.tiny",
         input=IMAGE,
         data=CLASS_FOLDERS,
         batch_size=64,
@@ -85,7 +86,7 @@ _ENTRIES = [
     Builtin(
         name="bert_base",
         summary="question answering",
-        factory="bert:build",
+        module="scalebench.workloads.bert",
         input="{seq_len} tokens",
         data="SQuAD JSON with a vocab.txt",
         batch_size=32,
@@ -96,7 +97,7 @@ _ENTRIES = [
     Builtin(
         name="gpt2",
         summary="language model",
-        factory="gpt2:build",
+        module="scalebench.workloads.gpt2",
         input="{seq_len} tokens",
         data=".bin or .npy files of token ids",
         batch_size=8,
@@ -109,7 +110,7 @@ _ENTRIES = [
     Builtin(
         name="ppyolo_r18vd",
         summary="object detection",
-        factory="ppyolo:build",
+        module="scalebench.workloads.ppyolo",
         input=IMAGE,
         data=BOXES,
         batch_size=64,
@@ -121,7 +122,7 @@ _ENTRIES = [
     Builtin(
         name="dbnet",
         summary="text detection",
-        factory="dbnet:build",
+        module="scalebench.workloads.dbnet",
         input=IMAGE,
         data="images with ICDAR text files",
         batch_size=32,
@@ -133,7 +134,7 @@ _ENTRIES = [
     Builtin(
         name="deeplabv3_resnet50",
         summary="segmentation",
-        factory="deeplab:build",
+        module="scalebench.workloads.deeplab",
         input=IMAGE,
         data="images/ and masks/",
         batch_size=16,
@@ -147,7 +148,7 @@ BUILTINS: dict[str, Builtin] = {entry.name: entry for entry in _ENTRIES}
 
 
 def spelling_key(name: str) -> str:
-    """What all spellings of a name share. Between digits a separator counts: 1.6GF is not 16GF."""
+    """The name without case or separators. One between digits stays: 1.6GF is not 16GF."""
     joined = re.sub(r"[-_./\s]+", "_", name.lower())
     return re.sub(r"(?<!\d)_|_(?!\d)", "", joined)
 

@@ -45,7 +45,9 @@ class DbNet(nn.Module):
         resnet = resnet18(weights=None)
         self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool)
         self.stages = nn.ModuleList([resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4])
-        self.lateral = nn.ModuleList(nn.Conv2d(64 << i, WIDTH, 1, bias=False) for i in range(4))
+        self.lateral = nn.ModuleList(
+            nn.Conv2d(channels, WIDTH, 1, bias=False) for channels in (64, 128, 256, 512)
+        )
         self.smooth = nn.ModuleList(
             nn.Conv2d(WIDTH, WIDTH // 4, 3, padding=1, bias=False) for _ in range(4)
         )

@@ -4,7 +4,6 @@ Boxes are matched to anchors as a sample is read, into arrays of a fixed size. T
 then need no selection whose size depends on the data, which would stall an accelerator.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch.utils.data import Dataset
 from scalebench.workload import Context
 from scalebench.workloads import options
 from scalebench.workloads.readers.box_augmentation import Augmentation, Objects
-from scalebench.workloads.readers.box_dataset import BoxDataset
+from scalebench.workloads.readers.box_dataset import Assign, BoxDataset
 from scalebench.workloads.synthetic import Synthetic, noise_image
 
 ANCHORS_PER_CELL = 3
@@ -23,8 +22,6 @@ OBJECTNESS = 4
 """A prediction is x, y, width, height, objectness, then a logit for each class."""
 MEAN_OBJECTS = 7  # As in COCO.
 EPS = 1e-7
-
-Assign = Callable[[Objects, int], dict[str, Tensor]]
 
 
 def boxed_images(

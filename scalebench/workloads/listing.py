@@ -1,7 +1,5 @@
 """Every model that can be named, with its size."""
 
-import importlib
-
 import torch
 import torchvision
 
@@ -22,9 +20,9 @@ def list_models() -> list[tuple[Builtin, int]]:
 
 def _parameters(entry: Builtin) -> int:
     if entry.module == classifiers.__name__ and entry.name not in UNLIKE_THEIR_WEIGHTS:
-        for weights in torchvision.models.get_model_weights(entry.name):
-            return int(weights.meta["num_params"])
-    build = getattr(importlib.import_module(entry.module), entry.factory.partition(":")[2])
+        published = list(torchvision.models.get_model_weights(entry.name))
+        if published:
+            return int(published[0].meta["num_params"])
     with torch.device("meta") as meta:
         ctx = Context(meta, 0, 1, entry.batch_size, 0, 0, options=entry.options)
-        return sum(parameter.numel() for parameter in build(entry.name, ctx).model.parameters())
+        return sum(parameter.numel() for parameter in entry.build(ctx).model.parameters())

@@ -1,5 +1,7 @@
 """Checks on the `--set` values, which arrive as strings."""
 
+from contextlib import suppress
+
 from scalebench.errors import UsageError
 from scalebench.workload import Context
 
@@ -10,14 +12,11 @@ def integer(
     text = ctx.options[key]
     wanted = "a whole number" if multiple_of == 1 else f"a multiple of {multiple_of}"
     wanted += f", at least {minimum}" if maximum is None else f" from {minimum} to {maximum}"
-    problem = UsageError(f"--set {key}={text} does not suit this model.", f"Give {wanted}.")
-    try:
+    with suppress(ValueError):
         value = int(text)
-    except ValueError:
-        raise problem from None
-    if value < minimum or value % multiple_of or (maximum is not None and value > maximum):
-        raise problem
-    return value
+        if value >= minimum and value % multiple_of == 0 and (maximum is None or value <= maximum):
+            return value
+    raise UsageError(f"--set {key}={text} does not suit this model.", f"Give {wanted}.")
 
 
 def choice(ctx: Context, key: str, allowed: tuple[str, ...]) -> str:

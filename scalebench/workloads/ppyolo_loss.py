@@ -17,7 +17,7 @@ GRID_SCALE = 1.05
 IGNORE_ABOVE_IOU = 0.7
 IOU_GAIN = 2.5
 MAX_LOG_SIDE = 10.0
-"""Keeps exp() finite in the first, wild steps."""
+"""Keeps exp() finite early in training, when predictions can be huge."""
 
 
 def assign(objects: Objects, size: int) -> dict[str, Tensor]:

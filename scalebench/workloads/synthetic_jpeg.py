@@ -20,8 +20,6 @@ VERSION = 1
 
 def ensure(layout: str, samples: int) -> Path:
     """The folder of a set with at least `samples` images, made now unless it is in the cache."""
-    if layout not in LAYOUTS:
-        raise UsageError(f"There is no JPEG set of {layout}.", f"Choose from {', '.join(LAYOUTS)}.")
     # A power of two, so that few sets pile up; never a larger set that happens to be there,
     # so that the length of an epoch does not depend on earlier runs.
     count = max(DISTINCT, 1 << max(samples - 1, 0).bit_length())
@@ -46,8 +44,9 @@ def ensure(layout: str, samples: int) -> Path:
 
 def _is_whole(folder: Path, layout: str, count: int) -> bool:
     """Cache cleaners remove single files, so the folder's presence proves nothing."""
-    present = sum(not name.startswith(".") for *_, names in os.walk(folder) for name in names)
-    return present == count * (1 if layout == "classes" else 2)
+    present = [name for *_, names in os.walk(folder) for name in names if not name.startswith(".")]
+    files_per_image = 1 if layout == "classes" else 2
+    return len(present) == count * files_per_image
 
 
 def _make(folder: Path, layout: str, count: int) -> None:
@@ -78,7 +77,7 @@ def _duplicate(original: Path, copy: str) -> None:
 
 def _encode(image: Image.Image, kind: str = "JPEG") -> bytes:
     buffer = io.BytesIO()
-    # Colour at full resolution, as cameras and editors write at high quality.
+    # No chroma subsampling, as cameras and editors write at high quality.
     image.save(buffer, kind, quality=JPEG_QUALITY, subsampling=0)
     return buffer.getvalue()
 

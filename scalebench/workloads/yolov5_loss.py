@@ -38,7 +38,7 @@ def assign(objects: Objects, size: int) -> dict[str, Tensor]:
         side, anchors, boxes = size // stride, ANCHORS_PX[level] / stride, objects.boxes / stride
         which, kind, cell = (part[:SLOTS] for part in _matches(boxes, anchors, side))
         count = len(which)
-        # Empty slots point at different rows, so that backward's atomic adds do not queue on one.
+        # Empty slots point at different rows, or backward's atomic adds would contend for one.
         index[level] = np.arange(SLOTS) % (side * side * ANCHORS_PER_CELL)
         index[level, :count] = detection.anchor_index(cell, kind, side)
         box[level, :count] = np.hstack([boxes[which, :2] - cell, boxes[which, 2:]])

@@ -1,7 +1,5 @@
 """Builds and trains a workload in this process, as one rank would."""
 
-import importlib
-
 import torch
 from hypothesis import settings
 from PIL import Image
@@ -19,9 +17,8 @@ def context(options, batch_size=2, data=None, seed=0, rank=0, world_size=1, devi
 def build(name, *, batch_size=2, data=None, seed=0, rank=0, world_size=1, device="cpu", **options):
     entry = catalog.lookup(name)
     merged = {**entry.options, **entry.cpu_options, **options}
-    factory = getattr(importlib.import_module(entry.module), entry.factory.partition(":")[2])
     torch.manual_seed(seed)
-    return factory(entry.name, context(merged, batch_size, data, seed, rank, world_size, device))
+    return entry.build(context(merged, batch_size, data, seed, rank, world_size, device))
 
 
 def build_without_weights(name, **settings):

@@ -32,7 +32,7 @@ def mosaic(annotations: BoxAnnotations, index: int, size: int) -> tuple[Image.Im
     members = [index, *random.choices(range(len(annotations)), k=3)]
     random.shuffle(members)
     zoom = random.uniform(0.5, 1.5)
-    x, y = (size * (random.uniform(0.4, 0.6) + zoom * random.uniform(-0.5, 0.5)) for _ in "xy")
+    x, y = (size * (random.uniform(0.4, 0.6) + zoom * random.uniform(-0.5, 0.5)) for _ in range(2))
     canvas, parts = Image.new("RGB", (size, size), GREY), []
     for member, (left, above) in zip(members, [(1, 1), (0, 1), (1, 0), (0, 0)], strict=True):
         path, corners, labels = annotations[member]

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from torch import Tensor
 from torch.utils.data import Dataset
+from torchvision.transforms.functional import pil_to_tensor
 
 from scalebench.errors import UsageError
-from scalebench.workloads.readers import coco, files, images, yolo_folders
+from scalebench.workloads.readers import coco, files, yolo_folders
 from scalebench.workloads.readers.box_annotations import LAYOUT, BoxAnnotations
 from scalebench.workloads.readers.box_augmentation import Augmentation, Objects
+
+Assign = Callable[[Objects, int], dict[str, Tensor]]
+"""Matches the boxes of an image of that size to a model's anchors."""
 
 
 def read_annotations(path: Path) -> BoxAnnotations:
@@ -27,13 +31,7 @@ def read_annotations(path: Path) -> BoxAnnotations:
 
 
 class BoxDataset(Dataset):
-    def __init__(
-        self,
-        path: Path,
-        size: int,
-        augment: Augmentation,
-        assign: Callable[[Objects, int], dict[str, Tensor]],
-    ) -> None:
+    def __init__(self, path: Path, size: int, augment: Augmentation, assign: Assign) -> None:
         self.annotations = read_annotations(path)
         self.size, self.augment, self.assign = size, augment, assign
 
@@ -42,4 +40,4 @@ class BoxDataset(Dataset):
 
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Tensor]]:
         image, objects = self.augment(self.annotations, index, self.size)
-        return images.to_tensor(image), self.assign(objects, self.size)
+        return pil_to_tensor(image), self.assign(objects, self.size)

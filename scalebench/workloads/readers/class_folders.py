@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision import transforms
+from torchvision.transforms.functional import pil_to_tensor
 
 from scalebench.errors import UsageError
 from scalebench.workloads.readers import files, images
@@ -40,4 +41,4 @@ class ClassFolders(Dataset):
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         image = self.augment(images.load_rgb(self.paths[index]))
-        return images.to_tensor(image), int(self.labels[index])
+        return pil_to_tensor(image), int(self.labels[index])

@@ -42,15 +42,9 @@ def find(root: Path) -> Path | None:
     folders = [files.subfolder(root, "annotations"), files.training_split(root), root]
     for folder in filter(None, folders):
         found = [e.path for e in files.entries(folder) if e.name.lower().endswith(".json")]
-        found = [path for path in found if "instances" in Path(path).name.lower()] or found
-        found = files.prefer_training(found, folder)
-        if len(found) > 1:
-            raise UsageError(
-                f"{folder} holds {len(found)} JSON files that could be the COCO annotations.",
-                f"Give --data the one to use, such as {found[0]}.",
-            )
-        if found:
-            return Path(found[0])
+        instances = [path for path in found if "instances" in Path(path).name.lower()]
+        if document := files.only_json(instances or found, folder, "the COCO annotations"):
+            return document
     return None
 
 

@@ -1,8 +1,8 @@
-"""Finding a dataset's files among the strays, and reading text however it was saved."""
+"""Finds a dataset's files, passing over hidden and system ones, and reads text and JSON."""
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,21 +73,20 @@ def training_split(folder: Path) -> Path:
 
 
 def walk(
-    folder: str | Path, suffixes: Collection[str], _above: tuple[str, ...] = ()
+    folder: str | Path, suffixes: tuple[str, ...], _ancestors: tuple[str, ...] = ()
 ) -> Iterator[str]:
     """The files at any depth with one of the suffixes, in any case. Links are followed."""
     real = os.path.realpath(folder)
-    if real in _above:
+    if real in _ancestors:
         return
-    endings = tuple(suffixes)
     for entry in entries(folder):
         if entry.is_dir():
-            yield from walk(entry.path, endings, (*_above, real))
-        elif entry.name.lower().endswith(endings):
+            yield from walk(entry.path, suffixes, (*_ancestors, real))
+        elif entry.name.lower().endswith(suffixes):
             yield entry.path
 
 
-def by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
+def by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
     """The files under a folder, keyed by their path within it, less the suffix."""
     start = len(os.path.join(folder, ""))
     return {os.path.splitext(path[start:])[0]: path for path in walk(folder, suffixes)}
@@ -138,3 +137,14 @@ def prefer_training(paths: Iterable[str], root: Path) -> list[str]:
     """Those with "train" in their path below the root, or all of them if none has."""
     listed, start = list(paths), len(os.path.join(root, ""))
     return [path for path in listed if "train" in path[start:].lower()] or listed
+
+
+def only_json(paths: Iterable[str], folder: Path, content: str) -> Path | None:
+    """The one JSON file of these to train on; None if there are none."""
+    found = prefer_training(paths, folder)
+    if len(found) > 1:
+        raise UsageError(
+            f"{folder} holds {len(found)} JSON files that could be {content}.",
+            f"Give --data the one to use, such as {found[0]}.",
+        )
+    return Path(found[0]) if found else None

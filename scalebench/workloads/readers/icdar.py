@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
+from torchvision.transforms.functional import pil_to_tensor
 
 from scalebench.errors import UsageError
 from scalebench.workloads.readers import files, images, text_maps
@@ -34,9 +35,10 @@ class TextImages(Dataset):
             raise UsageError(
                 f"{root} holds no image with a text file of its name.", f"Give --data {LAYOUT}."
             )
-        for alternatives in (paths for pair in pairs for paths in pair if len(paths) > 1):
+        namesakes = next((paths for pair in pairs for paths in pair if len(paths) > 1), None)
+        if namesakes:
             raise UsageError(
-                f"{alternatives[0]} and {alternatives[1]} have the same name, "
+                f"{namesakes[0]} and {namesakes[1]} have the same name, "
                 "so images and boxes cannot be paired.",
                 "Give --data a folder that holds one split only.",
             )
@@ -54,7 +56,7 @@ class TextImages(Dataset):
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         image = images.load_rgb(self.paths[index], upright=True)
         image, words = augment(image, parse(self.labels[index]), self.size)
-        return images.to_tensor(image), text_maps.draw(words, self.size)
+        return pil_to_tensor(image), text_maps.draw(words, self.size)
 
 
 def _by_name(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[str]]:
@@ -105,7 +107,7 @@ def augment(image: Image.Image, words: list[Word], size: int) -> tuple[Image.Ima
     matrix = zoom * np.array([(cos, -sin), (sin, cos)]) * (random.choice((-1, 1)), 1)
     legible = [word.outline.mean(axis=0) for word in words if word.legible]
     focus = random.choice(legible) if legible else np.array(image.size) / 2
-    shift = [size * random.uniform(0.2, 0.8) for _ in "xy"] - matrix @ focus
+    shift = [size * random.uniform(0.2, 0.8) for _ in range(2)] - matrix @ focus
     # Pillow wants the map from the output back to the input.
     back = np.linalg.inv(matrix)
     coefficients = np.column_stack([back, -back @ shift]).flatten().tolist()

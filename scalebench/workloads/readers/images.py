@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from scalebench.errors import ScalebenchError
@@ -45,10 +44,6 @@ def load_rgb(path: str, *, upright: bool = False) -> Image.Image:
             # Pillow warns when a palette with transparency goes straight to RGB.
             image = image.convert("RGBA")
         return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def to_tensor(image: Image.Image) -> torch.Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 def paste(

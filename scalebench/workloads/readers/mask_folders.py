@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
+from torchvision.transforms.functional import pil_to_tensor
 
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.workloads.readers import files, images
@@ -59,7 +60,7 @@ class MaskFolders(Dataset):
                 f"Give the dataset's number of classes: --set classes={highest + 1} or more.",
             )
         image, mask = augment(image, mask, self.size)
-        return images.to_tensor(image), torch.from_numpy(np.array(mask))
+        return pil_to_tensor(image), torch.from_numpy(np.array(mask))
 
 
 def _pairs(root: Path) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Questions and answer spans in SQuAD's JSON format, versions 1.1 and 2.0."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ class Squad(Dataset):
         if answer and len(answer) <= room:
             # The first of BERT's sliding windows that holds the whole answer.
             overshoot = max(0, answer[-1] + 1 - room)
-            first = min(overshoot + -overshoot % WINDOW_STRIDE, answer[0])
+            first = min(math.ceil(overshoot / WINDOW_STRIDE) * WINDOW_STRIDE, answer[0])
             span = [len(lead) + position - first for position in (answer[0], answer[-1])]
         tokens = [*lead, *passage.ids[first : first + room], self.sep]
         positions = torch.arange(self.length)
@@ -99,15 +100,9 @@ def _find(folder: Path) -> Path:
     strays = ("config", "tokenizer", "special_tokens")
     names = [(entry.name.lower(), entry.path) for entry in files.entries(folder)]
     found = [path for name, path in names if name.endswith(".json") and not name.startswith(strays)]
-    found = files.prefer_training(found, folder)
-    if not found:
-        raise UsageError(f"{folder} holds no JSON file of questions.", f"Give --data {LAYOUT}.")
-    if len(found) > 1:
-        raise UsageError(
-            f"{folder} holds {len(found)} JSON files that could be the questions.",
-            f"Give --data the one to use, such as {found[0]}.",
-        )
-    return Path(found[0])
+    if document := files.only_json(found, folder, "the questions"):
+        return document
+    raise UsageError(f"{folder} holds no JSON file of questions.", f"Give --data {LAYOUT}.")
 
 
 def read(path: Path) -> list[Example]:
