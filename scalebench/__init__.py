@@ -24,17 +24,6 @@ if TYPE_CHECKING:
     from scalebench.api.live_tensorboard import LiveBoard
     from scalebench.launch.agent import Agent
 
-# Imported on use, so that `scalebench --help` and a rank's start do not pay for them.
-_HOMES = {
-    **dict.fromkeys(("comm", "doctor", "models", "reader", "run", "verify"), "api"),
-    **dict.fromkeys(("compare", "import_files", "load", "predict"), "api"),
-    **dict.fromkeys(
-        ("to_csv", "to_html", "to_markdown", "to_tensorboard", "to_trace"), "api.exports"
-    ),
-    "Agent": "launch.agent",
-    "LiveBoard": "api.live_tensorboard",
-}
-
 __all__ = [
     "Agent",
     "Context",
@@ -62,6 +51,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Imports on use, so that `scalebench --help` and a rank's start do not pay for the API."""
+    if name not in __all__:
         raise AttributeError(f"module 'scalebench' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"scalebench.{_HOMES[name]}"), name)
+    if name.startswith("to_"):
+        home = "api.exports"
+    else:
+        home = {"Agent": "launch.agent", "LiveBoard": "api.live_tensorboard"}.get(name, "api")
+    return getattr(importlib.import_module(f"scalebench.{home}"), name)

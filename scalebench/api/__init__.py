@@ -2,16 +2,3 @@
 
 from scalebench.api.measuring import comm, doctor, models, reader, run, verify
 from scalebench.api.saved import compare, import_files, load, predict
-
-__all__ = [
-    "comm",
-    "compare",
-    "doctor",
-    "import_files",
-    "load",
-    "models",
-    "predict",
-    "reader",
-    "run",
-    "verify",
-]

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import asdict
-
 from scalebench.api.saved import folder_of, least_linearity, load
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
@@ -36,6 +34,7 @@ from scalebench.sweep.requests import Target, amend, comm_request, make_request
 from scalebench.sweep.rounds import Rounds
 from scalebench.sweep.session import Session, header_for, open_session
 from scalebench.sweep.verifying import verify_ranks
+from scalebench.workloads import catalog
 
 R = TypeVar("R", bound=Saved)
 
@@ -174,4 +173,16 @@ def models(agent: Agent | None = None) -> Models:
         with preflight.new_agent(request) as own:
             return models(own)
     listed = preflight.ask_one_rank(agent, "models", request).all(Listed)
-    return Models(models=tuple(Model(**asdict(entry)) for entry in listed))
+    return Models(models=tuple(map(_model, listed)))
+
+
+def _model(listed: Listed) -> Model:
+    entry = catalog.lookup(listed.name)
+    return Model(
+        name=entry.name,
+        parameters=listed.parameters,
+        summary=entry.summary,
+        input=entry.input.format_map(entry.options),
+        batch_size=entry.batch_size,
+        data=entry.data,
+    )

@@ -98,14 +98,5 @@ def list_models(rank: JoinedRank) -> Finished:
     from scalebench.workloads import listing
 
     for entry, parameters in listing.list_models():
-        rank.out.write(
-            Listed(
-                name=entry.name,
-                parameters=parameters,
-                summary=entry.summary,
-                input=entry.input.format_map(entry.options),
-                batch_size=entry.batch_size,
-                data=entry.data,
-            )
-        )
+        rank.out.write(Listed(name=entry.name, parameters=parameters))
     return Finished(steps=0)

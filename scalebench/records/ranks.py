@@ -146,14 +146,10 @@ class Reading(Record, tag="reading", frozen=True, kw_only=True):
 
 
 class Listed(Record, tag="listed", frozen=True, kw_only=True):
-    """A built-in model."""
+    """A built-in model's size, which only torch can count. The catalog has the rest."""
 
     name: str
     parameters: int
-    summary: str
-    input: str
-    batch_size: int
-    data: str
 
 
 class Exchanged(Record, tag="exchanged", frozen=True, kw_only=True):
