@@ -91,7 +91,14 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
         epochs=_epoch_views(reals) if request.epochs else (),
         nodes=launches[0].nodes,
         link=link_of(launches),
+        wrapper=_wrapper(built, point.devices, request),
     )
+
+
+def _wrapper(built: Built | None, devices: int, request: Request) -> str | None:
+    if request.job.is_workload:
+        return "none" if devices == 1 else request.strategy.upper()
+    return built.wrapper if built else None
 
 
 def _ceiling_fps(launch: TrialData) -> float | None:

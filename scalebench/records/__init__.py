@@ -29,6 +29,7 @@ from scalebench.records.ranks import (
     Hardware,
     Listed,
     Loader,
+    Measured,
     Note,
     Raised,
     RankRecord,

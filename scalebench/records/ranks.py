@@ -103,6 +103,8 @@ class Built(Record, tag="built", frozen=True, kw_only=True):
     """Batches in one update."""
     habits: tuple[Habit, ...] = ()
     """Costly things that a script was seen to do."""
+    wrapper: str | None = None
+    """What a script put its model in: DDP, FSDP, DeepSpeed or `none`. None if not recorded."""
 
 
 class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):
@@ -119,6 +121,12 @@ class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):
 
 class Expect(Record, tag="expect", frozen=True):
     """How many more steps the rank means to take; it feeds the estimate of time left."""
+
+    steps: int
+
+
+class Measured(Record, tag="measured", frozen=True):
+    """The real window has ended, after this many steps. No later failure takes its figure away."""
 
     steps: int
 
@@ -204,6 +212,7 @@ RankRecord = (
     | Built
     | Fingerprint
     | Expect
+    | Measured
     | Alive
     | Note
     | Reading

@@ -138,6 +138,8 @@ class Point(Result, frozen=True, kw_only=True):
     nodes: int | None = None
     link: Link | None = None
     log: LogView | None = None
+    wrapper: str | None = None
+    """What the model was wrapped in, such as DDP; `none` for the plain model; None if unknown."""
 
     @property
     def is_measured(self) -> bool:

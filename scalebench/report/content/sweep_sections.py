@@ -119,6 +119,13 @@ def _method(report: Report, points: list[Point]) -> list[str]:
         if not (first.fps and last.fps):
             formula = f"{humanize.duration(first.step_s)} / {humanize.duration(last.step_s)} a step"
         lines.append(f"Linearity at {last.devices} = {formula} = {tenths(last.linearity)}")
+        if first.devices == 1 and first.wrapper == "none":
+            lines.append("One device ran the plain model, with no parallel wrapper.")
+        elif first.devices == 1 and first.wrapper:
+            lines.append(
+                f"One device ran the model inside {first.wrapper}, as the script does, so "
+                "linearity leaves out what that wrapper costs."
+            )
     return lines
 
 
