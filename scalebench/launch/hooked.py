@@ -18,9 +18,11 @@ from scalebench.store.files import Appender, Follower, append_bytes
 _SITE_HOOK = str(Path(__file__).with_name("site_hook"))
 
 
-def with_site_hook(environ: dict[str, str], scratch: str) -> dict[str, str]:
+def with_site_hook(environ: dict[str, str], scratch: str | None = None) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (_SITE_HOOK, environ.get("PYTHONPATH"))))
-    return {**environ, "PYTHONPATH": path, "SCALEBENCH_LAUNCH": scratch}
+    if scratch:
+        environ = {**environ, "SCALEBENCH_LAUNCH": scratch}
+    return {**environ, "PYTHONPATH": path}
 
 
 class _Launcher:
