@@ -1,5 +1,7 @@
 """A stored run becomes its report."""
 
+import dataclasses
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -13,6 +15,8 @@ from scalebench.analysis.logs.describing import log_notes
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
 from scalebench.analysis.timing import Timing, timing_of
+from scalebench.analysis.work.changes import review
+from scalebench.analysis.work.fingerprints import work_of
 from scalebench.records import Built, Finished
 from scalebench.results import Failure, Point, Report, Scaling, Status
 from scalebench.settings.declarations import DEFAULT_REPEATS
@@ -27,6 +31,10 @@ def summarise(run: RunData) -> Report:
     request = run.request
     plan = run.setup.plan if run.setup else Plan(sizes=request.gpus or ())
     failures = {trial: verdict(data, request) for trial, data in run.trials.items()}
+    reviewed = review(run.trials.values(), request)
+    failures |= reviewed.changed
+    kept = {trial: data for trial, data in run.trials.items() if trial not in reviewed.changed}
+    run = dataclasses.replace(run, trials=kept)
     task: Task = "logged" if request.job.is_logged else "train"
     launches = {n: found for n in plan.sizes if (found := _finished(run, Trial(task, n), failures))}
     timings = {n: [timing_of(data, request) for data in launches[n]] for n in launches}
@@ -45,7 +53,8 @@ def summarise(run: RunData) -> Report:
             point = _with_causes(point, windows[devices], windows[baseline], scaling)
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
 
-    notes = _size_notes(run, points)
+    notes = [f"{failure.message} {failure.action}" for failure in reviewed.changed.values()]
+    notes += _size_notes(run, points)
     if request.job.is_logged:
         notes += log_notes({n: [t.log for t in timings[n] if t.log] for n in timings}, points)
     else:
@@ -57,6 +66,10 @@ def summarise(run: RunData) -> Report:
         baseline=baseline,
         points=tuple(points),
         findings=find(evidence),
+        repeats=None if run.header.command == "import" else run.repeats,
+        work=work_of(next(iter(launches.values()), [])),
+        files=reviewed.digests if any(data.files for data in kept.values()) else None,
+        masked_digests=run.header.masked_digests,
         **saved_fields(run, notes),
     )
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +33,7 @@ from scalebench.sweep.links import measure_links
 from scalebench.sweep.readers import measure_readers
 from scalebench.sweep.requests import Target, amend, comm_request, make_request
 from scalebench.sweep.rounds import Rounds
-from scalebench.sweep.session import Session, header_for, open_session
+from scalebench.sweep.session import Session, WorkChanged, header_for, open_session
 from scalebench.sweep.verifying import verify_ranks
 from scalebench.workloads import catalog
 
@@ -61,7 +62,8 @@ def _measure(
         return nodes.follow(header_for(command, request), request, place, kind, progress, agent)
     folder = None if out is None else folder_of(out)
     with open_session(command, request, folder, resume, progress, agent, place) as session:
-        work(session)
+        with suppress(WorkChanged):
+            work(session)
         result = load(session.writer.folder, least)
         if session.cluster:
             session.cluster.share(result)

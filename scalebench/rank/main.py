@@ -10,6 +10,7 @@ from pathlib import Path
 from scalebench.launch.messages import Launch
 from scalebench.rank import checks, discover, links, reader, training
 from scalebench.rank.faults import describe_fault
+from scalebench.rank.own_modules import OwnModules
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.rank.script import start
 from scalebench.rank.script.measuring import ScriptDriver
@@ -50,11 +51,16 @@ def main(launch: Launch, index: int) -> int:
             rank: Rank
             if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:
                 rank = Rank(launch, index, out)
+                modules = OwnModules(launch)
                 finished = start.run_script(rank, SCRIPT_TASKS[launch.trial.task](rank))
             else:
                 rank = JoinedRank(launch, index, out)
+                modules = OwnModules(launch)
                 finished = TASKS[launch.trial.task](rank)
             rank.group.leave()
+            # Another node's ranks all load the same files, so one speaks for them.
+            if launch.node == 0 or launch.local(index) == 0:
+                out.write(modules.record())
             out.write(finished)
             return 0
         except WriteError:

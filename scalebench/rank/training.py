@@ -19,7 +19,7 @@ from scalebench.rank.schedule import Schedule, Spec
 from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import LocalBatchNorms, wrap
-from scalebench.records import Finished, Window
+from scalebench.records import INPUT_STEPS, Finished, Inputs, Window
 
 _READER_S = 0.5
 
@@ -96,6 +96,8 @@ class WorkloadDriver:
             self.taken[spec.name] += 1
             if spec.keep:
                 self.cache.offer(self.last)
+            if self.taken.total() <= INPUT_STEPS and spec.batches != "cache":
+                self.rank.out.write(Inputs(fingerprint.inputs_of(self.last[0].content)))
             if self.trainer.first_loss is not None:
                 self._record_fingerprint()
 

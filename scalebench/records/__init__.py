@@ -41,3 +41,12 @@ from scalebench.records.ranks import (
 from scalebench.records.run import FORMAT, Attempt, Cut, Header, Machine, Node, Setup
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import CONTROLLED, WINDOW_KINDS, WINDOWS, Sync, Window
+from scalebench.records.work import (
+    INPUT_STEPS,
+    Files,
+    Inputs,
+    Loaded,
+    Module,
+    NamedFile,
+    same_content,
+)

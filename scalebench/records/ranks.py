@@ -8,6 +8,7 @@ from msgspec import Struct
 from scalebench.records.base import Record
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
+from scalebench.records.work import Inputs, Loaded
 from scalebench.settings.declarations import Collective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
@@ -211,6 +212,8 @@ RankRecord = (
     | Started
     | Built
     | Fingerprint
+    | Inputs
+    | Loaded
     | Expect
     | Measured
     | Alive

@@ -37,6 +37,8 @@ class Header(Struct, frozen=True, kw_only=True):
     workload_sha256: str | None
     machine: Machine | None
     """None in an imported run: the machine that read the logs did not make them."""
+    masked_digests: dict[str, str | None] = {}
+    """Keyed digests of the request's masked values; None where the user could keep no key."""
 
 
 class Node(Struct, frozen=True):

@@ -40,6 +40,7 @@ from scalebench.results.sweep import (
     Reports,
     Scaling,
 )
+from scalebench.results.work import Extent, Work
 
 __all__ = [
     "CAUSES",
@@ -56,6 +57,7 @@ __all__ = [
     "Entry",
     "EpochView",
     "Estimate",
+    "Extent",
     "Failure",
     "Finding",
     "Gate",
@@ -83,4 +85,5 @@ __all__ = [
     "Verdict",
     "Verification",
     "Verified",
+    "Work",
 ]

@@ -3,8 +3,11 @@
 import re
 from typing import Literal
 
+from msgspec import field
+
 from scalebench.records import CONTROLLED, WINDOW_KINDS, Card
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
+from scalebench.results.work import Work
 
 Scaling = Literal["weak", "strong", "mixed"]
 Phases = dict[str, float | None]
@@ -159,6 +162,13 @@ class Report(Saved, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     findings: tuple[Finding, ...]
     gate: Gate | None = None
+    repeats: int | None = None
+    """How many launches each size was to have; None in an imported run."""
+    work: Work | None = None
+    """As the smallest measured size saw it; None where no fingerprint was recorded."""
+    files: dict[str, str] | None = None
+    """Digests of the user's own modules and of the files that they named; None if not recorded."""
+    masked_digests: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:

@@ -16,6 +16,7 @@ from scalebench.records import (
     Attempt,
     Cut,
     Ending,
+    Files,
     Finished,
     Header,
     LogRecord,
@@ -77,6 +78,7 @@ class TrialData:
     per_node: int | None = None
     batch_size: int = 0
     folder: Path | None = None
+    files: Files | None = None
 
     def node_of(self, rank: int) -> int:
         return rank // self.per_node if self.per_node else 0
@@ -159,6 +161,7 @@ def read_trial(folder: Path) -> TrialData | None:
         per_node=per_node,
         batch_size=attempt.batch_size,
         folder=folder,
+        files=read_whole(folder / layout.FILES, Files),
     )
 
 

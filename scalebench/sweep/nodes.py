@@ -46,6 +46,9 @@ def _hello(header: Header, request: Request, hardware: Hardware, place: Place) -
         "the number of --device-ids": str(len(request.device_ids or ())),
         "the hash of your file": (header.workload_sha256 or "absent")[:12],
     }
+    # Nodes share the key of these digests, or they could not have joined.
+    for name, digest in header.masked_digests.items():
+        terms[f"the digest of the masked value in {name}"] = (digest or "unknown")[-12:]
     return wire.Hello(place.node, terms, Node(machine, hardware))
 
 

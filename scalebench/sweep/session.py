@@ -1,5 +1,6 @@
 """Opens a run folder, new or resumed, and settles its plan before anything is measured."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -9,7 +10,9 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from scalebench.analysis.work.changes import review
 from scalebench.errors import UsageError
+from scalebench.launch import digests
 from scalebench.launch.agent import Agent
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.nodes.place import Place
@@ -17,19 +20,25 @@ from scalebench.launch.supervisor import supervise
 from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
-from scalebench.records import Header, Node, Setup
+from scalebench.records import Files, Header, Node, Setup
+from scalebench.results import Failure
 from scalebench.settings.flag import Command
+from scalebench.settings.masking import masked
 from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
-from scalebench.settings.wording import terms
 from scalebench.store import layout
-from scalebench.store.reading import RunData, TrialData, read_header, read_run
+from scalebench.store.files import write_whole
+from scalebench.store.reading import TrialData, read_header, read_run
 from scalebench.store.writing import RUNS, RunWriter, new_header
-from scalebench.sweep import defaults, from_log, nodes, preflight
+from scalebench.sweep import defaults, from_log, nodes, preflight, resuming
 from scalebench.text import humanize
 
 _START_ANEW = "Resume it as it was, or start a new run with another --out."
+
+
+class WorkChanged(Exception):
+    """It ends a sweep. The run holds the cause, and what was measured before."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +51,33 @@ class Session:
     progress: Progress
     began_s: float
     cluster: Cluster | None = None
+    launches: dict[Trial, TrialData] = dataclasses.field(default_factory=dict)
+    """The latest attempt at each trial, those of a resumed run included."""
+
+    def left_out(self) -> dict[Trial, Failure]:
+        """The launches whose work is not the run's."""
+        return review(self.launches.values(), self.request).changed
 
     def launch(
         self, trial: Trial, allowance_s: float, on_pace: Callable[[Pace | None], None]
     ) -> TrialData:
         """Runs a trial that is kept in the run folder."""
+        named, known = digests.named_files(self.request), self.left_out().keys() - {trial}
+        data = self._supervise(trial, allowance_s, on_pace)
+        assert data.folder
+        numbers = (each.files.number for each in self.launches.values() if each.files)
+        files = Files(1 + max(numbers, default=0), digests.since(named, self.request))
+        write_whole(data.folder / layout.FILES, files)
+        data = self.launches[trial] = dataclasses.replace(data, files=masked(files))
+        for changed, failure in self.left_out().items():
+            if changed not in known and trial.task in ("train", "reference", "logged"):
+                self.progress(Notice(f"{failure.message} The sweep stops here."))
+                raise WorkChanged
+        return data
+
+    def _supervise(
+        self, trial: Trial, allowance_s: float, on_pace: Callable[[Pace | None], None]
+    ) -> TrialData:
         assert self.setup.hardware
         root, plan = self.writer.folder / layout.TRIALS, self.setup.plan.for_trial(trial)
         uuids = defaults.uuids_in_use(self.setup.hardware, plan, trial.devices)
@@ -67,7 +98,8 @@ class Session:
 
 
 def header_for(command: Command, request: Request) -> Header:
-    return new_header(command, request, _source_hash(request), machine.describe())
+    header = new_header(command, request, _source_hash(request), machine.describe())
+    return replace(header, masked_digests=digests.of_masked_values(request))
 
 
 @contextmanager
@@ -91,7 +123,7 @@ def open_session(
         stored = read_run(writer.folder) if resume and writer.holds_run else None
         if stored is None:
             writer.begin(header)
-        elif changed := _changes(stored, request, header):
+        elif changed := resuming.obstacles(stored, request, header):
             raise UsageError(f"Cannot resume {out}: {humanize.series(changed)}.", _START_ANEW)
         progress(Opened(writer.folder))
         writer.forget_script_files()
@@ -129,28 +161,8 @@ def open_session(
             plan = replace(plan, data=request.data)
         for note in plan.notes:
             progress(Notice(note))
-        yield Session(request, replace(setup, plan=plan), writer, agent, progress, began_s, cluster)
-
-
-def _changes(stored: RunData, request: Request, now: Header) -> list[str]:
-    """What forbids resuming the stored run with this request."""
-    then = stored.header
-    if then.command != now.command or not (then.machine and now.machine):
-        return [f"it was made by `scalebench {then.command}`"]
-    if stored.unknown_settings:
-        return [f"a newer scalebench made it, with {humanize.series(stored.unknown_settings)}"]
-    old, new = terms(stored.request), terms(request)
-    found = [
-        f"{name} was {old[name]} and is now {new[name]}" for name in old if old[name] != new[name]
-    ]
-    if then.workload_sha256 != now.workload_sha256 and then.job.target == now.job.target:
-        found.append(f"the {'script' if now.job.kind == 'script' else 'workload file'} has changed")
-    if (then.machine.cpu, then.machine.cores) != (now.machine.cpu, now.machine.cores):
-        found.append("the CPU or the number of usable cores has changed")
-    if then.machine.environ != now.machine.environ:
-        names = {name for name, _ in then.machine.environ.items() ^ now.machine.environ.items()}
-        found.append(f"{humanize.series(sorted(names))} changed in the environment")
-    return found
+        setup, launches = replace(setup, plan=plan), dict(stored.trials) if stored else {}
+        yield Session(request, setup, writer, agent, progress, began_s, cluster, launches)
 
 
 def _kinds(others: Sequence[Node]) -> list[list[str | None]]:

@@ -1,0 +1,83 @@
+"""Finds the launches of a run whose work is not that of its first, so that they share no table."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.work import files, fingerprints
+from scalebench.records import same_content
+from scalebench.results import Failure, Work
+from scalebench.settings.plan import Trial
+from scalebench.settings.request import Request
+from scalebench.store.reading import TrialData
+from scalebench.text import humanize
+
+_ACTION = "Undo the change and finish the run with --resume, or start a new run."
+
+
+@dataclass(frozen=True)
+class Review:
+    changed: dict[Trial, Failure]
+    """As interruptions: such a launch says nothing about its size, and --resume repeats it."""
+    files: list[files.UsedFile]
+    """Those of the other launches."""
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """By their short names, or by their paths where those are alike."""
+        names = Counter(file.name for file in self.files)
+        return {f.name if names[f.name] == 1 else f.path: f.digest for f in self.files}
+
+
+def review(launches: Iterable[TrialData], request: Request) -> Review:
+    finished = sorted((data for data in launches if verdict(data, request) is None), key=_when)
+    inputs = files.named_inputs(finished)
+    works = {data.trial: work for data in finished if (work := fingerprints.work_of([data]))}
+    varying = {n for work in works.values() for n, each in work.extents.items() if each.deviation}
+    known: dict[str, files.UsedFile] = {}
+    firsts: dict[int, Work] = {}
+    changed = {}
+    for data in finished:
+        used, work = list(files.used_by(data, inputs)), works.get(data.trial)
+        found = [f"{name} has changed" for name in files.saved_meanwhile(data, inputs)]
+        # Its own ranks must agree with each other too.
+        expected = {**{file.key: file for file in used}, **known}
+        for file in used:
+            if same_content(file.digest, expected[file.key].digest) is False:
+                found.append(f"{file.name} has changed")
+        if work and firsts:
+            earlier = firsts.get(work.devices) or next(iter(firsts.values()))
+            found += _trained_otherwise(earlier, work, varying, request)
+        if found:
+            changed[data.trial] = _failure(data.trial, dict.fromkeys(found))
+            continue
+        known = expected
+        if work:
+            firsts.setdefault(work.devices, work)
+    return Review(changed, list(known.values()))
+
+
+def _when(data: TrialData) -> tuple[int, int, int]:
+    return data.files.number if data.files else 0, data.trial.repeat, data.trial.devices
+
+
+def _trained_otherwise(then: Work, now: Work, varying: set[str], request: Request) -> Iterator[str]:
+    def change(subject: str, before: str | None, after: str | None) -> str:
+        return f"the {subject} went from {before} to {after}"
+
+    if fingerprints.same_parameters(then, now, request.job.kind == "script") is False:
+        yield change("parameters", *map(fingerprints.parameters_in_words, (then, now)))
+    if fingerprints.fixed_inputs_changed(then, now, varying):
+        yield change("inputs", *map(fingerprints.inputs_in_words, (then, now)))
+    if then.precision and now.precision and then.precision != now.precision:
+        yield change("precision", then.precision, now.precision)
+    # On several devices, a job may wrap its optimizer in one that shards it.
+    if then.devices == now.devices and then.optimizer != now.optimizer:
+        yield change("optimizer", then.optimizer, now.optimizer)
+
+
+def _failure(trial: Trial, found: Iterable[str]) -> Failure:
+    launch = f"launch {trial.repeat + 1} of {humanize.count(trial.devices, 'device')}"
+    message = f"The work changed, so {launch} is left out: {'; '.join(found)}."
+    return Failure(rank=None, kind="interrupted", message=message, action=_ACTION)
