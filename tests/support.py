@@ -62,3 +62,8 @@ class Program:
 def finding(report, id, devices=None):
     found = [f for f in report.findings if f.id == id and devices in (None, f.devices)]
     return found[0] if found else None
+
+
+def written(run, name):
+    """A file that a protected job wrote, from the last launch that wrote one of that name."""
+    return sorted(Path(run, "written").rglob(name))[-1]

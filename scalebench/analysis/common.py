@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scalebench.analysis.failures import RESUME
+from scalebench.analysis.failures import RESUME, way_past_protection
 from scalebench.records import Built, Note
 from scalebench.results import Failure, RequestView
 from scalebench.store.reading import RunData
@@ -19,6 +19,7 @@ def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
     firsts = [rank for data in run.trials.values() for rank in data.ranks[:1]]
     said = [note.text for rank in firsts for note in rank.all(Note)]
     torn = [f"Dropped a torn last line of {p}." for data in run.trials.values() for p in data.torn]
+    notes = [*notes, *_file_notes(run)]
     if run.unknown_settings:
         names = humanize.series(run.unknown_settings)
         notes = [*notes, f"A newer scalebench made this run. This one does not know its {names}."]
@@ -40,3 +41,16 @@ def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
         ),
         "notes": tuple(dict.fromkeys([*(setup.plan.notes if setup else ()), *notes, *said, *torn])),
     }
+
+
+def _file_notes(run: RunData) -> list[str]:
+    notes = []
+    if run.written:
+        notes.append(f"Your files are unchanged. What the job wrote is in {run.written}.")
+    endings = (data.ending for data in run.trials.values() if data.ending)
+    if ending := next((e for e in endings if e.refused_write and e.reason == "exited"), None):
+        notes.append(
+            "The job went on after a write had failed, so the figures lack that write's time. "
+            f"It printed: {ending.refused_write}. {way_past_protection(ending)}"
+        )
+    return notes

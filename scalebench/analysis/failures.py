@@ -59,6 +59,11 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
     failure = _cause(data, request)
     if failure is None:
         return None
+    if data.ending and data.ending.refused_write and failure.kind in ("exception", "early-exit"):
+        line, message = data.ending.refused_write, failure.message
+        if line not in message:
+            message += f" Before that: {line}"
+        failure = replace(failure, message=message, action=way_past_protection(data.ending))
     real = data.window("real")
     wall_s = real["wall_s"].sum() / len(real)
     log = None if failure.rank is None else data.ranks[failure.rank].log
@@ -72,6 +77,19 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         log=None if log is None else str(log),
         steps_saved=real.shape[1],
         fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
+    )
+
+
+def way_past_protection(ending: Ending) -> str:
+    if ending.protection == "landlock":
+        return (
+            "If the job runs alone, the cause is Landlock, which protects your files here: only "
+            "Python's own file functions are diverted to the run folder. Have the job write this "
+            "file under $TMPDIR, or pass --write-in-place to let it change your files."
+        )
+    return (
+        "If the job runs alone, the cause is the overlay that protects your files. Set "
+        "SCALEBENCH_PROTECTION=landlock, or pass --write-in-place to let the job change your files."
     )
 
 
@@ -185,6 +203,8 @@ def _remedy(error: Raised, request: Request) -> str | None:
 
 def known_remedy(data: TrialData, request: Request) -> str | None:
     """For a launch whose logs are not kept: what to do about its error, if that is known."""
+    if data.ending and data.ending.refused_write:
+        return way_past_protection(data.ending)
     errors = (error for rank in data.ranks for error in rank.all(Raised))
     first = min(errors, key=lambda error: error.at_s, default=None)
     return _remedy(first, request) if first else None

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from scalebench.api.saved import folder_of, least_linearity, load
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
@@ -105,7 +107,8 @@ def run(
         if header.command != "run":
             message = f"Cannot resume {out}: it was made by `scalebench {header.command}`."
             raise UsageError(message, "Start that command anew, with another --out.")
-        request = amend(read_request(folder_of(out)), **settings)
+        # Giving up the protection is asked for anew, never taken from a stored run.
+        request = amend(replace(read_request(folder_of(out)), write_in_place=False), **settings)
     else:
         remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
         raise UsageError("Name a model, a workload file, or a script after --.", remedy)

@@ -22,9 +22,10 @@ from scalebench.launch.messages import (
     printed_file,
     stack_file,
 )
+from scalebench.protection import inside
 from scalebench.records import EXIT_CANNOT_RECORD
 from scalebench.settings import masking
-from scalebench.store.files import Appender
+from scalebench.store.files import Appender, append_bytes
 
 RANK_MODULE = "scalebench.rank.main"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -38,6 +39,8 @@ def enter(launch: Launch) -> None:
         else:
             os.environ[name] = value
     os.chdir(launch.cwd)
+    if launch.protection:
+        inside.enter(launch.protection)
 
 
 def read_launch(scratch: str) -> Launch:
@@ -46,7 +49,12 @@ def read_launch(scratch: str) -> Launch:
 
 def boot(launch: Launch, rank: int) -> NoReturn:
     """A rank that the agent has started."""
-    enter(launch)
+    try:
+        enter(launch)
+    except OSError as error:
+        said = f"Error: the rank cannot start: {error}\n"
+        append_bytes(Path(launch.scratch, printed_file(rank)), said.encode(errors="replace"))
+        os._exit(1)
     _run_rank(launch, rank)
 
 

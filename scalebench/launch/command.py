@@ -24,6 +24,7 @@ from scalebench.launch.processes import REAP_S, Processes, State, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.logs.log_reader import LogReader
 from scalebench.logs.text import Lines
+from scalebench.protection import inside
 from scalebench.records import Source
 from scalebench.settings.masking import masked_text
 from scalebench.store import layout
@@ -134,6 +135,8 @@ class LoggedCommand(Processes):
         self._telemetry, self._is_enough = telemetry, is_enough
         self._written = 0
         self._source: Source | None = None
+        self._marks = launch.environ.get(inside.MARKS)
+        self._first_line_s: float | None = None
         self._command = Command(launch)
 
     def listen(self, timeout_s: float) -> None:
@@ -143,12 +146,23 @@ class LoggedCommand(Processes):
         if len(self._reader.printed) > self._written:
             # An error from before the latest step line was not fatal.
             command.tail = block if command.code is None else block + command.lines.rest()
+            self._mark_first_step()
             self._record()
         if command.code is not None and self.alive:
             self.codes[0] = command.code
             self._reader.finish(command.lines.rest(), time.monotonic())
             self._record()
         self._telemetry.sample_if_due(set())
+
+    def _mark_first_step(self) -> None:
+        """Training began before its first line, and the gap to the second shows how long before."""
+        if self._marks and self._first_line_s is None:
+            self._first_line_s = time.monotonic()
+            inside.mark_first_step(self._marks, (p.pid for p in self._command.descendants()))
+        elif self._marks and self._first_line_s:
+            # Half a gap before the first line: a cache may be written just before the first step.
+            inside.mark_first_step(self._marks, (), 1.5 * (time.monotonic() - self._first_line_s))
+            self._marks = None
 
     def _record(self) -> None:
         if result := self._reader.result():

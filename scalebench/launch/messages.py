@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from scalebench.protection.inside import Entrance
 from scalebench.records import Record
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
@@ -33,6 +34,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     node: int = 0
     store: tuple[str, int] | None = None
     """Where rank 0 listens for the others, if they are on several nodes."""
+    protection: Entrance | None = None
 
     @property
     def ranks(self) -> range:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from scalebench.launch import protecting
 from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.command import IsEnough
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.processes import POLL_S, Processes
 from scalebench.launch.start import started
 from scalebench.launch.watchdog import Pace, Watchdog
+from scalebench.protection.guard import Guard
 from scalebench.records import Ending, RankExit, Reason
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
@@ -38,29 +40,32 @@ def supervise(
     on_pace: Callable[[Pace | None], None] = lambda pace: None,
     cluster: Cluster | None = None,
     is_enough: IsEnough = lambda reader: False,
+    guard: Guard | None = None,
 ) -> TrialData:
     """Runs a trial in a new folder under `root`, or in the agent's scratch if it is not kept."""
     if root is None:
         assert agent
         root = agent.scratch / trial.task
-    folder = new_attempt(root, trial, plan)
-    remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
-    meeting = cluster.meeting if cluster and remote else None
-    with started(
-        agent,
-        trial,
-        request,
-        plan,
-        folder,
-        allowance_s=allowance_s,
-        uuids=uuids,
-        meeting=meeting,
-        is_enough=is_enough,
-    ) as local:
-        _Supervisor([local, *remote], folder, request, on_pace).run()
-    data = read_trial(folder)
-    assert data
-    return data
+    while True:
+        folder = new_attempt(root, trial, plan)
+        remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
+        with started(
+            agent,
+            trial,
+            request,
+            plan,
+            folder,
+            allowance_s=allowance_s,
+            uuids=uuids,
+            meeting=cluster.meeting if cluster and remote else None,
+            is_enough=is_enough,
+            guard=guard,
+        ) as local:
+            _Supervisor([local, *remote], folder, request, on_pace, guard).run()
+        data = read_trial(folder)
+        assert data and data.ending
+        if not (guard and guard.deserves_retry and data.ending.reason == "failed"):
+            return data
 
 
 class _Supervisor:
@@ -70,8 +75,9 @@ class _Supervisor:
         folder: Path,
         request: Request,
         on_pace: Callable[[Pace | None], None],
+        guard: Guard | None,
     ) -> None:
-        self._nodes = nodes
+        self._nodes, self._guard = nodes, guard
         self._folder = folder
         self._on_pace = on_pace
         self._ranks = range(self._nodes[-1].ranks.stop)
@@ -102,7 +108,13 @@ class _Supervisor:
             for node in reversed(self._nodes):
                 node.reap()
         finally:
-            write_whole(self._folder / layout.ENDING, ending)
+            write_whole(self._folder / layout.ENDING, self._with_protection(ending))
+
+    def _with_protection(self, ending: Ending) -> Ending:
+        if self._guard is None:
+            return ending
+        refused = protecting.refused_write(self._guard, self._folder, ending.reason == "failed")
+        return replace(ending, protection=self._guard.choice.kind, refused_write=refused)
 
     def _listen(self) -> None:
         local, *remote = self._nodes

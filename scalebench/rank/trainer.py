@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from scalebench.protection.inside import first_step_ended
 from scalebench.rank import torch_internals
 from scalebench.rank.clock import (
     BACKWARD,
@@ -95,6 +96,7 @@ class Trainer:
         # A schedule of fixed length has no room for the controlled windows' steps.
         self._update(follow_schedule=window in ("real", "warmup"))
         mark(OPTIMIZER)
+        first_step_ended()
         clock.end_step(Facts(window, epoch, samples, units, host_wait_s, round), total)
         return batches
 

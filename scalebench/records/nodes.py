@@ -72,3 +72,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     lost: LostNode | None = None
     last_words: str | None = None
     """The line that best explains why a command measured by its output failed."""
+    protection: str | None = None
+    """What kept node 0's files unchanged: overlay or landlock."""
+    refused_write: str | None = None
+    """A line of the job's output that tells of a write which the protection may have refused."""

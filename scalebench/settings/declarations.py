@@ -220,6 +220,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         "Default: forkserver where it is safe.",
         commands=_LAUNCHING, alters="sampling", each_nodes_own=True,
     )] = None
+    write_in_place: Annotated[bool, Flag(
+        "Let the job change your files. Without it they are protected.",
+        commands=_TRAINING, alters="sampling",
+    )] = False
 
     join_timeout: Annotated[_Seconds, Flag(
         "For late nodes. Default: 120.", "SECONDS", commands=("run", "comm"), alters="waiting",

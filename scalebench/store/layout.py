@@ -15,9 +15,7 @@ FILES = "files.json"
 LOGGED = "log.jsonl"
 OUTPUT = "output.log"
 ENDING = "exit-node-0.json"
-# Only while a script is being measured.
-MADE = "made"
-SHADOW = "shadow"
+WRITTEN = "written"
 
 
 def trial_name(attempt: Attempt) -> str:

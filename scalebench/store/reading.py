@@ -108,6 +108,8 @@ class RunData:
     cut: Cut | None
     trials: dict[Trial, TrialData]
     """The latest attempt at each."""
+    written: Path | None = None
+    """The folder that holds what the job wrote, if it wrote anything."""
 
     @property
     def repeats(self) -> int:
@@ -234,4 +236,7 @@ def read_run(folder: Path) -> RunData:
     setup = read_whole(folder / layout.SETUP, Setup)
     if trials and setup is None:
         raise UsageError(f"{folder / layout.SETUP} is missing.", "Restore it from a copy.")
-    return RunData(folder, header, request, setup, read_whole(folder / layout.CUT, Cut), trials)
+    # A sweep that is under way has a hidden folder there.
+    written = next((each.parent for each in folder.glob(f"{layout.WRITTEN}/[!.]*")), None)
+    cut = read_whole(folder / layout.CUT, Cut)
+    return RunData(folder, header, request, setup, cut, trials, written)

@@ -71,6 +71,7 @@ class RunWriter:
 
     def abandon(self) -> None:
         """Takes back a run in which nothing was measured, and the folders made for it."""
+        shutil.rmtree(self.folder / layout.WRITTEN, ignore_errors=True)
         with suppress(OSError):
             for name in (layout.HEADER, layout.HEADER + PENDING):
                 (self.folder / name).unlink(missing_ok=True)
@@ -82,12 +83,6 @@ class RunWriter:
 
     def write_cut(self, repeats: int) -> None:
         write_whole(self.folder / layout.CUT, Cut(repeats))
-
-    def forget_script_files(self) -> None:
-        """Drops a script's stand-ins, and the list of files it made: those are the user's now."""
-        trials = self.folder / layout.TRIALS
-        for folder in (trials / layout.MADE, *trials.glob(f"*/{layout.SHADOW}")):
-            shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
         os.close(self._lock)

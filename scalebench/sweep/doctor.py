@@ -2,16 +2,20 @@
 
 import os
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from scalebench.analysis.failures import known_remedy, verdict
-from scalebench.errors import BrokenInstall, ScalebenchError
+from scalebench.errors import BrokenInstall, ScalebenchError, UsageError
 from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.supervisor import supervise
 from scalebench.probes import cards, host
+from scalebench.protection import choice, places
 from scalebench.records import Finished, Hardware
 from scalebench.results import Check, Checkup
 from scalebench.settings import environment
@@ -33,6 +37,7 @@ def check_machine(request: Request) -> Checkup:
     vendor = cards.vendor()
     slots = vendor.slots() if vendor else []
     surroundings = [_load(), *check_cards(vendor, slots), _shared_memory(), *_settings()]
+    surroundings.append(_protection())
     hardware = None
     try:
         with Agent() as agent:
@@ -125,6 +130,24 @@ def _shared_memory() -> Check:
         return Check("/dev/shm", "ok", message)
     fix = "Loader workers and NCCL need more: start the container with --shm-size=8g."
     return Check("/dev/shm", "warning", message, fix)
+
+
+def _protection() -> Check:
+    try:
+        with ExitStack() as stack:
+            # As for a run whose folder is here.
+            parents = [
+                folder for folder in (".", tempfile.gettempdir()) if os.access(folder, os.W_OK)
+            ]
+            made = (tempfile.TemporaryDirectory("", ".scalebench-", folder) for folder in parents)
+            stores = [Path(stack.enter_context(store)).resolve() for store in made]
+            chosen = choice.choose(places.named(os.getcwd(), ()), stores)
+    except UsageError as error:
+        return Check("your files", "warning", error.message, error.remedy)
+    if chosen.kind == "overlay":
+        return Check("your files", "ok", "An overlay protects them, and takes every write.")
+    message = "Landlock protects them: Python's writes are diverted, and others fail."
+    return Check("your files", "ok", f"{message} No overlay: {chosen.why_no_overlay}.")
 
 
 def _settings() -> list[Check]:

@@ -10,6 +10,7 @@ from scalebench.launch.agent import Agent
 from scalebench.launch.supervisor import supervise
 from scalebench.probes import host
 from scalebench.progress import Progress, Tick
+from scalebench.protection.guard import Guard
 from scalebench.records import Built, Finished
 from scalebench.settings.declarations import MAX_BATCH
 from scalebench.settings.plan import Plan, Trial, variant
@@ -36,7 +37,12 @@ def largest(fits: Callable[[int], bool], most: int) -> int:
 
 
 def with_largest_batch(
-    agent: Agent, request: Request, plan: Plan, built: Built, progress: Progress
+    agent: Agent,
+    request: Request,
+    plan: Plan,
+    built: Built,
+    progress: Progress,
+    guard: Guard | None,
 ) -> Plan:
     devices = plan.sizes[-1]
     # Under DDP the largest size needs most, for its buffers; under FSDP, the smallest.
@@ -55,7 +61,7 @@ def with_largest_batch(
             return False
         progress(Tick(f"trying a batch of {batch}"))
         trial = Trial("fit", hungriest, variant=variant(batch_size=batch))
-        data = supervise(agent, trial, request, plan)
+        data = supervise(agent, trial, request, plan, guard=guard)
         if failure := verdict(data, request):
             if failure.kind != "out-of-memory" and (batch == _FIRST or failure.kind == "hang"):
                 message = f"A trial at a batch of {batch} failed. {failure.message}"

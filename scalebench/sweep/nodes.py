@@ -13,6 +13,7 @@ from scalebench.launch.agent import Agent
 from scalebench.launch.nodes import follower, joining, wire
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.nodes.place import Place
+from scalebench.launch.protecting import guarding
 from scalebench.launch.start import started
 from scalebench.progress import Progress, Tick
 from scalebench.records import Hardware, Header, Node
@@ -79,6 +80,7 @@ def follow(
         root = agent.scratch / "following"
         stack.callback(shutil.rmtree, root, ignore_errors=True)
         try:
+            guard = stack.enter_context(guarding(request, root))
             order = None
             while not isinstance(order, wire.Done):
                 progress(Tick(f"node {place.node}: waiting", is_prelude=True))
@@ -99,6 +101,7 @@ def follow(
                         uuids=uuids,
                         node=place.node,
                         meeting=(channel.peer_address, place.port),
+                        guard=guard,
                     ) as ranks:
                         order = follower.relay(channel, ranks, folder, place.node)
             return msgspec.convert(order.report, kind, str_keys=True)

@@ -10,6 +10,7 @@ from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.supervisor import supervise
 from scalebench.probes import host
 from scalebench.progress import Progress, Tick
+from scalebench.protection.guard import Guard
 from scalebench.records import Built, Hardware, Header, Node, Setup
 from scalebench.results import Failure
 from scalebench.settings.parsing import SYNTHETIC_JPEG
@@ -66,6 +67,7 @@ def settle(
     hardware: Hardware,
     progress: Progress,
     others: Sequence[Node] = (),
+    guard: Guard | None = None,
 ) -> Setup:
     readers_only = header.command == "reader"
     assert header.machine
@@ -78,9 +80,9 @@ def settle(
         plan = replace(plan, batch_sizes=dict.fromkeys(plan.sizes, 2))
     plan = with_jpegs(request, plan, progress)
     progress(Tick("checking the workload"))
-    built = _check_workload(agent, request, plan, readers_only)
+    built = _check_workload(agent, request, plan, readers_only, guard)
     if built and request.batch_size == "max":
-        plan = with_largest_batch(agent, request, plan, built, progress)
+        plan = with_largest_batch(agent, request, plan, built, progress, guard)
         plan = with_jpegs(request, plan, progress)
     if built and built.loader.kind == "pool" and readers_only:
         raise UsageError(
@@ -109,14 +111,16 @@ def with_jpegs(request: Request, plan: Plan, progress: Progress) -> Plan:
     return replace(plan, data=str(synthetic_jpeg.ensure(layout or "classes", samples)))
 
 
-def _check_workload(agent: Agent, request: Request, plan: Plan, readers_only: bool) -> Built | None:
+def _check_workload(
+    agent: Agent, request: Request, plan: Plan, readers_only: bool, guard: Guard | None
+) -> Built | None:
     """A workload may depend on the world size, so only a fault at both ends is a mistake."""
     needed = _largest_global_batch(request, plan)
     mistakes = []
     for devices in dict.fromkeys((plan.sizes[0], plan.sizes[-1])):
         ranks, batch = plan.on_first_node(devices), variant(batch_size=plan.batch_sizes[devices])
         trial = Trial("describe", ranks, 0, batch, Layout(readers=ranks if readers_only else 0))
-        data = supervise(agent, trial, request, plan)
+        data = supervise(agent, trial, request, plan, guard=guard)
         if failure := verdict(data, request):
             if failure.kind not in ("exception", "early-exit"):
                 return None  # A crash or a hang belongs in the report, with its rank and its log.

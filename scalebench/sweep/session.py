@@ -16,10 +16,12 @@ from scalebench.launch import digests
 from scalebench.launch.agent import Agent
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.nodes.place import Place
+from scalebench.launch.protecting import guarding
 from scalebench.launch.supervisor import supervise
 from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
+from scalebench.protection.guard import Guard
 from scalebench.records import Files, Header, Node, Setup
 from scalebench.results import Failure
 from scalebench.settings.flag import Command
@@ -53,6 +55,7 @@ class Session:
     cluster: Cluster | None = None
     launches: dict[Trial, TrialData] = dataclasses.field(default_factory=dict)
     """The latest attempt at each trial, those of a resumed run included."""
+    guard: Guard | None = None
 
     def left_out(self) -> dict[Trial, Failure]:
         """The launches whose work is not the run's."""
@@ -94,6 +97,7 @@ class Session:
             on_pace=lambda pace: on_pace(pace or window.pace),
             cluster=self.cluster,
             is_enough=window,
+            guard=self.guard,
         )
 
 
@@ -126,10 +130,10 @@ def open_session(
         elif changed := resuming.obstacles(stored, request, header):
             raise UsageError(f"Cannot resume {out}: {humanize.series(changed)}.", _START_ANEW)
         progress(Opened(writer.folder))
-        writer.forget_script_files()
-        stack.callback(writer.forget_script_files)
         cluster = None
+        protection = stack.enter_context(ExitStack())
         try:
+            guard = protection.enter_context(guarding(request, writer.folder))
             if request.job.kind == "command":
                 agent, hardware = None, from_log.find_hardware(request)
             else:
@@ -146,13 +150,14 @@ def open_session(
             others = cluster.others if cluster else []
             setup = stored.setup if stored else None
             if setup is None:
-                setup = preflight.settle(agent, request, header, hardware, progress, others)
+                setup = preflight.settle(agent, request, header, hardware, progress, others, guard)
                 writer.write_setup(setup)
             elif setup.hardware != hardware or _kinds(setup.nodes[1:]) != _kinds(others):
                 message = f"Cannot resume {out}: the devices or torch's version have changed."
                 raise UsageError(message, _START_ANEW)
         except UsageError:
             if stored is None:
+                protection.close()
                 writer.abandon()
             raise
         # A stored plan's secrets are masked.
@@ -162,7 +167,7 @@ def open_session(
         for note in plan.notes:
             progress(Notice(note))
         setup, launches = replace(setup, plan=plan), dict(stored.trials) if stored else {}
-        yield Session(request, setup, writer, agent, progress, began_s, cluster, launches)
+        yield Session(request, setup, writer, agent, progress, began_s, cluster, launches, guard)
 
 
 def _kinds(others: Sequence[Node]) -> list[list[str | None]]:

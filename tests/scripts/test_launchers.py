@@ -47,14 +47,17 @@ def test_torchruns_ranks_give_the_records_of_our_own(agent, cli, tmp_path, on_lo
 
 
 def test_a_shell_script_is_measured_and_goes_no_further(agent, cli, tmp_path, on_loopback):
+    (tmp_path / "status").write_text("precious")
     (tmp_path / "train.sh").write_text(
+        "echo started > status\n"
         f"cd {PLAIN.parent}\n"
         f"{TORCHRUN} {' '.join(on_loopback)} --nproc_per_node=$1 -m plain --workers 1\n"
         f"touch {tmp_path}/uploaded\n"
     )
     done = cli("run", "--gpus", 1, *SHORT, "--json", "--", "bash", "train.sh", "{gpus}")
     assert (done.code, done.json["points"][0]["steps"]) == (0, 3), done.said
-    assert not (tmp_path / "uploaded").exists()
+    assert not list(tmp_path.rglob("uploaded"))
+    assert (tmp_path / "status").read_text() == "precious"
 
 
 @pytest.mark.parametrize(
@@ -82,9 +85,9 @@ def test_a_process_that_is_no_rank_runs_as_ever_with_its_own_sitecustomize(tmp_p
     (tmp_path / "show.py").write_text(
         "import sys, sitecustomize; print(sitecustomize.OWNER, 'scalebench' in sys.modules)"
     )
-    environ = with_site_hook({**os.environ, "PYTHONPATH": str(tmp_path)}, "absent")
+    environ = with_site_hook({**os.environ, "PYTHONPATH": str(tmp_path)})
     worker = {**environ, "RANK": "0", "LOCAL_RANK": "0"}
-    del worker["SCALEBENCH_LAUNCH"]
+    environ["SCALEBENCH_LAUNCH"] = "absent"
     for each in (environ, worker):
         shown = subprocess.check_output([sys.executable, tmp_path / "show.py"], env=each)
         assert shown.split() == [b"user", b"False"]

@@ -11,7 +11,7 @@ def watch(sweep, tmp_path):
     def run(function, samples=400, **given):
         options = {"log": tmp_path, "samples": samples}
         settings = {"gpus": 2, "batch_size": 4, "explain": False, **given}
-        report = sweep(f"{SHAPES}:{function}", options=options, **settings)
+        report = sweep(f"{SHAPES}:{function}", options=options, write_in_place=True, **settings)
         assert report.status == "ok", report.points[-1].failure
         return report
 

@@ -102,7 +102,8 @@ def test_a_slow_first_step_is_no_hang(sweep):
 
 def test_a_failure_is_not_retried_into_success_and_its_steps_are_kept(sweep, tmp_path):
     once = {"unless": tmp_path / "failed", "mark": tmp_path / "failed"}
-    report = sweep(FAULTY, gpus=2, steps=9, options={"fault": "sigkill", "at": 8, **once})
+    options = {"fault": "sigkill", "at": 8, **once}
+    report = sweep(FAULTY, gpus=2, steps=9, options=options, write_in_place=True)
     assert report.status == "failed"
     assert report.points[0].failure.steps_saved == 5
 

@@ -18,11 +18,15 @@ from tests.support import FAULTY, SHORT, Program, marked_processes, wait_until
 def test_nothing_survives_and_the_run_resumes(cli, tmp_path, number, code, fault):
     stuck, shared_before = tmp_path / "stuck", set(Path("/dev/shm").iterdir())
     command = ["run", FAULTY, "--gpus", "1,2,3", *SHORT, "-j", 1, "--out", "run", "--json"]
-    command += ["--set", f"fault={fault}", "--set", f"mark={stuck}", "--set", f"unless={stuck}"]
+    command += ["--set", f"fault={fault}", "--set", f"unless={stuck}"]
     program = Program(*command, cwd=tmp_path)
-    assert wait_until(stuck.exists)
+    log = tmp_path / "run" / "trials" / "n2-r0-a0" / "rank-1.log"
+    assert wait_until(lambda: log.exists() and "about to fail" in log.read_text())
+    stuck.touch()
     # scalebench, the agent, its tracker and its forkserver; two ranks with a worker each.
-    assert len(marked_processes(program.marker)) == 8
+    # An overlay has one more, which holds its namespace.
+    others = [p for p in marked_processes(program.marker) if "mounts.py" not in p.cmdline()[-1]]
+    assert len(others) == 8
     assert "Another scalebench" in cli(*command, "--resume").said
     program.process.send_signal(number)
     assert program.finish() == code

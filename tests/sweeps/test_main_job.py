@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import scalebench
-from tests.support import PLANTED, ROOT, SHAPES, SHORT, Program
+from tests.support import PLANTED, ROOT, SHAPES, SHORT, Program, written
 
 
 def test_a_sweep_gives_the_report_of_the_interface(cli):
@@ -109,8 +109,9 @@ def test_ranks_listen_on_loopback_only_and_inherit_no_launcher_settings(
 ):
     monkeypatch.setenv("PET_NPROC_PER_NODE", "7")
     monkeypatch.setenv("MASTER_ADDR", "192.0.2.1")
-    assert sweep(f"{SHAPES}:sockets", gpus=2, options={"log": tmp_path}).status == "ok"
-    seen = json.loads((tmp_path / "n2-rank0.jsonl").read_text().splitlines()[0])
+    report = sweep(f"{SHAPES}:sockets", gpus=2, options={"log": tmp_path})
+    assert report.status == "ok"
+    seen = json.loads(written(report.folder, "n2-rank0.jsonl").read_text().splitlines()[0])
     assert set(seen["addresses"]) == {"127.0.0.1"}
     assert seen["launcher"] == []
 

@@ -5,7 +5,7 @@ import pytest
 from scalebench.records import CONTROLLED, Fingerprint
 from scalebench.store.reading import read_run
 from tests.rank import tuned
-from tests.support import FAULTY, PLANTED, SHAPES, finding
+from tests.support import FAULTY, PLANTED, SHAPES, finding, written
 
 UNTUNED = {"buckets": 1, "gradient": tuned.GRADIENT, "buffer_from": 0, "deterministic": False}
 
@@ -30,7 +30,7 @@ def test_each_flag_takes_its_effect_and_no_other(sweep, tmp_path, flags, effects
     options = {"log": tmp_path}
     report = sweep(tuned.__file__, gpus=2, explain=False, workers=0, options=options, **flags)
     assert report.status == "ok", report.points[-1].failure
-    assert json.loads((tmp_path / "rank1.json").read_text()) == UNTUNED | effects
+    assert json.loads(written(report.folder, "rank1.json").read_text()) == UNTUNED | effects
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_compiled_model_runs_compiled(sweep, tmp_path):
     )
     report = sweep(tmp_path / "compiled.py", compile=True, options={"log": tmp_path})
     assert report.status == "ok"
-    assert (tmp_path / "graph1").exists() and (tmp_path / "graph2").exists()
+    assert written(report.folder, "graph1") and written(report.folder, "graph2")
 
 
 @pytest.mark.quiet

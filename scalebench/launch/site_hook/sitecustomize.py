@@ -1,4 +1,7 @@
-"""Python imports this at start-up in every process under the user's launcher. Only a rank acts."""
+"""Python imports this at start-up in every process under the user's launcher, or under Landlock.
+
+The launcher's ranks restart under scalebench. Under Landlock, every process diverts its writes.
+"""
 
 import importlib.machinery
 import importlib.util
@@ -6,6 +9,7 @@ import os
 import sys
 
 _LAUNCH = "SCALEBENCH_LAUNCH"
+_OLDEST_DIVERTED = 0x03080000
 
 
 def _is_rank() -> bool:
@@ -22,6 +26,17 @@ def _restart_under_scalebench() -> None:
     if options[-1:] == ["-m"]:
         words.insert(0, options.pop())
     os.execv(sys.executable, [sys.executable, *options, __file__, scratch, *words])
+
+
+def _divert_writes() -> None:
+    """This may be another Python than ours, so the package is loaded by its path, and alone."""
+    home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    path = os.path.join(home, "protection", "diversion", "__init__.py")
+    spec = importlib.util.spec_from_file_location("scalebench_diversion", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.install()
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -44,4 +59,6 @@ if __name__ == "__main__":
 elif _is_rank():
     _restart_under_scalebench()
 else:
+    if "SCALEBENCH_MIRROR" in os.environ and sys.hexversion >= _OLDEST_DIVERTED:
+        _divert_writes()
     _run_hidden_sitecustomize()

@@ -1,6 +1,8 @@
 """Runs the script as torchrun would, until it has been measured."""
 
 import atexit
+import gc
+import io
 import itertools
 import os
 import runpy
@@ -22,9 +24,9 @@ from scalebench.rank.script.controls import StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
-from scalebench.rank.script.saves import protect_files
 from scalebench.records import Finished
-from scalebench.store import layout
+
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class Watcher(Protocol):
@@ -43,12 +45,19 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
     # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
     np.random.seed()
     torch.default_generator.seed()
-    folder = Path(rank.launch.folder)
-    flush = protect_files(
-        folder.parent / layout.MADE, folder / layout.SHADOW, Path(rank.launch.scratch, "files")
-    )
     install_hooks(watcher.observer)
     atexit._clear()
+    try:
+        _run_until_stopped(rank)
+        watcher.observer.active = False
+        finished = watcher.finish()
+        atexit._run_exitfuncs()
+    finally:
+        _flush_open_files()
+    return finished
+
+
+def _run_until_stopped(rank: Rank) -> None:
     try:
         _run(list(rank.launch.words))
     except StopScript:
@@ -57,14 +66,14 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
         if error.code:
             message = f"The script exited with {error.code!r}. {_last_words(rank)}"
             raise UsageError(message.strip(), "Read the rank's log.") from error
-    finally:
-        # The rank will leave by os._exit, which does neither.
-        flush()
-    watcher.observer.active = False
-    finished = watcher.finish()
-    atexit._run_exitfuncs()
-    flush()
-    return finished
+
+
+def _flush_open_files() -> None:
+    """The rank will leave by os._exit, which does not."""
+    for each in gc.get_objects():
+        if type(each) in _BUFFERED:
+            with suppress(OSError, ValueError):
+                each.flush()
 
 
 def _run(words: list[str]) -> None:

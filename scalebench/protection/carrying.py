@@ -1,0 +1,89 @@
+"""Tells the downloads and caches that later launches may reuse from what training left.
+
+To the file system the two look alike, so this goes by when a file was written and by its name.
+In doubt a file is not carried: making it again costs time, while resuming from it changes the job.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from scalebench.protection.mounts import is_within
+
+_CACHE = re.compile(r"cache|download|pretrained|(?:models|datasets)--")
+_DATA = re.compile(r"data|token|vocab|process|prepared|feature")
+_SETTINGS = re.compile(r"(?:args|config|cfg|opts?|options|params|settings)\.(?:json|ya?ml|txt)$")
+_RESULT = re.compile(
+    r"checkpoint|ckpt|tfevents|(?<![a-z])(?:steps?|epochs?|iter|latest|last|best|resume|optimizer"
+    r"|logs?|wandb|metrics|history|results?|pid|bak|backup|old|prev|previous)(?![a-z])"
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    path: str
+    """Where the job put it."""
+    new_part: str | None
+    """The outermost part of that path that the user's tree lacks; None if it has the whole."""
+    is_early: bool
+    """Whether it was complete before the first step."""
+
+
+def new_part(path: str, known: dict[str, str | None]) -> str | None:
+    """`known` spares looking at a folder once for each of its files."""
+    if path not in known:
+        parent = os.path.dirname(path)
+        outer = new_part(parent, known) if parent != path else None
+        known[path] = outer or (None if os.path.lexists(path) else path)
+    return known[path]
+
+
+def is_a_librarys(path: str, library_caches: Collection[str]) -> bool:
+    return "/__pycache__/" in path or is_within(path, *library_caches)
+
+
+def reusable(written: Collection[Written], library_caches: Collection[str]) -> set[str]:
+    late = [f for f in written if not f.is_early and not is_a_librarys(f.path, library_caches)]
+    output_folders = {file.new_part for file in late}
+    # So is a new folder that holds nothing but the job's settings.
+    filled = {f.new_part for f in written if not _SETTINGS.search(os.path.basename(f.path))}
+    output_folders |= {file.new_part for file in written} - filled
+    series = {_unnumbered(file.path) for file in late}
+
+    def is_reusable(file: Written) -> bool:
+        if not (file.is_early and file.new_part):
+            return False
+        if is_a_librarys(file.path, library_caches):
+            return True
+        if _unnumbered(file.path) in series:
+            return False
+        # The folder that it was put in says something too, as checkpoints/0.pt does.
+        names = PurePath(file.path).parts[len(PurePath(file.new_part).parts) - 2 :]
+        # The innermost name that says either decides.
+        for name in map(str.lower, reversed(names)):
+            if _CACHE.search(name) and name != ".cache":
+                return True
+            if _RESULT.search(name):
+                return any("--" in outer and _CACHE.search(outer) for outer in names)
+        is_data = bool(_DATA.search("/".join(names[1:]).lower()))
+        return is_data or file.new_part not in output_folders
+
+    return {file.path for file in written if is_reusable(file)}
+
+
+def _unnumbered(path: str) -> str:
+    return re.sub(r"\d+", "0", path)
+
+
+def blamed(parts: Iterable[str], output: str) -> set[str]:
+    """Of the carried files and folders, those that a failed launch's last words name; or all."""
+    parts = set(parts)
+    # The last error first, since a job may print any name along the way.
+    lines = output.splitlines()[::-1]
+    for line in [*(line for line in lines if "Error" in line), *lines]:
+        words = set(re.findall(r"[\w.+@-]*\w", line))
+        if named := {part for part in parts if os.path.basename(part) in words}:
+            return named
+    return parts
