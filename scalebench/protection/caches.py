@@ -22,25 +22,37 @@ def _real(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-def general() -> str:
-    """Any program may keep anything there, checkpoints included."""
+def _general() -> str:
     return _real(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
 
 
 def hugging_face() -> dict[str, str]:
     """By the variable that names each."""
     named = {name: os.environ[name] for name in _HUGGING_FACE if os.environ.get(name)}
-    named["HF_HOME"] = os.environ.get("HF_HOME") or f"{general()}/huggingface"
+    named["HF_HOME"] = os.environ.get("HF_HOME") or f"{_general()}/huggingface"
     return {name: _real(path) for name, path in named.items()}
 
 
-def of_libraries() -> list[str]:
+def of_libraries(cwd: str) -> list[str]:
     """Folders that hold nothing but downloads and compiled code."""
-    folders = [os.environ[name] for name in ("TORCH_HOME", *COMPILERS) if os.environ.get(name)]
-    folders += [f"{general()}/torch", f"{general()}/torch_extensions", "~/.triton", "~/.nv"]
+    torch_home = os.environ.get("TORCH_HOME") or f"{_general()}/torch"
+    folders = [f"{torch_home}/hub", f"{_general()}/torch_extensions", "~/.triton", "~/.nv"]
+    folders += [f"{hugging_face()['HF_HOME']}/{name}" for name in ("hub", "datasets", "modules")]
+    folders += [os.environ[name] for name in COMPILERS if os.environ.get(name)]
     with suppress(KeyError, OSError):  # A container's user may have no name.
         folders.append(f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}")
-    return [*map(_real, folders), *hugging_face().values()]
+    return _apart_from(cwd, folders)
+
+
+def of_the_user(cwd: str) -> list[str]:
+    """Those, and the ones in which any program may keep anything, checkpoints included."""
+    named = [path for name, path in hugging_face().items() if name != "HF_HOME"]
+    return [*of_libraries(cwd), *_apart_from(cwd, [_general(), *named])]
+
+
+def _apart_from(cwd: str, folders: list[str]) -> list[str]:
+    """A variable may name the very folder that the job works in."""
+    return [folder for folder in map(_real, folders) if not is_within(cwd, folder)]
 
 
 def publish(tree: Path, folders: list[str], path: str = "/") -> None:
@@ -48,17 +60,17 @@ def publish(tree: Path, folders: list[str], path: str = "/") -> None:
     for source in list(trees.beneath(tree, path).iterdir()):
         target = os.path.join(path, source.name)
         is_folder = source.is_dir() and not source.is_symlink()
-        # A cache folder may be read-only or full; the next sweep then downloads again.
+        # A cache folder may be read-only or full; the files then go to the run folder.
         with suppress(OSError):
             if is_within(target, *folders) and not os.path.lexists(target):
                 _add(source, Path(target), is_folder)
             elif is_folder and any(is_within(target, f) or is_within(f, target) for f in folders):
-                os.makedirs(target, exist_ok=True)
                 publish(tree, folders, target)
 
 
 def _add(source: Path, target: Path, is_folder: bool) -> None:
     """Whole or not at all, since a library takes a folder that is there for complete."""
+    target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".scalebench-", dir=target.parent) as beside:
         arrived = shutil.move(source, Path(beside, "entry"))
         if is_folder:

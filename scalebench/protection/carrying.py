@@ -8,11 +8,9 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 
-from scalebench.protection.mounts import is_within
-
-_CACHE = re.compile(r"cache|download|pretrained|(?:models|datasets)--")
+# What is downloaded may itself be a checkpoint.
+_DOWNLOAD = re.compile(r"download|pretrained|(?:models|datasets)--")
 _DATA = re.compile(r"data|token|vocab|process|prepared|feature")
 _SETTINGS = re.compile(r"(?:args|config|cfg|opts?|options|params|settings)\.(?:json|ya?ml|txt)$")
 _RESULT = re.compile(
@@ -25,10 +23,16 @@ _RESULT = re.compile(
 class Written:
     path: str
     """Where the job put it."""
+    file: str
+    """Where it is."""
+    stamp: tuple[int, int]
+    """Its size and its time, which show whether a later launch changes it."""
     new_part: str | None
     """The outermost part of that path that the user's tree lacks; None if it has the whole."""
     is_early: bool
     """Whether it was complete before the first step."""
+    is_a_librarys: bool
+    """It is bytecode, or lies in a library's own cache."""
 
 
 def new_part(path: str, known: dict[str, str | None]) -> str | None:
@@ -40,12 +44,8 @@ def new_part(path: str, known: dict[str, str | None]) -> str | None:
     return known[path]
 
 
-def is_a_librarys(path: str, library_caches: Collection[str]) -> bool:
-    return "/__pycache__/" in path or is_within(path, *library_caches)
-
-
-def reusable(written: Collection[Written], library_caches: Collection[str]) -> set[str]:
-    late = [f for f in written if not f.is_early and not is_a_librarys(f.path, library_caches)]
+def reusable(written: Collection[Written]) -> set[str]:
+    late = [file for file in written if not (file.is_early or file.is_a_librarys)]
     output_folders = {file.new_part for file in late}
     # So is a new folder that holds nothing but the job's settings.
     filled = {f.new_part for f in written if not _SETTINGS.search(os.path.basename(f.path))}
@@ -55,20 +55,22 @@ def reusable(written: Collection[Written], library_caches: Collection[str]) -> s
     def is_reusable(file: Written) -> bool:
         if not (file.is_early and file.new_part):
             return False
-        if is_a_librarys(file.path, library_caches):
+        if file.is_a_librarys:
             return True
         if _unnumbered(file.path) in series:
             return False
         # The folder that it was put in says something too, as checkpoints/0.pt does.
-        names = PurePath(file.path).parts[len(PurePath(file.new_part).parts) - 2 :]
+        names = file.path.split("/")[file.new_part.count("/") - 1 :]
+        new_names, is_in_output = "/".join(names[1:]).lower(), file.new_part in output_folders
+        if _DOWNLOAD.search(new_names) and not is_in_output:
+            return True
         # The innermost name that says either decides.
         for name in map(str.lower, reversed(names)):
-            if _CACHE.search(name) and name != ".cache":
+            if "cache" in name and name != ".cache":
                 return True
             if _RESULT.search(name):
-                return any("--" in outer and _CACHE.search(outer) for outer in names)
-        is_data = bool(_DATA.search("/".join(names[1:]).lower()))
-        return is_data or file.new_part not in output_folders
+                return False
+        return bool(_DATA.search(new_names)) or not is_in_output
 
     return {file.path for file in written if is_reusable(file)}
 

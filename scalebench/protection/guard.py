@@ -1,6 +1,6 @@
 """One node's protection for a whole sweep: each launch gets a layer, which is then sorted out."""
 
-import os
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +11,6 @@ from scalebench.errors import ScalebenchError
 from scalebench.protection import caches, carrying, choice, inside, places, trees
 from scalebench.protection.carrying import Written
 from scalebench.protection.layers import Folders, LandlockLayer, Layer, OverlayLayer
-from scalebench.protection.mounts import is_within
 
 KEPT_BYTES = 1 << 30
 """Of earlier launches' files. The latest launch's are kept whatever their size."""
@@ -32,19 +31,23 @@ class Protected:
 
 class Guard:
     def __init__(self, written: Path, job_places: list[str]) -> None:
-        """`written` is to hold the job's files. Raises UsageError where nothing can protect."""
-        self._written, self._places = written.resolve(), job_places
+        """`written` is to hold the job's files, and the first of its places is where it runs.
+
+        Raises UsageError where nothing can protect.
+        """
+        self._written = written.resolve()
         # A sweep that was killed has left it.
         trees.remove(work := self._written / _WORK)
         work.mkdir(parents=True, mode=0o700)
         self._spare = Path(tempfile.mkdtemp(prefix="scalebench-")).resolve()
         self._carried: dict[str, tuple[int, int]] = {}
-        """Each file's size and time, which show whether a later launch has changed it."""
+        """The stamp of each carried file."""
         self._untried: set[str] = set()
         """The carried files and folders with which no launch has reached its first step yet."""
         self._never_carried: set[str] = set()
         self._sizes: dict[Path, int] = {}
-        self._library_caches = caches.of_libraries()
+        self._library_caches = caches.of_libraries(job_places[0])
+        self._users_caches = caches.of_the_user(job_places[0])
         self.deserves_retry = False
         """Whether the last launch may have failed because of what was carried, which is gone."""
         try:
@@ -94,40 +97,61 @@ class Guard:
     def _sort_out(self, protected: Protected, kept: Path) -> None:
         """Each file goes to the next launch or to the run folder."""
         self._tree.mkdir(exist_ok=True)
-        first_step_ns, being_written = inside.read_marks(
-            Path(protected.layer.environ[inside.MARKS])
-        )
-        found = {
-            os.path.join(real, file.relative_to(upper)): (file, status)
-            for real, upper in protected.layer.uppers.items()
-            for file, status in trees.files(upper)
-        }
-        stamps = {path: (status.st_size, status.st_mtime_ns) for path, (_, status) in found.items()}
-        unchanged = {path for path, stamp in stamps.items() if self._carried.get(path) == stamp}
+        first_step_ns, being_written = inside.read_marks(protected.layer.environ[inside.MARKS])
+        early_ns = math.inf if protected.only_prepares else first_step_ns or 0
+        written = list(self._written_in(protected.layer, early_ns, being_written))
+        unchanged = {file.path for file in written if self._carried.get(file.path) == file.stamp}
         self._learn(protected, first_step_ns is not None, self._carried.keys() - unchanged)
 
-        known: dict[str, str | None] = {}
-        written = []
-        for path, (file, status) in found.items():
-            is_early = protected.only_prepares or status.st_ctime_ns < (first_step_ns or 0)
-            is_early = is_early and being_written.isdisjoint((path, str(file)))
-            new_part = carrying.new_part(path, known)
-            written.append(Written(path, new_part, is_early or path in unchanged))
-        reusable = carrying.reusable(written, self._library_caches)
+        reusable, never = carrying.reusable(written), self._never_carried
+        carried = [f for f in written if f.path in reusable and not {f.path, f.new_part} & never]
+        self._carried = {file.path: file.stamp for file in carried}
+        others = [file for file in written if file.path not in self._carried]
+        self._carry(protected.layer, carried, others)
+        self._untried |= {
+            file.new_part
+            for file in carried
+            if file.new_part and not (file.is_a_librarys or file.path in unchanged)
+        }
+        self._keep([file for file in others if not file.is_a_librarys], kept)
 
-        before, self._carried = self._carried, {}
-        for entry in written:
-            file, status = found[entry.path]
-            is_a_librarys = carrying.is_a_librarys(entry.path, self._library_caches)
-            if entry.path in reusable and not self._never_carried & {entry.path, entry.new_part}:
-                trees.move(file, target := trees.beneath(self._tree, entry.path))
-                self._carried[entry.path] = (status.st_size, target.lstat().st_mtime_ns)
-                if entry.new_part and not (is_a_librarys or entry.path in before):
-                    self._untried.add(entry.new_part)
-            elif not is_a_librarys:
-                trees.move(file, trees.beneath(kept, entry.path))
-                self._sizes[kept] = self._sizes.get(kept, 0) + status.st_size
-        while len(self._sizes) > 1 and sum(list(self._sizes.values())[:-1]) > KEPT_BYTES:
+    def _written_in(self, layer: Layer, early_ns: float, still_open: set[str]) -> Iterator[Written]:
+        known: dict[str, str | None] = {}
+        libraries = tuple(f"{folder}/" for folder in self._library_caches)
+        for real, upper in layer.uppers.items():
+            for file, found in trees.files(upper):
+                path = real.rstrip("/") + file[len(str(upper)) :]
+                stamp = found.st_size, found.st_mtime_ns
+                is_early = found.st_ctime_ns < early_ns and still_open.isdisjoint((path, file))
+                yield Written(
+                    path=path,
+                    file=file,
+                    stamp=stamp,
+                    new_part=carrying.new_part(path, known),
+                    is_early=is_early or self._carried.get(path) == stamp,
+                    is_a_librarys="/__pycache__/" in path or path.startswith(libraries),
+                )
+
+    def _carry(self, layer: Layer, carried: list[Written], others: list[Written]) -> None:
+        """A new folder goes whole if it can: an unpacked data set may have a million files."""
+        mixed, moves = {file.new_part for file in others}, {}
+        for file in carried:
+            whole = file.new_part or file.path
+            inner = file.path[len(whole) :]
+            folder = file.file.removesuffix(inner)
+            if whole not in mixed and (folder in moves or layer.can_move(folder, whole)):
+                moves[folder] = whole
+            else:
+                moves[file.file] = file.path
+        # Whole folders first, as a single file may belong in one.
+        for source, path in sorted(moves.items(), key=lambda move: len(move[1])):
+            trees.move(source, trees.beneath(self._tree, path))
+
+    def _keep(self, files: list[Written], kept: Path) -> None:
+        for file in files:
+            trees.move(file.file, trees.beneath(kept, file.path))
+            self._sizes[kept] = self._sizes.get(kept, 0) + file.stamp[0]
+        while sum(list(self._sizes.values())[:-1]) > KEPT_BYTES:
             oldest = next(iter(self._sizes))
             trees.remove(oldest)
             del self._sizes[oldest]
@@ -146,15 +170,12 @@ class Guard:
     def close(self) -> None:
         """New downloads go into the user's cache folders, and other caches to the run folder."""
         with suppress(OSError):
-            for file, _ in trees.files(self._tree):
-                path = "/" + str(file.relative_to(self._tree))
-                if is_within(path, caches.general(), *self._library_caches):
-                    trees.move(file, trees.beneath(self.choice.store / "downloads", path))
-                elif not carrying.is_a_librarys(path, ()):
-                    trees.move(file, trees.beneath(self._written / BEFORE_TRAINING, path))
-        with suppress(OSError):
-            folders = [caches.general(), *self._library_caches]
-            caches.publish(self.choice.store / "downloads", folders)
+            caches.publish(self._tree, self._users_caches)
+            trees.prune(self._tree)
+            # A resumed sweep may have made them again.
+            if self._tree.exists():
+                trees.remove(self._written / BEFORE_TRAINING)
+                trees.move(self._tree, self._written / BEFORE_TRAINING)
         self._remove_work()
 
     def _remove_work(self) -> None:

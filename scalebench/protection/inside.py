@@ -66,10 +66,10 @@ def mark_first_step(marks: str, pids: Iterable[int], ago_s: float = 0.0) -> None
                 os.utime(file.fileno())
 
 
-def read_marks(folder: Path) -> tuple[int | None, set[str]]:
+def read_marks(folder: str) -> tuple[int | None, set[str]]:
     """When training began, by the clock that stamps files; and the files that were open then."""
     times_ns, being_written = [], set()
-    for path in folder.iterdir():
+    for path in Path(folder).iterdir():
         with suppress(ValueError):  # The process was killed while it wrote this.
             mark = json.loads(path.read_text())
             times_ns.append(path.stat().st_ctime_ns - round(mark["ago_s"] * 1e9))

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,15 +34,20 @@ class Folders:
     channels: list[str]
 
 
-class Layer:
+class Layer(ABC):
     entrance: Entrance
     environ: dict[str, str]
     """Variables that the launch's processes need."""
     uppers: dict[str, Path]
     """For some of the user's folders, the one that takes what is written beneath it."""
 
+    @abstractmethod
     def close(self) -> None:
         """Once the processes are gone. The uppers then hold only what the job wrote."""
+
+    @abstractmethod
+    def can_move(self, folder: str, path: str) -> bool:
+        """Whether this folder of an upper may serve the next launch as it is, for that path."""
 
 
 class OverlayLayer(Layer):
@@ -55,6 +61,11 @@ class OverlayLayer(Layer):
 
     def close(self) -> None:
         self._namespace.close()
+
+    def can_move(self, folder: str, path: str) -> bool:
+        # A folder that the job has renamed would go on showing the original's files.
+        names = os.listxattr(folder, follow_symlinks=False)
+        return not any(name.endswith("overlay.redirect") for name in names)
 
 
 class LandlockLayer(Layer):
@@ -99,6 +110,10 @@ class LandlockLayer(Layer):
             with suppress(OSError):
                 if os.readlink(link) == target:
                     link.unlink()
+
+    def can_move(self, folder: str, path: str) -> bool:
+        # A stand-in holds only a part of its folder; the rest is in the tree.
+        return folder == str(trees.beneath(self.uppers["/"], path))
 
 
 def _is_fifo(path: str) -> bool:

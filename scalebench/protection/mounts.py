@@ -79,7 +79,7 @@ class View:
     def __init__(self, layer: str, carried: str, is_privileged: bool) -> None:
         self._layer, self._carried, self._is_privileged = layer, carried, is_privileged
         self._table = mount_table()
-        self._points = {path for path, _ in self._table.values()}
+        self._points = {path for path, _ in self._table.values()} | {SHARED_MEMORY}
         self._stage = f"{layer}/stage"
         self.root = f"{self._stage}/root"
         self.uppers: dict[str, str] = {}
@@ -136,7 +136,8 @@ class View:
             return
         kind = self._table.get(_mount_id(path), ("", ""))[1]
         is_data = stat.S_ISDIR(mode) or stat.S_ISREG(mode)
-        if path in ("/dev", *_KERNEL_FOLDERS) or kind in _KERNEL_TYPES or not is_data:
+        is_the_kernels = path in ("/dev", *_KERNEL_FOLDERS) or kind in _KERNEL_TYPES
+        if (is_the_kernels and path != SHARED_MEMORY) or not is_data:
             if not is_bound:
                 _mount(path, self.root + path, _BIND | _RECURSIVE)
             for point in [] if path in _KERNEL_FOLDERS else self._beneath(path):

@@ -159,8 +159,8 @@ class Functions:
             finally:
                 posix.close(fd)
 
-    chmod = functools.partialmethod(_set, posix.chmod)
-    chown = functools.partialmethod(_set, posix.chown)
+    chmod = fchmod = functools.partialmethod(_set, posix.chmod)
+    chown = fchown = functools.partialmethod(_set, posix.chown)
     utime = functools.partialmethod(_set, posix.utime)
     setxattr = functools.partialmethod(_set, posix.setxattr)
     removexattr = functools.partialmethod(_set, posix.removexattr)
