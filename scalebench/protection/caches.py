@@ -39,9 +39,15 @@ def of_libraries(cwd: str) -> list[str]:
     folders = [f"{torch_home}/hub", f"{_general()}/torch_extensions", "~/.triton", "~/.nv"]
     folders += [f"{hugging_face()['HF_HOME']}/{name}" for name in ("hub", "datasets", "modules")]
     folders += [os.environ[name] for name in COMPILERS if os.environ.get(name)]
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        folders.append(f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}")
-    return _apart_from(cwd, folders)
+    return _apart_from(cwd, [*folders, f"{tempfile.gettempdir()}/{inductors_own()}"])
+
+
+def inductors_own() -> str:
+    """Its folder in TMPDIR, which it uses for headers even if its cache is elsewhere."""
+    try:
+        return f"torchinductor_{getpass.getuser()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"torchinductor_uid_{os.getuid()}"
 
 
 def of_the_user(cwd: str) -> list[str]:

@@ -72,11 +72,13 @@ class LandlockLayer(Layer):
     def __init__(self, folders: Folders) -> None:
         tree, marks = folders.layer / "tree", folders.layer / "marks"
         state, temporary = folders.scratch / "mirror", folders.scratch / "tmp"
-        for folder in (marks, state, folders.compiled):
+        for folder in (marks, state, temporary, folders.compiled):
             folder.mkdir(exist_ok=True)
         folders.carried.rename(tree)
         (state / "state").write_bytes(bytes(STATE_BYTES))
-        self.uppers, self._links = {"/": tree}, dict[Path, str]()
+        self.uppers = {"/": tree}
+        (headers := temporary / caches.inductors_own()).symlink_to(folders.compiled)
+        self._links = {headers: str(folders.compiled)}
         self.environ = {MARKS: str(marks), "TMPDIR": str(temporary)}
         # Otherwise Hugging Face downloads in native code, which cannot be diverted.
         self.environ["HF_HUB_DISABLE_XET"] = "1"
