@@ -10,7 +10,7 @@ import torch
 
 from scalebench.records import Fingerprint
 from scalebench.store.reading import read_run
-from tests.support import ROOT, SHORT, finding
+from tests.support import ROOT, SHORT, finding, written
 
 SCRIPTS = ROOT / "tests" / "fixtures" / "scripts"
 
@@ -45,7 +45,7 @@ def test_a_script_gets_the_report_of_a_model_and_its_arguments_as_given(cli, tmp
     assert two["linearity"] == pytest.approx(two["fps"] / one["fps"] / 2) and two["lost"] is None
     assert sum(two["phases_s"].values()) == pytest.approx(two["step_s"])
     # The script was unwound, so its buffered file is whole. It ends within its fifth update.
-    lines = (tmp_path / "2-1").read_text().splitlines()
+    lines = written("run", "2-1").read_text().splitlines()
     assert len(lines) == 4 and json.loads(lines[0])[1][-1] == '{"lr": 6} {other} $HOME; *'
     assert max(map(len, cli("report", "run").out.splitlines()[3:])) <= 80
     trials = read_run(tmp_path / "run").trials.values()
@@ -82,23 +82,23 @@ def test_the_batch_and_the_scaling_are_observed_not_assumed(script):
         ("--validate-every 2", 8),
     ],
 )
-def test_steps_and_samples_are_counted_right(script, tmp_path, arguments, global_batch):
+def test_steps_and_samples_are_counted_right(script, arguments, global_batch):
     report = script(f"--clock . {arguments}", gpus=2, batch_size=4, steps=4, warmup=8)
     point = report.points[0]
     assert (point.batch_per_device, point.global_batch) == (4, global_batch)
     assert point.fps * point.step_s == pytest.approx(global_batch)
-    assert len((tmp_path / "2-0").read_text().splitlines()) == 8 + 4 - 1
+    assert len(written(report.folder, "2-0").read_text().splitlines()) == 8 + 4 - 1
     assert (point.validation_s is not None) == ("validate" in arguments)
     assert not finding(report, "sync-every-batch")
 
 
 @pytest.mark.parametrize("name", ["accelerate", "trainer", "lightning"])
-def test_frameworks(script, tmp_path, name):
+def test_frameworks(script, name):
     report = script(f"{name} {{batch}} 0 .", "frameworks.py", gpus=2, batch_size=4, steps=14)
     point = report.points[0]
     assert batches(report) == [(4, 16)]
     assert point.fps * point.step_s == pytest.approx(16)
-    assert len((tmp_path / "2-0").read_text().splitlines()) == 2 + 14 - 1
+    assert len(written(report.folder, "2-0").read_text().splitlines()) == 2 + 14 - 1
     assert point.validation_s > 0 and not finding(report, "sync-every-batch")
 
 
@@ -113,7 +113,7 @@ def test_the_weights_are_those_of_the_script_alone(script, tmp_path):
     command = [sys.executable, SCRIPTS / "plain.py", *arguments.split(), "alone.pt"]
     ranks = [subprocess.Popen(command, env=os.environ | alone | {"RANK": rank}) for rank in "01"]
     assert [rank.wait(timeout=300) for rank in ranks] == [0, 0]
-    measured, expected = torch.load("measured.pt"), torch.load("alone.pt")
+    measured, expected = torch.load(written(report.folder, "measured.pt")), torch.load("alone.pt")
     assert all(torch.equal(measured[name], expected[name]) for name in expected)
 
 

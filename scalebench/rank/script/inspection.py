@@ -18,6 +18,12 @@ NO_STEP = (
     "The script ended without making an optimizer step.",
     "See that its arguments make it train, with a torch.optim optimizer.",
 )
+# By the names of their classes, since importing them would be slow or impossible.
+_WRAPPERS = {
+    "DeepSpeedEngine": "DeepSpeed",
+    "FullyShardedDataParallel": "FSDP",
+    "FSDPModule": "FSDP",
+}
 
 
 def parameters_of(optimizer: Any) -> list[torch.Tensor]:
@@ -108,6 +114,14 @@ def _parameters(observer: Observer) -> list[Any]:
     return list(weights.values()) or parameters_of(observer.lead())
 
 
+def _wrapper(observer: Observer) -> str:
+    if observer.wrappers:
+        return "DDP"
+    modules = (module for model in _models(observer) for module in model.modules())
+    names = {kind.__name__ for module in modules for kind in type(module).__mro__}
+    return next((_WRAPPERS[name] for name in _WRAPPERS if name in names), "none")
+
+
 def fingerprint_of(observer: Observer, first: Update) -> Fingerprint:
     inputs = observer.counter.training.inputs if observer.counter.training else None
     return fingerprint.take(_parameters(observer), inputs, first.first_loss, observer.lead())
@@ -131,4 +145,5 @@ def describe(observer: Observer, update: Update) -> Built:
         sync_bn=any(sync_batch_norms(model) for model in _models(observer)),
         passes=max(1, update.passes),
         habits=tuple(habit for habit, present in seen.items() if present),
+        wrapper=_wrapper(observer),
     )

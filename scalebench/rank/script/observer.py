@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from scalebench.protection.inside import first_step_ended
 from scalebench.rank import fingerprint, torch_internals
 from scalebench.rank.clock import (
     DATA,
@@ -170,6 +171,7 @@ class Observer:
     def optimizer_ends(self, optimizer: Any) -> None:
         self.enter(OTHER)
         self.resting_phase = OTHER
+        first_step_ended()
         if self.lead is None or self.lead() is None or self._steps_without_lead >= _HAND_OVER_AFTER:
             self.lead, self.update.adversarial = weakref.ref(optimizer), False
         if optimizer is not self.lead():
