@@ -1,3 +1,4 @@
+import compileall
 import fcntl
 import itertools
 import json
@@ -19,7 +20,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    # torch's threads spin while they wait for each other, which makes a test in this process
+    # tens of times slower as soon as another test takes a core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    # Under PYTHONDONTWRITEBYTECODE, every program that a test starts would compile it anew.
+    compileall.compile_dir(scalebench.__path__[0], quiet=2)
+
+
+def _is_quick(item):
+    """It asks for no ranks, its file starts no programs, and no mark says otherwise."""
+    starts_programs = hasattr(item.module, "subprocess") or hasattr(item.module, "Program")
+    is_marked = any(map(item.get_closest_marker, ("slow", "quiet", "alone")))
+    return not ("agent" in item.fixturenames or starts_programs or is_marked)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in filter(_is_quick, items):
+        item.add_marker("quick")
     # Quiet tests then run beside each other only, and lone ones keep no other test waiting.
     items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("alone", "quiet")])
 

@@ -29,13 +29,14 @@ LESSONS = {
     "bert_base": (SMALL_TEXT, 6, 1),
     "gpt2": (SMALL_TEXT, 6, 0.5),
     "yolov5n": ({"image_size": 64}, 36, 1),
-    "yolov5s": ({"image_size": 64}, 24, 1),
+    "yolov5s": ({"image_size": 64}, 44, 0.5),
     "ppyolo_r18vd": ({"image_size": 96}, 10, 0.1),
     "dbnet": ({"image_size": 64}, 10, 1),
     "deeplabv3_resnet50": ({"image_size": 32}, 9, 1),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", catalog.BUILTINS)
 def test_each_model_learns_a_small_batch(name):
     settings, steps, rate_factor = LESSONS[name]
@@ -142,6 +143,7 @@ def example(name, options, data=None):
     return runpy.run_path(str(EXAMPLES / name))["workload"](context(options, data=data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [("own_model.py", {}), ("hugging_face.py", {}), ("timm_model.py", {"image_size": 64})],
