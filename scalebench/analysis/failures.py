@@ -27,6 +27,10 @@ from scalebench.text.stack_frames import is_users
 
 RESUME = "Finish the run with --resume."
 _READ_LOG = "Read the rank's log."
+_WRITTEN_ON_ANOTHER_NODE = (
+    "If the job writes that file on another node, this one cannot see it while your files are "
+    "protected: make it before the sweep, or pass --write-in-place."
+)
 _SIGNALS = {
     "SIGKILL": "It may have run out of memory: try a smaller batch or fewer --workers.",
     "SIGILL": "A library may be built for another CPU; running out of memory can look so too.",
@@ -59,11 +63,8 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
     failure = _cause(data, request)
     if failure is None:
         return None
-    if data.ending and data.ending.refused_write and failure.kind in ("exception", "early-exit"):
-        line, message = data.ending.refused_write, failure.message
-        if line not in message:
-            message += f" Before that: {line}"
-        failure = replace(failure, message=message, action=way_past_protection(data.ending))
+    if data.ending and data.ending.protection and failure.kind in ("exception", "early-exit"):
+        failure = _under_protection(failure, data.ending, data.node_of(failure.rank or 0))
     real = data.window("real")
     wall_s = real["wall_s"].sum() / len(real)
     log = None if failure.rank is None else data.ranks[failure.rank].log
@@ -78,6 +79,16 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         steps_saved=real.shape[1],
         fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
     )
+
+
+def _under_protection(failure: Failure, ending: Ending, node: int) -> Failure:
+    if line := ending.refused_write:
+        before = "" if line in failure.message else f" Before that: {line}"
+        message = failure.message + before
+        return replace(failure, message=message, action=way_past_protection(ending))
+    if node and failure.message.startswith("FileNotFoundError"):
+        return replace(failure, action=_WRITTEN_ON_ANOTHER_NODE)
+    return failure
 
 
 def way_past_protection(ending: Ending) -> str:

@@ -28,7 +28,13 @@ from scalebench.text import humanize
 R = TypeVar("R", bound=Saved)
 
 
-def _hello(header: Header, request: Request, hardware: Hardware, place: Place) -> wire.Hello:
+def _hello(
+    header: Header,
+    request: Request,
+    hardware: Hardware,
+    place: Place,
+    refusal: UsageError | None = None,
+) -> wire.Hello:
     if request.job.has_launcher:
         message = "Across nodes, scalebench starts the ranks itself, in place of a launcher."
         raise UsageError(message, "Write `-- train.py ARGS`.")
@@ -46,6 +52,7 @@ def _hello(header: Header, request: Request, hardware: Hardware, place: Place) -
         **wording.terms(comparable, between_nodes=True),
         "the number of --device-ids": str(len(request.device_ids or ())),
         "the hash of your file": (header.workload_sha256 or "absent")[:12],
+        "the protection of files": f"lacking ({refusal})" if refusal else "as asked",
     }
     # Nodes share the key of these digests, or they could not have joined.
     for name, digest in header.masked_digests.items():
@@ -74,18 +81,25 @@ def follow(
         progress(Tick("loading torch"))
         agent = agent or stack.enter_context(preflight.new_agent(request))
         hardware = preflight.find_hardware(agent, request)
-        hello = _hello(header, request, hardware, place)
-        channel = joining.join(place, hello, request, lambda text: progress(Tick(text)))
-        stack.enter_context(closing(channel))
         root = agent.scratch / "following"
         stack.callback(shutil.rmtree, root, ignore_errors=True)
+        guard = refusal = None
         try:
             guard = stack.enter_context(guarding(request, root))
+        except UsageError as error:
+            # It joins all the same, so that node 0 refuses the sweep for every node.
+            refusal = error
+        hello = _hello(header, request, hardware, place, refusal)
+        channel = joining.join(place, hello, request, lambda text: progress(Tick(text)))
+        stack.enter_context(closing(channel))
+        try:
             order = None
             while not isinstance(order, wire.Done):
                 progress(Tick(f"node {place.node}: waiting", is_prelude=True))
                 order = follower.next_order(channel, 1.0)
                 if isinstance(order, wire.Start):
+                    if refusal:
+                        raise refusal
                     trial = order.trial
                     plan = _own_plan(order, request, hardware, place, progress)
                     progress(Tick(f"node {place.node}: {humanize.count(trial.devices, 'device')}"))

@@ -10,6 +10,7 @@ import scalebench
 from scalebench import ScalebenchError, UsageError
 from scalebench.launch.nodes.place import Place, find_place, first_host, is_spare_task
 from scalebench.progress import Tick
+from scalebench.protection import choice
 from tests.support import FAULTY, PLANTED, ROOT, finding, wait_until
 
 SHORT = {"gpus": "1,4", "steps": 3, "warmup": 2, "repeats": 1, "explain": False}
@@ -61,10 +62,24 @@ def test_node_0_ends_with_the_whole_run_and_names_a_slow_node(on_two, tmp_path):
     assert not (tmp_path / "node1").exists()
 
 
-def test_a_script_runs_across_nodes(on_two):
-    script = [str(ROOT / "tests" / "fixtures" / "scripts" / "plain.py")]
+def test_a_script_runs_across_nodes(on_two, tmp_path):
+    script = [str(ROOT / "tests" / "fixtures" / "scripts" / "plain.py"), "--clock", str(tmp_path)]
+    (tmp_path / "4-3").write_text("precious")
     first, _ = on_two(scalebench.run, script, **SHORT | {"gpus": "4"})
     assert first.status == "ok" and first.points[0].nodes == 2
+    assert [path.read_text() for path in tmp_path.glob("4-*")] == ["precious"]
+
+
+def test_a_node_that_cannot_protect_its_files_refuses_the_sweep(on_two, monkeypatch, tmp_path):
+    def only_on_node_0(places, stores, choose=choice.choose):
+        if threading.current_thread() is not threading.main_thread():
+            raise UsageError("Nothing here can keep the job from changing your files.")
+        return choose(places, stores)
+
+    monkeypatch.setattr(choice, "choose", only_on_node_0)
+    for error in on_two(scalebench.run, FAULTY, **SHORT):
+        assert isinstance(error, UsageError) and "changing your files" in error.message
+    assert not (tmp_path / "node0").exists()
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("raise", "exception"), ("hang", "hang")])

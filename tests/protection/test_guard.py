@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from scalebench.errors import UsageError
-from scalebench.protection import choice, guard, landlock
+from scalebench.protection import choice, guard, landlock, mounts
 from tests.protection.harness import Sweep, fill, state
 
 ORDINARY = """
@@ -236,3 +236,14 @@ def test_an_unknown_kind_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv(choice.VARIABLE, "none")
     with pytest.raises(UsageError, match="overlay or landlock"):
         choice.choose([], [tmp_path])
+
+
+@pytest.mark.parametrize("kind", ["landlock"], indirect=True)
+def test_landlock_is_chosen_where_an_overlay_is_forbidden(kind, monkeypatch, tmp_path):
+    # As on Ubuntu 24.04, the namespace is granted and only the mounts fail.
+    holder = """print('{"new_users": false}', flush=True); input(); print('{"error": "denied"}')"""
+    (tmp_path / "holder.py").write_text(holder)
+    monkeypatch.setattr(mounts, "__file__", str(tmp_path / "holder.py"))
+    monkeypatch.delenv(choice.VARIABLE)
+    chosen = choice.choose([], [tmp_path])
+    assert chosen.kind == "landlock" and "cannot be mounted" in chosen.why_no_overlay
