@@ -6,7 +6,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from scalebench.analysis import stats, telemetry
-from scalebench.analysis.attribution import costs
 from scalebench.analysis.links import link_of
 from scalebench.analysis.logs.describing import with_log
 from scalebench.analysis.timing import Timing
@@ -68,8 +67,6 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
     built, ranks = launches[0].ranks[0].first(Built), point.ranks
     units = sum(real["units"].sum() for real in reals) / sum(t.samples.sum() for t in timings)
     units_per_s = float(point.fps * units) if built and built.unit else None
-    cached = costs(launches, "cached")
-    cached_share = None if cached is None else float(cached.mean() * point.fps / point.devices)
     power_w = [rank.gpu.power_w for rank in ranks]
     # Ranks that share a card would each count all its power.
     cards = {(rank.node, rank.card.uuid): rank.gpu.power_w or 0.0 for rank in ranks if rank.card}
@@ -83,7 +80,6 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
         tokens_per_s=units_per_s if built and built.unit == "tokens" else None,
         validation_s=stats.mean(r["validation_s"].max(axis=0).mean() for r in reals) or None,
         host_wait_s=stats.mean(real["host_wait_s"].mean() for real in reals),
-        reader_share=None if cached_share is None else 1 - cached_share,
         reader_ceiling_fps=stats.mean(map(_ceiling_fps, launches)),
         peak_memory_bytes=max((r.peak_memory_bytes or 0 for r in ranks), default=0) or None,
         joules_per_sample=None if None in power_w else sum(cards.values()) / point.fps,

@@ -1,4 +1,4 @@
-"""Intervals over whole launches. Steps within one launch share its luck, so they give none."""
+"""Intervals over launches or rounds. Neighbouring steps are correlated, so they give none."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -30,11 +30,34 @@ def interval(estimate: float, groups: Sequence[np.ndarray]) -> Interval | None:
     if total < 1e-30:
         return estimate, estimate
     shares = ((v / total) ** 2 / (len(g) - 1) for v, g in zip(variances, groups, strict=True))
-    # On use: scipy is slow to import, and a single launch never needs it.
+    half = _t_quantile(1 / sum(shares)) * math.sqrt(total)
+    return estimate - half, estimate + half
+
+
+def _t_quantile(degrees: float) -> float:
+    # On use: scipy is slow to import, and many commands never need it.
     from scipy.special import stdtrit
 
-    half = float(stdtrit(1 / sum(shares), 0.975)) * math.sqrt(total)
-    return estimate - half, estimate + half
+    return float(stdtrit(degrees, 0.975))
+
+
+def two_stage_margin(values: np.ndarray, first_stage: int) -> float | None:
+    """Half of a 95% interval for the mean, where the first values' spread chose their number.
+
+    Stein's interval takes its spread and its degrees of freedom from the first stage alone, which
+    keeps it exact. Noise may begin later, so the usual interval stands if it is the wider.
+    """
+    margins = [
+        _t_quantile(count - 1) * float(np.std(values[:count], ddof=1)) / math.sqrt(len(values))
+        for count in {first_stage, len(values)}
+        if count > 1
+    ]
+    return max(margins, default=None)
+
+
+def is_too_wide(value: float, interval: Interval | None) -> bool:
+    """Whether the interval of a rate or a ratio leaves it open by more than a factor of two."""
+    return interval is not None and interval[1] > 2 * value
 
 
 def ratio_interval(estimate: float, groups: Sequence[np.ndarray]) -> Interval | None:

@@ -40,10 +40,12 @@ def summarise(run: RunData) -> Report:
     timings = {n: [timing_of(data, request) for data in launches[n]] for n in launches}
     measured = {n: point_of(timings[n], request) for n in timings}
     scaling = _scaling(run, [point for point in measured.values() if point.global_batch])
-    windows = {
-        n: WindowCosts.of(launches[n], _finished(run, reference(plan.batch_sizes[n]), failures))
-        for n in launches
-    }
+    solos = {n: _finished(run, reference(plan.batch_sizes[n]), failures) for n in launches}
+    cores = run.header.machine.cores if run.header.machine else 1
+    windows = {n: WindowCosts.of(launches[n], solos[n], cores) for n in launches}
+    for devices, costs in windows.items():
+        if reader := costs.reader_share():
+            measured[devices] = replace(measured[devices], reader_share=reader.value)
     baseline = plan.sizes[0] if plan.sizes else None
     points = []
     for devices in plan.sizes:
@@ -59,7 +61,11 @@ def summarise(run: RunData) -> Report:
         notes += log_notes({n: [t.log for t in timings[n] if t.log] for n in timings}, points)
     else:
         notes += _rank_notes(run, plan, points, failures)
-    evidence = [Evidence(run, plan, p, points, timings[p.devices]) for p in points if p.is_measured]
+    evidence = [
+        Evidence(run, plan, point, points, timings[point.devices], windows[point.devices])
+        for point in points
+        if point.is_measured
+    ]
     return Report(
         status=_status(run, points, failures),
         scaling=scaling,
@@ -122,7 +128,13 @@ def _with_causes(point: Point, own: WindowCosts, baseline: WindowCosts, scaling:
     if parts is None:
         return point
     fps_without = {cause: point.devices / cost for cause, cost in parts.cost_without.items()}
-    return replace(point, lost=parts.lost, lost_intervals=parts.intervals, fps_without=fps_without)
+    return replace(
+        point,
+        lost=parts.lost,
+        lost_intervals=parts.intervals,
+        unresolved=parts.unresolved,
+        fps_without=fps_without,
+    )
 
 
 def _with_arithmetic(point: Point, run: RunData, plan: Plan) -> Point:
@@ -163,7 +175,7 @@ def _size_notes(run: RunData, points: list[Point]) -> list[str]:
     if run.cut:
         notes.append(
             f"The time budget left {humanize.count(run.repeats, 'launch', 'launches')} per size, "
-            f"not {DEFAULT_REPEATS}{', so there are no intervals' if run.repeats == 1 else ''}. "
+            f"not {DEFAULT_REPEATS}{', so FPS has no interval' if run.repeats == 1 else ''}. "
             f"For more, raise --time-budget (now {run.request.time_budget:g} s)."
         )
     if points and points[0].devices > 1:
@@ -189,7 +201,7 @@ def _rank_notes(run: RunData, plan: Plan, points: list[Point], failures: Failure
     loaders = [b.loader for data in run.trials.values() for b in data.ranks[0].all(Built)]
     if any(loader.workers and not loader.persistent for loader in loaders):
         notes.append("The loader lacks persistent_workers=True, so its workers restart each epoch.")
-    if any(point.lost and "unseparated" in point.lost for point in points):
+    if any("unseparated" in point.resolved for point in points):
         notes.append("Causes that no window could take away alone are shown as unseparated.")
     if request.epochs and not request.warmup:
         notes.append("Epoch 1 includes lazy set-up; --warmup N leaves its first N steps out.")

@@ -37,6 +37,7 @@ class Cache:
         self._random = random.Random(seed)
         self.from_workers = from_workers
         self._kept: list[tuple[int, list[Batch]]] = []
+        self._aside: list[Batch] = []
         self._seen = 0
 
     def resize(self, steps: int, step_bytes: int, free_bytes: int | None, group: Group) -> int:
@@ -50,17 +51,30 @@ class Cache:
         full = len(self._kept) >= self._capacity
         slot = int(self._random.random() * self._seen) if full else len(self._kept)
         if slot < self._capacity:
-            if self.from_workers:
-                batches = [b._replace(content=map_tensors(_unshared, b.content)) for b in batches]
-            self._kept[slot : slot + 1] = [(self._seen, batches)]
+            self._kept[slot : slot + 1] = [(self._seen, self._own(batches))]
+
+    def set_aside(self, batches: list[Batch]) -> None:
+        """Keeps one step's batches apart from the sample."""
+        self._aside = self._own(batches)
+
+    def _own(self, batches: list[Batch]) -> list[Batch]:
+        if not self.from_workers:
+            return batches
+        return [b._replace(content=map_tensors(_unshared, b.content)) for b in batches]
 
     @property
     def is_empty(self) -> bool:
         return not self._kept
 
     def size_bytes(self) -> int:
-        return size_bytes([batch.content for _, batches in self._kept for batch in batches])
+        kept = [batch for _, batches in self._kept for batch in batches]
+        return size_bytes([batch.content for batch in kept + self._aside])
 
-    def replay(self) -> Iterator[Batch]:
+    def replay(self, first: int | None = 0) -> Iterator[Batch]:
+        """From that kept step on, round and round. None replays the step that was set aside."""
+        if first is None:
+            return itertools.cycle(self._aside)
         steps = sorted(self._kept, key=lambda kept: kept[0])
+        first %= len(steps)
+        steps = steps[first:] + steps[:first]
         return itertools.cycle([batch for _, batches in steps for batch in batches])

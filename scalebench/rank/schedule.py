@@ -4,64 +4,40 @@ A driver takes each spec's steps and then asks for the next spec. All ranks do s
 the schedule may have them agree between two specs. This module imports no torch.
 """
 
-from collections import Counter
 from collections.abc import Generator, Iterator
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
 from scalebench.errors import UsageError
 from scalebench.rank import pacing
-from scalebench.records import CONTROLLED, WINDOW_KINDS, Expect, Sync, Window
+from scalebench.rank.rounds import Rounds
+from scalebench.rank.run_queue import RunQueue
+from scalebench.rank.specs import Driver, Spec, spec
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Expect, Measured, Window
 
 if TYPE_CHECKING:
-    from scalebench.rank.clock import Clock
     from scalebench.rank.runtime import Rank
 
 # Kept back for what no step count covers: settling steps, the reader alone and teardown.
 _USABLE_SHARE = 0.85
 # An agreement between ranks can take 10 ms, so quicker steps than this warm up three at a time.
 _QUICK_STEP_S = 0.05
+# A reader is saturated if the ranks wait for it this share of the time.
+_WAITING_SHARE = 0.03
+# Batches read ahead are used up slowly where the reader is only a little too slow.
+_STEPS_PER_QUEUED_BATCH = 3
 
 
-class Spec(NamedTuple):
-    """Consecutive steps of one window. Cached batches start from the first in each spec."""
-
-    name: Window
-    batches: str
-    sync: Sync
-    steps: int | None
-    """None: until the epochs end."""
-    round: int = 0
-    keep: bool = False
-    """Whether its batches are offered to the cache."""
+def _steps_for(windows: int, steps: int) -> float:
+    """With the steps that changes of window leave out."""
+    return windows * steps * (1.5 if windows > 2 else 1)
 
 
-def spec(name: Window, steps: int | None, round: int = 0, keep: bool = False) -> Spec:
-    kind = WINDOW_KINDS[name]
-    return Spec(name, kind.batches, kind.sync, steps, round, keep)
-
-
-class Driver(Protocol):
-    owns_loop: bool
-    """False for a script, which cannot read without training and shows nothing before a step."""
-    workers: int
-    steps_to_empty_queue: int
-    taken: Counter[Window]
-
-    @property
-    def clock(self) -> "Clock": ...
-
-    def empty_queue(self) -> float:
-        """Empties the prefetch queue. Returns the reader's seconds per step, or 0 if not timed."""
-
-    def size_cache(self, steps: int) -> None:
-        """Makes room for this many steps' batches, or for as many as fit."""
-
-    def end_reading(self) -> None:
-        """No more batches will be taken from the reader."""
-
-    def prepare_local_gradients(self) -> bool:
-        """Returns whether gradients can be kept local."""
+def _drift_check(name: Window, steps: int, step_s: float) -> Iterator[Spec]:
+    window = spec(name, steps, first=None)
+    if step_s < pacing.LONG_STEP_S:
+        yield window._replace(name="between", steps=1)
+    yield window
 
 
 class Schedule:
@@ -75,7 +51,16 @@ class Schedule:
             self.controlled = [
                 name for name in CONTROLLED if parallel or WINDOW_KINDS[name].sync == "gradients"
             ]
-        self.free_is_void = False
+        self._rounds = Rounds(rank, driver, self.controlled)
+        self._run_queue = RunQueue(rank.out.write)
+        # A script is not replayed before its real window, whose figure a failure would cost.
+        self._checks_drift = (
+            bool(self.controlled) and driver.owns_loop and rank.trial.task != "reference"
+        )
+
+    @property
+    def free_is_void(self) -> bool:
+        return self._rounds.free_is_void
 
     def __iter__(self) -> Iterator[Spec]:
         return (each for each in self._specs() if each.steps != 0)
@@ -88,9 +73,10 @@ class Schedule:
         else:
             steps = yield from self._timed_window()
         self._driver.clock.restart()
+        step_s = self._step_s() if self.controlled else 0.0
         self._driver.end_reading()
         if self.controlled:
-            yield from self._controlled_windows(steps)
+            yield from self._rounds.specs(steps, step_s)
 
     def _fill_cache(self) -> Generator[Spec, None, int]:
         """A reference needs only its cached window, so its batches are read with no training."""
@@ -104,14 +90,49 @@ class Schedule:
         driver = self._driver
         yield from self._warm_up()
         step_s, settling = self._step_s(), self._settling_steps()
+        # The loader rests during cached steps, so they need settling steps after them.
+        drift_steps = 0
+        if self._checks_drift and settling:
+            drift_steps = pacing.drift_steps(step_s, self._request.steps)
+            yield from _drift_check("before", drift_steps, step_s)
+        reader_s = 0.0
         if driver.workers and settling > driver.steps_to_empty_queue:
             # Set-up has let the prefetch queue fill, which would flatter a slow reader.
-            step_s = max(step_s, driver.empty_queue())
+            reader_s = driver.empty_queue()
         windows = 1 + len(self.controlled)
-        steps = self._choose_steps(step_s, windows, driver.workers)
+        steps = self._choose_steps(max(step_s, reader_s), windows, driver.workers)
+        if reader_s > step_s / 2 and self._request.warmup is None:
+            queued = driver.workers * self._request.prefetch
+            settling = max(settling, min(steps, _STEPS_PER_QUEUED_BATCH * queued))
         self._rank.out.write(Expect(settling + steps * windows))
         yield from self._real_window(settling, steps)
+        if driver.workers and not self._request.steps:
+            yield from self._longer_if_saturated(steps)
+        self._end_real_window()
+        if drift_steps:
+            yield from _drift_check("after", drift_steps, step_s)
         return steps
+
+    def _longer_if_saturated(self, steps: int) -> Iterator[Spec]:
+        """Batches that were read ahead flatter a window by a fixed time, which length dilutes."""
+        self._driver.clock.restart()
+        real = [step for step in self._driver.clock.recent if step.window == "real"]
+        own = fmean(step.wall_s for step in real), fmean(step.data_s for step in real)
+        walls_s, waits_s, lefts_s = self._gather(*own, self._rank.left_s)
+        step_s = max(walls_s)
+        if max(waits_s) >= _WAITING_SHARE * step_s:
+            spare_s = (
+                min(lefts_s) * _USABLE_SHARE - _steps_for(len(self.controlled), steps) * step_s
+            )
+            more = pacing.saturated_steps(steps, step_s, self._driver.workers, spare_s)
+            self._rank.out.write(Expect(more + steps * len(self.controlled)))
+            yield spec("real", more, keep=bool(self.controlled))
+
+    def _end_real_window(self) -> None:
+        self._driver.clock.restart()
+        self._run_queue.record("real")
+        self._rank.out.write(Measured(self._driver.taken["real"]))
+        self._driver.clock.restart()
 
     def _epochs(self) -> Generator[Spec, None, int]:
         """Whole passes, from the first batch of the first."""
@@ -120,6 +141,7 @@ class Schedule:
         if not taken["real"]:
             message = f"The epochs held {taken['warmup']} steps, and none was left to measure."
             raise UsageError(message, "Use more data, a smaller batch or less --warmup.")
+        self._end_real_window()
         if not self.controlled:
             return 0
         step_s = self._step_s(last=taken["real"])
@@ -139,7 +161,8 @@ class Schedule:
             self._driver.size_cache(
                 pacing.MAX_STEPS if steps is None else steps + self._driver.taken["real"]
             )
-            self._driver.clock.restart()
+        self._run_queue.restart()
+        self._driver.clock.restart()
         yield spec("warmup", settling)
         yield spec("real", steps, keep=keep)
 
@@ -149,7 +172,7 @@ class Schedule:
         if given == 0 and self._driver.owns_loop:
             return
         # By itself, as a script's loader is not known until it has ended.
-        yield spec("warmup", 1)
+        yield spec("warmup", 1, keep=self._checks_drift)
         if given is not None:
             yield spec("warmup", max(0, given - 1 - self._settling_steps()))
             return
@@ -174,51 +197,6 @@ class Schedule:
         room = given - 2 if given > 2 else max(0, given - 1)
         return min(room, to_empty + one_round)
 
-    def _controlled_windows(self, steps: int) -> Iterator[Spec]:
-        self._rank.out.write(Expect(steps * len(self.controlled)))
-        has_local_gradients, can_run_free = False, True
-        for name in self.controlled:
-            window = spec(name, steps)
-            if window.sync != "gradients" and not has_local_gradients:
-                has_local_gradients = self._driver.prepare_local_gradients()
-                if not has_local_gradients:
-                    return
-            if window.sync == "nothing" and not can_run_free:
-                continue
-            issued = yield from self._controlled_window(window)
-            if window.sync == "steps":
-                can_run_free = self._can_run_free(issued, steps)
-            elif window.sync == "nothing" and issued != 0:
-                self.free_is_void = True
-                self._rank.note("The job ran collectives of its own, so its ranks were not free.")
-
-    def _controlled_window(self, window: Spec) -> Generator[Spec, None, int | None]:
-        """Returns how many collectives its steps issued, if the backend counts them."""
-        clock, between = self._driver.clock, window._replace(name="between", steps=1)
-        self._gather(0)
-        # One step settles the change: the first unsynchronised forward still broadcasts buffers.
-        yield between
-        before = self._group.collectives()
-        yield window
-        after = self._group.collectives()
-        if window.sync == "nothing":
-            # A rank that rested would give the slower ones its cores, memory bus and power.
-            ended = clock.recorded + clock.unrecorded
-            for _ in self._group.equal_turns_until_all_done(lambda: clock.recorded >= ended):
-                yield between
-        clock.restart()
-        return None if before is None or after is None else after - before
-
-    def _can_run_free(self, issued: int | None, steps: int) -> bool:
-        """Judged from steps that each issued one collective of ours. A rare one may miss `free`."""
-        if issued is None:
-            self._rank.note("Collectives cannot be counted here, so the ranks were not run free.")
-            return False
-        if self._group.most(issued - steps) >= steps:
-            self._rank.note("The job runs collectives of its own, so its ranks cannot run free.")
-            return False
-        return True
-
     def _walls_s(self) -> list[float]:
         self._driver.clock.restart()
         return [step.wall_s for step in self._driver.clock.recent]
@@ -240,11 +218,9 @@ class Schedule:
         left_s = min(self._gather(self._rank.left_s)[0])
         if self._request.steps:
             return self._request.steps
-        each_s = left_s * _USABLE_SHARE / windows - step_s
+        each_s = left_s * _USABLE_SHARE / _steps_for(windows, 1) - step_s
         # With --warmup 0 no step has been timed, and the fewest that make a window must do.
         steps = pacing.window_steps(step_s or pacing.WINDOW_S, workers, each_s)
-        if steps < pacing.MIN_STEPS:
-            self._rank.note(
-                f"The time budget left fewer than {pacing.MIN_STEPS} steps to a window."
-            )
+        if steps < (enough := pacing.enough_steps(step_s)):
+            self._rank.note(f"The time budget left fewer than {enough} steps to a window.")
         return steps

@@ -15,8 +15,9 @@ from scalebench.rank.flops import flops_per_sample
 from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.reader import ReaderTimer
 from scalebench.rank.runtime import JoinedRank
-from scalebench.rank.schedule import Schedule, Spec
+from scalebench.rank.schedule import Schedule
 from scalebench.rank.script.inspection import parameters_of
+from scalebench.rank.specs import Spec
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import LocalBatchNorms, wrap
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Window
@@ -90,13 +91,17 @@ class WorkloadDriver:
         trainer = self.local_trainer if is_local else self.trainer
         if self.batch_norms:
             self.batch_norms.switch(is_local)
-        sources = itertools.repeat(self.cache.replay()) if spec.batches == "cache" else self.sources
+        sources = self.sources
+        if spec.batches == "cache":
+            sources = itertools.repeat(self.cache.replay(spec.first))
         for source in itertools.islice(sources, spec.steps):
             self.last = trainer.step(spec.name, source, spec.sync, spec.round)
             self.taken[spec.name] += 1
-            if spec.keep:
+            if spec.keep and spec.name == "warmup":
+                self.cache.set_aside(self.last)
+            elif spec.keep:
                 self.cache.offer(self.last)
-            if self.taken.total() <= INPUT_STEPS and spec.batches != "cache":
+            if spec.batches != "cache" and self.taken["warmup"] + self.taken["real"] <= INPUT_STEPS:
                 self.rank.out.write(Inputs(fingerprint.inputs_of(self.last[0].content)))
             if self.trainer.first_loss is not None:
                 self._record_fingerprint()

@@ -31,6 +31,7 @@ from scalebench.records.ranks import (
     Loader,
     Measured,
     Note,
+    Queued,
     Raised,
     RankRecord,
     Reading,

@@ -132,6 +132,16 @@ class Measured(Record, tag="measured", frozen=True):
     steps: int
 
 
+class Queued(Record, tag="queued", frozen=True):
+    """How long a rank was ready to run and had no core, in one round of a window."""
+
+    window: Window
+    wall_s: float
+    main_s: float
+    all_s: float
+    """Summed over its threads, those of the backend included."""
+
+
 class Alive(Record, tag="alive", frozen=True):
     """A script is validating: no step ends meanwhile, and that is no hang."""
 
@@ -216,6 +226,7 @@ RankRecord = (
     | Loaded
     | Expect
     | Measured
+    | Queued
     | Alive
     | Note
     | Reading

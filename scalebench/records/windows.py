@@ -24,9 +24,14 @@ WINDOW_KINDS = {
     "free": WindowKind("ranks apart", "cache", "nothing", removes="straggler"),
     # Steps that no figure uses, such as the first after a change of window.
     "between": WindowKind("between windows"),
+    # One batch of the warm-up, on either side of the real window: their difference is the drift.
+    "before": WindowKind("checking for drift", "cache"),
+    "after": WindowKind("checking for drift", "cache"),
 }
 WINDOWS = tuple(WINDOW_KINDS)
 CONTROLLED = tuple(name for name, kind in WINDOW_KINDS.items() if kind.removes)
+FIRST_ROUNDS = 6
+"""The controlled windows have at most this many rounds before their spread may call for more."""
 
 if TYPE_CHECKING:
     Window = str

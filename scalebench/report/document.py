@@ -150,7 +150,7 @@ class Fall:
     """One bar of a waterfall, between two levels."""
 
     label: str
-    kind: Literal["ideal", "loss", "gain", "measured"]
+    kind: Literal["ideal", "loss", "gain", "unresolved", "measured"]
     start: float
     end: float
     value: Cell

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from scalebench.records import PHASES
 from scalebench.report.screen import plain
-from scalebench.results import CAUSES, UNSEPARATED, Point, Report
+from scalebench.results.sweep import CAUSES, OTHER_WORK, UNSEPARATED, Point, Report
 
 _OWN = (
     *("devices", "status", "launches", "steps", "batch_per_device", "global_batch"),
@@ -29,10 +29,12 @@ def _row(report: Report, point: Point) -> dict[str, object]:
         if name in intervals:
             row[f"{name}_low"], row[f"{name}_high"] = intervals[name] or (None, None)
     row |= {f"{phase}_s": (point.phases_s or {}).get(phase) for phase in PHASES}
-    row |= {f"lost_{cause}": (point.lost or {}).get(cause) for cause in (*CAUSES, UNSEPARATED)}
+    shares = point.shown_shares
+    row |= {f"lost_{cause}": shares.get(cause) for cause in (*CAUSES, UNSEPARATED)}
     row["target"] = report.request.job.target
     row["failure"] = point.failure and f"{point.failure.kind}: {point.failure.message}"
     row["fps_unit"] = f"{report.unit}/s"
+    row |= {f"lost_{cause}": shares.get(cause) for cause in (OTHER_WORK, "not_resolved")}
     return row
 
 

@@ -79,7 +79,7 @@ class EventWriter:
     def add_size(self, point: Point) -> None:
         """The step of these charts is the device count."""
         values = {"scaling/fps": point.fps, "scaling/linearity": point.linearity}
-        values |= {f"scaling/lost_{cause}": share for cause, share in (point.lost or {}).items()}
+        values |= {f"scaling/lost_{cause}": share for cause, share in point.shown_shares.items()}
         self._write(self._curve("scaling"), point.devices, 0.0, values)
 
     def close(self) -> None:

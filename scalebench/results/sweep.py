@@ -13,6 +13,7 @@ Scaling = Literal["weak", "strong", "mixed"]
 Phases = dict[str, float | None]
 """A log gives `data` at most: its `other` is all the rest, and the other phases are None."""
 CAUSES = (*(str(WINDOW_KINDS[name].removes) for name in CONTROLLED), "contention", "small_batch")
+OTHER_WORK = "other_work"
 UNSEPARATED = "unseparated"
 
 
@@ -120,10 +121,12 @@ class Point(Result, frozen=True, kw_only=True):
     host_wait_s: float | None = None
     lost: dict[str, float] | None = None
     lost_intervals: dict[str, Interval | None] | None = None
+    unresolved: tuple[str, ...] = ()
+    """The keys of `lost` that this run cannot tell from zero. They are not to be shown."""
     fps_without: dict[str, float] | None = None
     """FPS with that cause and all before it taken away."""
     reader_share: float | None = None
-    """How much shorter the step is on cached batches, whatever the baseline loses."""
+    """The share of the step that the reader costs, whatever the baseline loses."""
     reader_ceiling_fps: float | None = None
     gpu_util_pct: float | None = None
     peak_memory_bytes: int | None = None
@@ -143,6 +146,22 @@ class Point(Result, frozen=True, kw_only=True):
     log: LogView | None = None
     wrapper: str | None = None
     """What the model was wrapped in, such as DDP; `none` for the plain model; None if unknown."""
+
+    @property
+    def resolved(self) -> dict[str, float]:
+        """The shares of `lost` that may be shown as causes, in the order they are taken away."""
+        lost = self.lost or {}
+        return {
+            c: lost[c] for c in self.fps_without or lost if lost[c] and c not in self.unresolved
+        }
+
+    @property
+    def shown_shares(self) -> dict[str, float]:
+        """`lost` for exports: the unresolved shares give way to their sum, `not_resolved`."""
+        if self.lost is None:
+            return {}
+        known = {cause: share for cause, share in self.lost.items() if cause not in self.unresolved}
+        return known | {"not_resolved": sum((self.lost[cause] for cause in self.unresolved), 0.0)}
 
     @property
     def is_measured(self) -> bool:

@@ -25,10 +25,11 @@ class Rounds:
         self._request, self._plan = session.request, session.setup.plan
         self._stored = read_run(session.writer.folder)
         self._repeats = self._stored.repeats
+        left_out = session.left_out()
         self._took_s = {
             trial: data.ending.wall_s
             for trial, data in self._stored.trials.items()
-            if data.ending and not verdict(data, self._request)
+            if data.ending and not verdict(data, self._request) and trial not in left_out
         }
         budget_s = self._request.time_budget * (1 - _RESERVE_SHARE) - sum(self._took_s.values())
         self._deadline_s = session.began_s + budget_s
@@ -59,7 +60,9 @@ class Rounds:
         begun = any(trial.repeat >= repeat for trial in self._took_s)
         if self._request.repeats or self._stored.cut or begun:
             return True
-        return sum(map(self._expected_s, self._to_do(repeat))) <= self._deadline_s - monotonic()
+        # Two launches give intervals too wide to be worth their time: it is all of them or one.
+        to_do = [trial for later in range(repeat, self._repeats) for trial in self._to_do(later)]
+        return sum(map(self._expected_s, to_do)) <= self._deadline_s - monotonic()
 
     def _weight(self, trial: Trial) -> float:
         """How long a launch takes, relative to others: CPU ranks take turns on the cores."""

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from itertools import groupby, pairwise
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -12,6 +13,7 @@ from scalebench.errors import UsageError
 from scalebench.rank import pacing
 from scalebench.rank.schedule import Schedule
 from scalebench.records import CONTROLLED, WINDOW_KINDS
+from scalebench.records.windows import FIRST_ROUNDS
 from scalebench.settings.job import Job
 from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
@@ -29,7 +31,7 @@ class Rehearsal:
         self.taken, self.events, self.notes, self.issued = Counter(), [], [], 0
         self.note = self.notes.append
 
-    def run(self, step_s=0.1, epoch_steps=0, own_collectives=()):
+    def run(self, step_s=0.1, epoch_steps=0, own_collectives=(), data_s=0.0, noise=0.0):
         self.schedule = Schedule(self, self)
         self.specs = []
         for spec in self.schedule:
@@ -39,7 +41,9 @@ class Rehearsal:
             self.specs.append(spec)
             self.events += [spec.name] * steps
             self.taken[spec.name] += steps
-            self.clock.recent += [SimpleNamespace(wall_s=step_s)] * steps
+            wall_s = step_s * (1 + noise * (spec.name == "cached") * (-1) ** spec.round)
+            step = SimpleNamespace(window=spec.name, round=spec.round, wall_s=wall_s, data_s=data_s)
+            self.clock.recent += [step] * steps
             if self.issued is not None:
                 self.issued += steps * ((spec.sync != "nothing") + (spec.name in own_collectives))
         return self
@@ -78,20 +82,53 @@ def test_the_schedule_needs_no_torch():
 @pytest.mark.quick
 class TestSchedule:
     @pytest.mark.parametrize("script", [False, True])
-    def test_each_controlled_window_follows_one_step_under_its_own_conditions(self, script):
-        specs = Rehearsal(script=script, steps=5, warmup=1).run().specs
-        assert [(s.name, s.batches, s.sync, s.steps) for s in specs] == [
-            ("warmup", "reader", "gradients", 1),
-            ("real", "reader", "gradients", 5),
-            ("between", "cache", "gradients", 1),
-            ("cached", "cache", "gradients", 5),
-            ("between", "cache", "steps", 1),
-            ("lockstep", "cache", "steps", 5),
-            ("between", "cache", "nothing", 1),
-            ("free", "cache", "nothing", 5),
-            *[("between", "cache", "nothing", 1)] * 2,
+    def test_rounds_rotate_and_give_each_window_the_same_batches(self, script):
+        specs = Rehearsal(script=script, steps=7, warmup=1).run().specs
+        measured = [s for s in specs if s.name in CONTROLLED]
+        assert [s.name for s in measured] == [
+            *("cached", "lockstep", "free"),
+            *("lockstep", "free", "cached"),
+            *("free", "cached", "lockstep"),
         ]
-        assert [spec.name for spec in specs if spec.keep] == ["real"]
+        assert {(s.round, s.first, s.steps) for s in measured} == {(0, 0, 2), (1, 2, 2), (2, 4, 3)}
+        for earlier, later in pairwise(specs):
+            if later in measured:
+                assert earlier == later._replace(name="between", steps=1)
+        assert [s.name for s in specs if s.keep][-1] == "real"
+
+    def test_long_steps_settle_only_where_the_exchange_of_gradients_changes(self):
+        specs = [s for s in Rehearsal(steps=3).run(step_s=2).specs if s.batches == "cache"]
+        exchanging = [(s.sync == "gradients", s.name) for s in specs]
+        for earlier, later in pairwise(exchanging):
+            assert earlier[0] == later[0] or later[1] == "between"
+        assert ("lockstep", "free") in pairwise(s.name for s in specs)
+
+    def test_one_batch_runs_on_either_side_of_a_real_window_that_stays_in_one_piece(self):
+        done = Rehearsal(workers=2).run()
+        order = [name for name, _ in groupby(done.events) if name != "between"]
+        assert order[:6] == ["warmup", "before", "queue emptied", "warmup", "real", "after"]
+        assert {s.first for s in done.specs if s.name in ("before", "after")} == {None}
+        assert "before" not in Rehearsal(script=True).run().taken
+
+    def test_only_rounds_that_disagree_are_followed_by_more(self):
+        def rounds(**how):
+            return 1 + max(
+                s.round for s in Rehearsal(steps=how.pop("steps", None)).run(**how).specs
+            )
+
+        assert rounds() == rounds(noise=0.1, steps=40) == FIRST_ROUNDS
+        assert FIRST_ROUNDS < rounds(noise=0.01) < rounds(noise=0.1) == pacing.MAX_ROUNDS
+
+    def test_a_saturated_reader_gets_a_longer_real_window(self):
+        def real(data_s, **settings):
+            return Rehearsal(**settings).run(data_s=data_s).taken["real"]
+
+        assert real(0.03, workers=2) == pacing.SATURATED_TIMES * real(0.0, workers=2)
+        assert real(0.03, workers=0) == real(0.0, workers=0)
+        assert real(0.03, workers=2, steps=10) == 10
+
+    def test_long_steps_do_not_fill_the_budget(self):
+        assert Rehearsal(devices=8).run(step_s=2).taken.total() < 40
 
     @given(st.integers(0, 30), st.integers(1, 9), st.integers(0, 4), st.booleans(), st.booleans())
     def test_given_counts_are_obeyed(self, warmup, steps, workers, script, explain):
@@ -105,7 +142,7 @@ class TestSchedule:
     def test_a_steady_job_warms_up_then_empties_its_queue(self, script, settling, step_s):
         events = Rehearsal(script=script, workers=3).run(step_s).events
         emptied = events.index("queue emptied")
-        assert emptied == (pacing.MIN_WARMUP if step_s == 0.1 else 14)
+        assert events[:emptied].count("warmup") == (pacing.MIN_WARMUP if step_s == 0.1 else 14)
         assert events[emptied + 1 : events.index("real")] == ["warmup"] * settling
         assert events.count("real") % 3 == 0
 
@@ -119,7 +156,14 @@ class TestSchedule:
         assert "cut the warm-up short" in done.notes[0]
 
     def test_one_device_runs_only_what_differs_on_one_device(self):
-        assert Rehearsal(devices=1).run().taken.keys() == {"warmup", "real", "between", "cached"}
+        assert Rehearsal(devices=1).run().taken.keys() == {
+            "warmup",
+            "before",
+            "real",
+            "after",
+            "between",
+            "cached",
+        }
 
     def test_a_reference_reads_its_batches_without_training(self):
         done = Rehearsal(1, "reference", explain=False, steps=4).run()
@@ -144,4 +188,4 @@ class TestSchedule:
     def test_a_new_window_is_one_entry(self, monkeypatch):
         monkeypatch.setitem(WINDOW_KINDS, "again", WINDOW_KINDS["cached"])
         monkeypatch.setattr("scalebench.rank.schedule.CONTROLLED", (*CONTROLLED, "again"))
-        assert Rehearsal(steps=4).run().specs[-1][:4] == ("again", "cache", "gradients", 4)
+        assert Rehearsal(steps=4).run().taken["again"] == 4

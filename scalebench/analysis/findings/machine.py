@@ -102,7 +102,7 @@ def debug_setting(size: Evidence) -> Iterator[Seen]:
 @rule("slow-transport", certain=True)
 def slow_transport(size: Evidence) -> Iterator[Seen]:
     transports = size.point.transports
-    costly = (size.point.lost or {}).get("communication", 0) >= NOTABLE
+    costly = size.point.resolved.get("communication", 0) >= NOTABLE
     # Many cards have no peer access, so host memory is worth a finding only when it costs.
     # Nor have many clusters RDMA.
     by_sockets = "NET/Socket" in transports and (costly or size.point.nodes == 1)

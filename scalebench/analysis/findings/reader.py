@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from scalebench.analysis import stats
-from scalebench.analysis.attribution import costs
 from scalebench.analysis.findings.over_time import stalled_share
 from scalebench.analysis.findings.rules import (
     HEADROOM,
@@ -15,7 +14,6 @@ from scalebench.analysis.findings.rules import (
     SATURATED,
     Evidence,
     Seen,
-    notable,
     rule,
 )
 from scalebench.records import Reading
@@ -30,17 +28,17 @@ _POOL_THREADS = 6
 def _share(size: Evidence) -> float | None:
     waits = [real["data_s"] + real["transfer_s"] for real in size.reals]
     timed = size.share_of_step([wait.max(axis=0) for wait in waits])
-    evident = bool(size.share_of_step(waits).min() >= NOTABLE_UNCONFIRMED)
-    real, cached = costs(size.launches, "real"), costs(size.launches, "cached")
-    if real is None or cached is None:
+    measured = size.windows.reader_share()
+    if measured is None:
         # No experiment, so go by the timers: every rank waits as long as the latest.
         return min(1.0, float(timed.mean())) if timed.min() >= NOTABLE_UNCONFIRMED else None
-    share = float(1 - cached.mean() / real.mean())
-    # With no wait and no cores taken, a faster cached window is drift and not the reader.
-    crowds = size.built.loader.workers > 0 and size.cores_saturated
-    if share < NOTABLE or not (crowds or timed.mean() >= share / 3):
+    if measured.value < NOTABLE:
         return None
-    return share if evident or notable(share, stats.interval(share, [cached / real])) else None
+    if measured.is_resolved:
+        return measured.value
+    # Long waits on every rank need no experiment, but vouch for no more than their own length.
+    evident = size.share_of_step(waits).min() - size.windows.disturbance >= NOTABLE_UNCONFIRMED
+    return min(measured.value, float(timed.mean())) if evident else None
 
 
 @rule("reader-bound", reads="both")

@@ -1,4 +1,4 @@
-"""What a rule is, what it may look at, and the test of whether a cost is worth a finding."""
+"""What a rule is, what it may look at, and the tests of whether a cost is worth a finding."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from scalebench.analysis.attribution import WindowCosts
 from scalebench.analysis.timing import Timing
 from scalebench.records import Built, Machine
-from scalebench.results import Finding, Interval, Point
+from scalebench.results import Finding, Point
 from scalebench.settings.plan import Plan
 from scalebench.settings.request import Request
 from scalebench.store.reading import RunData, TrialData
@@ -22,13 +23,6 @@ HEADROOM = 1.25
 """How much faster than the model a reader should be."""
 
 
-def notable(share: float, interval: Interval | None) -> bool:
-    """A cause inside its own noise is not blamed; one launch must clear a higher bar."""
-    if interval is None:
-        return share >= NOTABLE_UNCONFIRMED
-    return share >= NOTABLE and interval[0] > 0
-
-
 @dataclass(frozen=True)
 class Evidence:
     """One measured size of a run."""
@@ -38,6 +32,7 @@ class Evidence:
     point: Point
     points: Sequence[Point]
     timings: Sequence[Timing]
+    windows: WindowCosts
 
     @property
     def launches(self) -> list[TrialData]:
@@ -101,21 +96,23 @@ class Evidence:
 
     def cost_by_experiment(self, cause: str) -> "Cost | None":
         """None unless the controlled windows show that this cause is notable."""
-        lost, intervals = self.point.lost, self.point.lost_intervals
-        if not lost or not intervals or not notable(lost[cause], intervals[cause]):
+        share = self.point.resolved.get(cause, 0.0)
+        if share < NOTABLE:
             return None
         spread = ""
-        if bounds := intervals[cause]:
+        if bounds := (self.point.lost_intervals or {}).get(cause):
             spread = f" ({humanize.points(bounds[0])} to {humanize.points(bounds[1])})"
-        return Cost(
-            lost[cause], f"costs {humanize.points(lost[cause])} points{spread} of linearity"
-        )
+            if bounds[1] > 1:
+                spread = f" (at least {humanize.points(bounds[0])})"
+        return Cost(share, f"costs {humanize.points(share)} points{spread} of linearity")
 
     def cost_by_timers(self, seconds: Sequence[np.ndarray]) -> "Cost | None":
         """With no controlled windows, the ranks' timers are weaker evidence, but worth having."""
         shares = self.share_of_step(seconds)
         is_split = self.point.lost and self.point is not self.baseline
         if is_split or self.point.devices == 1 or shares.min() < NOTABLE_UNCONFIRMED:
+            return None
+        if shares.min() - self.windows.disturbance < NOTABLE:
             return None
         share = float(shares.mean())
         return Cost(share, f"takes {humanize.percent(share)} of the step, by the timers")

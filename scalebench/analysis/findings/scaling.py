@@ -5,7 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
+from scalebench.analysis.other_load import queued_shares
+from scalebench.records import Window
 from scalebench.text import humanize
+
+_NEARLY_EVERY = 0.8
+_PARTS = 5
 
 
 def work_s(real: np.ndarray) -> np.ndarray:
@@ -16,22 +21,52 @@ def _lower_median(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=0)[(len(values) - 1) // 2]
 
 
+def _slowest_by_round(work: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """A window in one piece is cut into parts, which stand in for rounds."""
+    if not rounds.any():
+        rounds = np.arange(len(rounds)) * _PARTS // len(rounds)
+    starts = np.unique(rounds, return_index=True)[1]
+    return np.add.reduceat(work, starts, axis=1).argmax(axis=0)
+
+
+def _was_kept_off_cpu(size: Evidence, window: Window, rank: int, by_rank: np.ndarray) -> bool:
+    """Whether most of this rank's lag is gone once the wait for a core is taken from every rank."""
+    queued = [queued_shares(launch, window) for launch in size.launches]
+    known = [shares[:, 0] for shares in queued if shares is not None]
+    lag = by_rank[rank] / _lower_median(by_rank) - 1
+    if len(known) < len(queued):
+        return bool(size.windows.disturbance >= lag / 2)
+    running_s = by_rank * (1 - np.mean(known, axis=0))
+    return bool(running_s[rank] < (1 + lag / 2) * _lower_median(running_s))
+
+
 @rule("straggler")
 def straggler(size: Evidence) -> Iterator[Seen]:
-    works = [work_s(real) for real in size.reals]
     cost = size.cost_by_experiment("straggler")
-    if cost:
-        works = [launch.window("free")["wall_s"] for launch in size.launches]
+    window: Window = "free" if cost else "real"
+    steps = [launch.window(window) for launch in size.launches]
+    works = [work_s(each) - each["validation_s"] for each in steps]
     cost = cost or size.cost_by_timers([work.max(axis=0) - _lower_median(work) for work in works])
     if not cost:
         return
-    slowest = {int(work.mean(axis=1).argmax()) for work in works}
+    rounds = [each["round"][0] for each in steps]
+    slowest = np.concatenate(list(map(_slowest_by_round, works, rounds)))
     by_rank = np.mean([work.mean(axis=1) for work in works], axis=0)
     rank, usual_s = int(by_rank.argmax()), float(_lower_median(by_rank))
     # With unequal samples some rank is the slowest by chance, yet explains little of the wait.
     waited_s = np.mean([work.max(axis=0).mean() for work in works]) - usual_s
     stands_out = by_rank[rank] - usual_s >= 0.7 * waited_s
-    if stands_out and (node := size.node_apart(by_rank - usual_s)) is not None:
+    if stands_out and _was_kept_off_cpu(size, window, rank, by_rank):
+        yield Seen(
+            f"Waiting for the slowest rank {cost.phrase}. That rank had to wait for a core.",
+            "Give each rank a core of its own, and stop other work on the machine.",
+            cost=cost.share,
+        )
+        return
+    node = size.node_apart(by_rank - usual_s)
+    suspects = [rank] if node is None else size.plan.ranks_on(node, size.point.devices)
+    is_steady = stands_out and np.isin(slowest, suspects).mean() >= _NEARLY_EVERY
+    if is_steady and node is not None:
         yield Seen(
             f"Waiting for {size.node_name(node)} {cost.phrase}. Its own step takes "
             f"{humanize.duration(by_rank[rank])}, against {humanize.duration(usual_s)} elsewhere.",
@@ -42,7 +77,7 @@ def straggler(size: Evidence) -> Iterator[Seen]:
             cost=cost.share,
         )
         return
-    if len(slowest) > 1 or not stands_out:
+    if not is_steady:
         action = (
             "Give ranks equal work in each step: batch samples of like length together, or "
             "accumulate gradients so that differences average out."

@@ -17,11 +17,12 @@ from scalebench.rank.feed import Batch
 from scalebench.rank.group import reduced_on
 from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.runtime import Rank
-from scalebench.rank.schedule import Schedule, Spec
+from scalebench.rank.schedule import Schedule
 from scalebench.rank.script import inspection
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
+from scalebench.rank.specs import Spec
 from scalebench.rank.wrap import LocalBatchNorms
 from scalebench.records import Finished, Started, Window
 from scalebench.settings import placeholders
@@ -58,7 +59,8 @@ class ScriptDriver:
         self.spec, self.steps_left = spec, spec.steps or math.inf
         observer, is_cached = self.observer, spec.batches == "cache"
         observer.keeps_batches = bool(self.schedule.controlled) and not is_cached
-        observer.replay = self.cache.replay() if is_cached and not self.cache.is_empty else None
+        can_replay = is_cached and not self.cache.is_empty
+        observer.replay = self.cache.replay(spec.first) if can_replay else None
         if self.batch_norms:
             self.batch_norms.switch(spec.sync != "gradients")
             observer.keep_gradients_local(spec.sync != "gradients")

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from scalebench.analysis.curves import Curves
-from scalebench.report.content.figures import cause_name, in_points, ranged, tenths
-from scalebench.report.document import Cell, Chart, Charts, Fall, Line, Waterfalls
+from scalebench.analysis.stats import is_too_wide
+from scalebench.report.document import Chart, Charts, Line
 from scalebench.results import Interval, Point, RankView, Report
 from scalebench.text import humanize
 
 _MOST_CURVES = 5
-_MOST_WATERFALLS = 3
 _WIDEST_LINEAR = 16
 """Over a wider range of sizes, the small ones would crowd into a corner of a linear axis."""
 _READINGS = {
@@ -26,7 +25,12 @@ _READINGS = {
 
 def size_line(series: int, marks: Sequence[tuple[int, float | None, Interval | None]]) -> Line:
     """From a device count, a value and its interval at each size. Unknown values are left out."""
-    known = [(devices, value, interval) for devices, value, interval in marks if value]
+    # A whisker too wide to mean anything would flatten the line. The table says so in words.
+    known = [
+        (devices, value, None if is_too_wide(value, interval) else interval)
+        for devices, value, interval in marks
+        if value
+    ]
     return Line(series, [m[0] for m in known], [m[1] for m in known], [m[2] for m in known])
 
 
@@ -59,31 +63,6 @@ def scaling(report: Report, points: Sequence[Point]) -> Charts | None:
         limit = report.gate.min_linearity if report.gate else None
         charts.append(shares("Linearity", "Share of the ideal", [linearity], limit))
     return Charts(charts) if charts else None
-
-
-def waterfalls(points: Sequence[Point]) -> Waterfalls | None:
-    largest = [p for p in points[::-1] if p.lost and any(p.lost.values())][:_MOST_WATERFALLS]
-    hint = (
-        "Points lost to each cause, measured by taking the causes away in this order. Fixing one "
-        "gains its points only once those above it are fixed. A negative loss is a gain."
-    )
-    items = [(humanize.count(point.devices, "device"), _falls(point)) for point in largest]
-    return Waterfalls(items, hint) if items else None
-
-
-def _falls(point: Point) -> list[Fall]:
-    """From 100% down to the linearity. A negative loss climbs."""
-    assert point.lost and point.linearity and point.fps
-    ideal = Cell("100%", f"{humanize.number(point.fps / point.linearity)} FPS")
-    falls, level = [Fall("Ideal", "ideal", 0, 1, ideal)], 1.0
-    for cause, share in point.lost.items():
-        if share:
-            value = ranged(in_points, share, (point.lost_intervals or {}).get(cause))
-            name = cause_name(cause).capitalize()
-            falls.append(Fall(name, "loss" if share > 0 else "gain", level, level - share, value))
-            level -= share
-    reached = Cell(tenths(point.linearity), f"{humanize.number(point.fps)} FPS")
-    return [*falls, Fall("Measured", "measured", 0, point.linearity, reached)]
 
 
 def _spread(launches: Sequence[Curves]) -> tuple[list[Curves], list[str]]:

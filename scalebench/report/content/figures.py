@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from scalebench.analysis.stats import is_too_wide
 from scalebench.report.document import Cell
 from scalebench.results import Interval
 from scalebench.text import humanize
@@ -36,22 +37,40 @@ def whole_bounds(interval: Interval | None) -> str:
     return f"({low} to {high})" if low < 0 else f"({low}-{high})"
 
 
+def _bounded(show: Callable[[float], str], value: float, interval: Interval | None) -> Cell:
+    return Cell(show(value), f"{show(interval[0])} to {show(interval[1])}" if interval else "")
+
+
 def ranged(show: Callable[[float], str], value: float | None, interval: Interval | None) -> Cell:
     if value is None:
         return Cell(humanize.UNKNOWN)
-    return Cell(show(value), f"{show(interval[0])} to {show(interval[1])}" if interval else "")
+    if is_too_wide(value, interval):
+        return Cell(show(value), "too uncertain for a range", "(uncertain)")
+    return _bounded(show, value, interval)
 
 
 def share_cell(
     share: float | None, interval: Interval | None, show: Callable[[float], str] = tenths
 ) -> Cell:
     cell = ranged(show, share, interval)
-    cell.short_aside = whole_bounds(interval)
+    cell.short_aside = cell.short_aside or whole_bounds(interval)
+    return cell
+
+
+def loss_cell(share: float, interval: Interval | None, show: Callable[[float], str]) -> Cell:
+    """Of a resolved share. A bound beyond all that can be lost says nothing."""
+    if interval and max(map(abs, interval)) > 1:
+        bound = f"at least {show(interval[0])}" if share > 0 else f"at most {show(interval[1])}"
+        return Cell(show(share), bound, f"({bound})")
+    cell = _bounded(show, share, interval)
+    if interval:
+        low, high = map(humanize.points, interval)
+        cell.short_aside = f"({low}-{high})" if share > 0 else f"({low} to {high})"
     return cell
 
 
 def fps_cell(fps: float | None, interval: Interval | None) -> Cell:
     cell = ranged(humanize.number, fps, interval)
-    if fps and interval:
+    if fps and interval and not cell.short_aside:
         cell.short_aside = f"\u00b1{humanize.percent(interval[1] / fps - 1)}"
     return cell

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from scalebench.report.content import saved
+from scalebench.report.content import causes, saved
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
 from scalebench.report.content.reproduce import settings_section
@@ -31,7 +31,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
     sweep = Sweep(report, **detail)
     parts = [
         sections.scaling(sweep),
-        sections.lost_linearity(sweep),
+        causes.section(report, sweep.points),
         sections.phases(sweep),
         sections.steps(sweep),
         sections.ranks(sweep),
@@ -101,9 +101,9 @@ def _answer(sweep: Sweep) -> list[str]:
     gain = f"give {times(last.speedup)} the throughput of {base}:" if last.speedup else "keep"
     sentences = [f"{devices} {gain} {tenths(last.linearity)} linearity."]
     if last.lost:
-        sentences.append(sections.points_lost(sweep.report, last))
+        sentences.append(causes.points_lost(sweep.report, last))
     if last.launches == 1 and not last.log:
-        sentences.append("One launch gives no interval.")
+        sentences.append("One launch gives linearity no interval.")
     return sentences
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from scalebench.analysis.curves import Curves
 from scalebench.records import PHASES
 from scalebench.report.content import charts, saved
-from scalebench.report.content.figures import cause_name, fps_cell, share_cell, tenths, whole
+from scalebench.report.content.figures import fps_cell, share_cell, tenths, whole
 from scalebench.report.document import (
     Block,
     Cell,
@@ -33,7 +33,6 @@ _BATCH_MODES = {
     "strong": "is fixed (strong scaling)",
     "mixed": "and the batch per device both change",
 }
-_REMOVED = {"reader": "reader fixed", "small_batch": "+ full batch", "unseparated": "+ unseparated"}
 
 
 @dataclass
@@ -104,6 +103,8 @@ def _method(report: Report, points: list[Point]) -> list[str]:
         text += f". Each size had {launches} of {steps}"
     if any(point.fps_interval or point.linearity_interval for point in points):
         text += ". Ranges are 95% intervals over launches"
+    elif any(any((point.lost_intervals or {}).values()) for point in points):
+        text += ". Ranges are 95% intervals over rounds within a launch"
     if all(point.global_batch for point in points) and (len(points) > 1 or not last.log):
         text += f". The global batch {_BATCH_MODES[report.scaling]}"
     lines = [f"{text}."]
@@ -156,65 +157,6 @@ def _source(point: Point, log: LogView) -> str:
     if log.accuracy:
         text += f" Accuracy: {', '.join(f'{k} {value:.4g}' for k, value in log.accuracy.items())}."
     return text
-
-
-def lost_linearity(sweep: Sweep) -> Section:
-    explained = [point for point in sweep.points[1:] if point.lost]
-    blocks = present(charts.waterfalls(explained))
-    blocks += [_causes_removed(sweep.report, point) for point in explained]
-    return Section("lost", "Where the linearity went", blocks)
-
-
-def points_lost(report: Report, point: Point) -> str:
-    assert point.lost and point.linearity is not None
-    names = {"straggler": "waiting for the slowest rank"}
-    for finding in report.findings:
-        if (finding.id, finding.devices) == ("straggler", point.devices):
-            if finding.rank is not None:
-                names["straggler"] = f"waiting for rank {finding.rank}:"
-            elif finding.node is not None:
-                names["straggler"] = f"waiting for node {finding.node}:"
-    causes = ", ".join(
-        f"{names.get(cause, cause_name(cause))} {humanize.points(share)}"
-        for cause, share in sorted(point.lost.items(), key=lambda item: -item[1])
-        if round(share * 100)
-    )
-    lost = round(100 * (1 - point.linearity))
-    total = f"Of {humanize.count(lost, 'point')} lost" if lost > 0 else "No points lost"
-    return f"{total}: {causes}." if causes else f"{total}."
-
-
-def _causes_removed(report: Report, point: Point) -> Fold:
-    """The FPS of one size as each cause is taken away in turn."""
-    assert point.fps and point.fps_without and point.lost and point.lost_intervals
-    blocks: list[Block] = []
-    for finding in report.findings:
-        if (finding.id, finding.devices) == ("reader-bound", point.devices):
-            advice = finding.action.partition(". ")[0].rstrip(".")
-            fixed = humanize.number(point.fps_without["reader"])
-            blocks.append(Text(f"With the reader fixed: about {fixed} {report.unit}/s. {advice}."))
-    rungs = [("as measured", Cell(""), point.fps)]
-    for cause, fps in point.fps_without.items():
-        lost = share_cell(point.lost[cause], point.lost_intervals[cause], humanize.points)
-        rungs.append((_REMOVED.get(cause, f"+ no {cause_name(cause)}"), lost, fps))
-    top_fps = max(fps for _, _, fps in rungs)
-    rows = [
-        [
-            Cell(name),
-            lost,
-            Cell(humanize.number(fps)),
-            Cell("", sketch=Sketch("bar", [fps / top_fps])),
-        ]
-        for name, lost, fps in rungs
-    ]
-    blocks.append(Table(["", "Points", "FPS", ""], rows, prose=[""]))
-    if point.reader_ceiling_fps:
-        blocks.append(
-            Text(f"The reader alone gives {humanize.number(point.reader_ceiling_fps)} FPS.")
-        )
-    linearity = share_cell(point.linearity, point.linearity_interval, humanize.percent)
-    shown = f"{linearity.text} {linearity.short_aside}".strip()
-    return Fold(f"{point.devices} devices: {shown}. {points_lost(report, point)}", blocks)
 
 
 def data_wait(point: Point) -> str:
