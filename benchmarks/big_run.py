@@ -18,4 +18,5 @@ def write_big_run(folder: Path, ranks: int, steps: int) -> None:
     save(run_of(launch(1, real, steps=steps), launch(ranks, {}), explain=False), folder)
     one, many = (folder / layout.TRIALS / f"n{devices}-r0-a0" for devices in (1, ranks))
     for rank in range(ranks):
-        shutil.copy(layout.rank_records(one, 0), layout.rank_records(many, rank))
+        for file_of in (layout.rank_records, layout.rank_steps):
+            shutil.copy(file_of(one, 0), file_of(many, rank))

@@ -12,7 +12,8 @@ import numpy as np
 from scalebench.analysis.logs.stretches import Stretches, stretches
 from scalebench.records import PHASES, Built
 from scalebench.settings.request import Request
-from scalebench.store.reading import STEP_DTYPE, TrialData
+from scalebench.store.reading import TrialData
+from scalebench.store.steps import STEP_DTYPE
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,18 @@ from scalebench.analysis.logs.stretches import from_lines
 from scalebench.analysis.readings import readings
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.records import (
+    WINDOWS,
     HostSample,
     LogRecord,
     NodeRecord,
     Printed,
-    RankRecord,
     Source,
-    Step,
 )
 from scalebench.report.tensorboard import EventWriter, require_tensorboard
 from scalebench.store import layout
 from scalebench.store.files import Follower
-from scalebench.store.reading import read_attempt, read_request, step_array
+from scalebench.store.reading import read_attempt, read_request
+from scalebench.store.steps import StepReader
 
 _PERIOD_S = 1.0
 _POINTS_PER_POLL = 20
@@ -78,17 +78,17 @@ class _LaunchFollower:
 
     def __init__(self, folder: Path, devices: int) -> None:
         self._devices = devices
-        self._steps = Follower(layout.rank_records(folder, 0), RankRecord)
+        self._steps = StepReader(layout.rank_steps(folder, 0))
         self._node = Follower(layout.telemetry(folder, 0), NodeRecord)
         self._waiting: list[NodeRecord] = []
         self._previous: HostSample | None = None
 
     def new_rows(self) -> tuple[np.ndarray, float, float] | None:
         """The rows since the last poll, and when they began and ended."""
-        new = [r for r in self._steps.new_records() if type(r) is Step and r.window == "real"]
-        if not new:
+        steps = self._steps.new_steps()
+        steps = steps[steps["window"] == WINDOWS.index("real")]
+        if not len(steps):
             return None
-        steps = step_array(new)
         return curves.rank_rows(steps[np.newaxis], self._devices), *curves.span_s(steps)
 
     def feed(self, writer: EventWriter) -> None:

@@ -3,8 +3,12 @@
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from scalebench.records import (
+    WINDOWS,
     Alive,
     Exchanged,
     Expect,
@@ -13,11 +17,11 @@ from scalebench.records import (
     Printed,
     Raised,
     RankRecord,
-    Step,
 )
 from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.files import Follower
+from scalebench.store.steps import StepReader
 
 MIN_STALL_S = 60.0
 # A script may save a large checkpoint between two steps.
@@ -34,12 +38,19 @@ class Pace:
     left_s: float | None
 
 
+class _Step(NamedTuple):
+    window: str
+    samples: float
+    wall_s: float
+
+
 class Watchdog:
     def __init__(self, folder: Path, devices: int, request: Request, now_s: float) -> None:
         self._request = request
         self._followers = [
             Follower(layout.rank_records(folder, rank), RankRecord) for rank in range(devices)
         ]
+        self._steps = [StepReader(layout.rank_steps(folder, rank)) for rank in range(devices)]
         if request.job.kind == "command":
             self._followers = [Follower(folder / layout.LOGGED, LogRecord)]
         # Per rank, since in the free window the others run on while one hangs.
@@ -50,15 +61,16 @@ class Watchdog:
         """Whether the launch has finished its first step."""
         self._longest_s = 0.0
         self._first_line_s = 0.0
-        self._recent: deque[Step] = deque(maxlen=32)
+        self._recent: deque[_Step] = deque(maxlen=32)
         self._steps_left: int | None = None
 
     def look(self, now_s: float) -> None:
+        for rank, reader in enumerate(self._steps):
+            if len(steps := reader.new_steps()):
+                self._note_steps(rank, steps, now_s)
         for rank, follower in enumerate(self._followers):
             for record in follower.new_records():
-                if isinstance(record, Step):
-                    self._note_step(rank, record, now_s)
-                elif isinstance(record, Printed):
+                if isinstance(record, Printed):
                     self._note_line(record, now_s)
                 elif isinstance(record, Expect) and rank == 0:
                     self._steps_left = record.steps
@@ -84,13 +96,18 @@ class Watchdog:
         self._first_line_s = (line.step_s or 0) * min(line.step or 1, 100)
         self.under_way, self.progress_s = True, [now_s]
 
-    def _note_step(self, rank: int, step: Step, now_s: float) -> None:
+    def _note_steps(self, rank: int, steps: np.ndarray, now_s: float) -> None:
         if not self.under_way:
             self.under_way = True
             self.progress_s = [now_s] * len(self.progress_s)
         self.progress_s[rank] = now_s
-        self._longest_s = max(self._longest_s, step.wall_s)
-        if rank == 0 and step.window != "between":
+        self._longest_s = max(self._longest_s, float(steps["wall_s"].max()))
+        if rank > 0:
+            return
+        for number, samples, wall_s in steps[["window", "samples", "wall_s"]].tolist():
+            step = _Step(WINDOWS[number], samples, wall_s)
+            if step.window == "between":
+                continue
             if self._recent and self._recent[-1].window != step.window:
                 self._recent.clear()
             self._recent.append(step)

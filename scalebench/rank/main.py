@@ -18,8 +18,8 @@ from scalebench.rank.verify import workload as verify_workload
 from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
 from scalebench.settings.plan import Task
-from scalebench.store import layout
-from scalebench.store.files import Appender, WriteError
+from scalebench.store.files import WriteError
+from scalebench.store.steps import RankAppender
 
 TASKS: dict[Task, Callable[[JoinedRank], Finished]] = {
     "probe": discover.probe,
@@ -46,7 +46,7 @@ gc.collect()
 
 def main(launch: Launch, index: int) -> int:
     try:
-        out = Appender(layout.rank_records(Path(launch.folder), index))
+        out = RankAppender(Path(launch.folder), index)
         try:
             rank: Rank
             if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:

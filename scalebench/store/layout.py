@@ -30,6 +30,10 @@ def rank_records(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.jsonl"
 
 
+def rank_steps(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.steps"
+
+
 def rank_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.log"
 

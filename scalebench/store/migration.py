@@ -7,8 +7,11 @@ own format, since resuming an old run adds new launches to it.
 from collections.abc import Callable
 from typing import Any
 
-from scalebench.records import FORMAT
+import numpy as np
+
+from scalebench.records import FORMAT, Record, Step
 from scalebench.store import layout
+from scalebench.store.steps import step_array
 
 Document = dict[str, Any]
 
@@ -42,6 +45,14 @@ def _attempt_from_1(attempt: Document) -> Document:
     if trial["task"] == "reader":
         trial["layout"] = {"readers": trial["devices"]}
     return {**attempt, "trial": trial, "batch_size": batch_size}
+
+
+def steps_apart(steps: np.ndarray, records: list[Record]) -> tuple[np.ndarray, list[Record]]:
+    """Format 1 kept a rank's steps among its other records."""
+    among = [record for record in records if type(record) is Step]
+    if not among:
+        return steps, records
+    return step_array(among), [record for record in records if type(record) is not Step]
 
 
 _TO_NEXT: dict[tuple[str, int], Callable[[Document], Document]] = {

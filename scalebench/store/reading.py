@@ -11,7 +11,6 @@ import numpy as np
 from scalebench.errors import UsageError
 from scalebench.records import (
     FORMAT,
-    PHASES,
     WINDOWS,
     Attempt,
     Cut,
@@ -24,7 +23,6 @@ from scalebench.records import (
     RankRecord,
     Record,
     Setup,
-    Step,
     Window,
 )
 from scalebench.settings.declarations import DEFAULT_REPEATS, FLAGS
@@ -32,13 +30,11 @@ from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
 from scalebench.store import layout, migration
 from scalebench.store.files import damaged, read_lines, read_whole
+from scalebench.store.steps import STEP_DTYPE, StepReader, stacked
 from scalebench.version import VERSION
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
-
-_FIELDS = [name for name in Step.__struct_fields__ if name != "window"]
-STEP_DTYPE = np.dtype([(name, "f8") for name in (*_FIELDS, "wall_s")] + [("window", "i8")])
 
 
 @dataclass(frozen=True)
@@ -92,9 +88,7 @@ class TrialData:
         if not self.ranks:
             return np.empty((1, 0), STEP_DTYPE)
         if name not in self._windows:
-            steps = [rank.window(name) for rank in self.ranks]
-            common = min(map(len, steps))
-            self._windows[name] = np.stack([rank[:common] for rank in steps])
+            self._windows[name] = stacked([rank.window(name) for rank in self.ranks])
         return self._windows[name]
 
 
@@ -144,8 +138,10 @@ def read_trial(folder: Path) -> TrialData | None:
     ranks = []
     for rank in range(devices if has_ranks else 0):
         records = read(layout.rank_records(folder, rank), RankRecord)
-        steps = step_array([record for record in records if type(record) is Step])
-        others = [record for record in records if type(record) is not Step]
+        reader = StepReader(layout.rank_steps(folder, rank))
+        steps, others = migration.steps_apart(reader.new_steps(), records)
+        if reader.is_torn:
+            torn.append(layout.rank_steps(folder, rank))
         data = RankData(steps, others, layout.rank_log(folder, rank))
         if (finished := data.first(Finished)) and finished.late_warmup:
             steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
@@ -165,15 +161,6 @@ def read_trial(folder: Path) -> TrialData | None:
         folder=folder,
         files=read_whole(folder / layout.FILES, Files),
     )
-
-
-def step_array(steps: list[Step]) -> np.ndarray:
-    array = np.empty(len(steps), STEP_DTYPE)
-    for name in _FIELDS:
-        array[name] = list(map(attrgetter(name), steps))
-    array["window"] = [WINDOWS.index(step.window) for step in steps]
-    array["wall_s"] = sum(array[f"{phase}_s"] for phase in PHASES)
-    return array
 
 
 def _read_versioned(path: Path, kind: type[T]) -> T | None:

@@ -40,9 +40,8 @@ def test_other_damage_is_an_error_with_file_and_line(cli, run):
 
 
 def test_a_lost_step_is_no_success(run):
-    lines = (run / RECORDS).read_text().splitlines(keepends=True)
-    lines.remove(next(line for line in lines if '"real"' in line))
-    (run / RECORDS).write_text("".join(lines))
+    steps = (run / RECORDS).with_suffix(".steps")
+    steps.write_bytes(steps.read_bytes()[:-1])
     assert scalebench.load(run).points[1].status == "failed"
 
 

@@ -20,7 +20,8 @@ from scalebench.records import (
 from scalebench.settings.job import Job
 from scalebench.settings.plan import Plan, Trial, reference
 from scalebench.settings.request import Request
-from scalebench.store.reading import RankData, RunData, TrialData, step_array
+from scalebench.store.reading import RankData, RunData, TrialData
+from scalebench.store.steps import step_array
 from scalebench.store.writing import new_header
 
 STEPS = 12

@@ -21,6 +21,7 @@ from scalebench.results import (
 )
 from scalebench.store import layout
 from scalebench.store.files import Appender, write_whole
+from scalebench.store.steps import RankAppender
 from tests.doubles.runs import built, launch, run_of
 
 CARD = "NVIDIA A100-SXM4-80GB"
@@ -36,7 +37,7 @@ def save(run, folder):
         own.mkdir()
         write_whole(own / layout.ATTEMPT, attempt)
         for number, rank in enumerate(data.ranks):
-            append(layout.rank_records(own, number), [*step_records(rank.steps), *rank.records])
+            write_rank(own, number, [*step_records(rank.steps), *rank.records])
         for node, telemetry in enumerate(data.telemetry):
             append(layout.telemetry(own, node), telemetry)
         if data.ending:
@@ -46,6 +47,13 @@ def save(run, folder):
 
 def append(path, records):
     out = Appender(path)
+    for record in records:
+        out.write(record)
+    out.close()
+
+
+def write_rank(folder, rank, records):
+    out = RankAppender(folder, rank)
     for record in records:
         out.write(record)
     out.close()

@@ -9,9 +9,10 @@ from scalebench.api import exports, live_tensorboard
 from scalebench.records import Step
 from scalebench.settings.plan import Plan, Trial
 from scalebench.store import layout
+from scalebench.store.steps import RankAppender
 from scalebench.store.writing import new_attempt
 from tests.doubles.runs import launch, run_of
-from tests.doubles.saved import append, host_sample, on_nodes, save
+from tests.doubles.saved import append, host_sample, on_nodes, save, write_rank
 from tests.support import SHORT, wait_until
 
 
@@ -44,8 +45,8 @@ def test_a_second_export_drops_the_firsts_other_sizes_and_no_other_file(cli, tmp
     assert (tmp_path / "tb/busy/scaling/events.out.tfevents.1.mine").read_text() == "mine"
 
 
-def steps(*ends_s):
-    return [Step("real", 1, 8, 0, end_s, 0, 0, 1.0, 0, 0, 0, 0, 0, 0) for end_s in ends_s]
+def step(end_s):
+    return Step("real", 1, 8, 0, end_s, 0, 0, 1.0, 0, 0, 0, 0, 0, 0)
 
 
 def test_curves_grow_while_a_launch_runs(tmp_path, monkeypatch):
@@ -54,9 +55,12 @@ def test_curves_grow_while_a_launch_runs(tmp_path, monkeypatch):
     board = scalebench.LiveBoard(tmp_path / "tb")
     board.follow(tmp_path / "run")
     append(layout.telemetry(trial, 0), [host_sample(at_s + 0.5, 2.0 * at_s) for at_s in range(14)])
-    append(layout.rank_records(trial, 0), steps(11.0, 12.0))
+    out = RankAppender(trial, 0)
+    out.write(step(11.0))
+    out.write(step(12.0))
     assert wait_until(lambda: len(scalars(tmp_path / "tb/run/n2").get("throughput/fps", ())) == 2)
-    append(layout.rank_records(trial, 0), steps(13.0))
+    out.write(step(13.0))
+    out.close()
     board.close()
     curve = scalars(tmp_path / "tb/run/n2")
     assert curve["throughput/fps"] == [(1, 16), (2, 16), (3, 16)] and "training/loss" not in curve
@@ -65,7 +69,7 @@ def test_curves_grow_while_a_launch_runs(tmp_path, monkeypatch):
 
 def test_a_board_that_cannot_be_written_is_a_problem_and_no_error(tmp_path):
     trial = new_attempt(tmp_path / "run" / layout.TRIALS, Trial("train", 1), Plan())
-    append(layout.rank_records(trial, 0), steps(1.0))
+    write_rank(trial, 0, [step(1.0)])
     board = scalebench.LiveBoard(tmp_path / "tb")
     (tmp_path / "tb").touch()
     board.follow(tmp_path / "run")

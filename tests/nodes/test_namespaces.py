@@ -49,8 +49,8 @@ def test_a_lost_node_is_named_and_every_node_ends(tmp_path, how, said):
     endless = [FAULTY, "--gpus", "2", *SHORT, "--steps", 10_000_000, "--stall-timeout", 5]
     with network.two_hosts() as hosts:
         nodes = start(hosts, tmp_path, "run", *endless)
-        steps = tmp_path / "0" / "run" / "trials" / "n2-r0-a0" / "rank-1.jsonl"
-        assert wait_until(lambda: steps.exists() and '"real"' in steps.read_text())
+        steps = tmp_path / "0" / "run" / "trials" / "n2-r0-a0" / "rank-1.steps"
+        assert wait_until(lambda: steps.exists() and steps.stat().st_size > 2000)
         network.cut(hosts[1]) if how == "cut" else nodes[1].process.kill()
         assert [node.finish() for node in nodes] == [1, 1 if how == "cut" else -9]
     failure = json.loads(nodes[0].out)["points"][0]["failure"]

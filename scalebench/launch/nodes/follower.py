@@ -55,7 +55,7 @@ def relay(channel: wire.Channel, ranks: Processes, folder: Path, node: int) -> w
     while True:
         ranks.listen(POLL_S)
         # Records go before the news of an exit, by which they are judged.
-        mirror.send("records", "telemetry")
+        mirror.send("steps", "records", "telemetry")
         for rank in ranks.codes.keys() - told:
             channel.send(wire.Exit(rank, ranks.codes[rank], ranks.oom_kills()))
             told.add(rank)
@@ -71,6 +71,6 @@ def relay(channel: wire.Channel, ranks: Processes, folder: Path, node: int) -> w
         ranks.reap()
     finally:
         # Logs go last, so that they take no bandwidth from the measurement.
-        mirror.send("records", "telemetry", "log", "nccl")
+        mirror.send("steps", "records", "telemetry", "log", "nccl")
     channel.send(wire.Ended())
     return order if isinstance(order, wire.Done) else None

@@ -21,7 +21,7 @@ from scalebench.store import layout
 _MAX_MESSAGE_BYTES = 64 << 20
 _HEARTBEAT_S = 1.0
 _SILENCE_S = (5.0, 30.0)
-FileKind = Literal["records", "log", "nccl", "telemetry"]
+FileKind = Literal["steps", "records", "log", "nccl", "telemetry"]
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -87,7 +87,12 @@ ToFollower = Start | Question | End | Done | GaveUp
 def file_of(kind: FileKind, folder: Path, node: int, rank: int) -> Path:
     if kind == "telemetry":
         return layout.telemetry(folder, node)
-    name = {"records": layout.rank_records, "log": layout.rank_log, "nccl": layout.nccl_log}
+    name = {
+        "steps": layout.rank_steps,
+        "records": layout.rank_records,
+        "log": layout.rank_log,
+        "nccl": layout.nccl_log,
+    }
     return name[kind](folder, rank)
 
 
