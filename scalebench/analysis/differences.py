@@ -1,39 +1,37 @@
-"""What differs between runs: in the work that they did, or in what they did it on."""
+"""Lists what differs between runs: in the work that they did, or in what they did it on."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from scalebench.analysis.work import fingerprints, likeness
+from scalebench.records import same_content
 from scalebench.results import Difference, Point, Report
 from scalebench.settings import wording
 from scalebench.settings.declarations import flag
-from scalebench.settings.flag import Effect
+from scalebench.settings.masking import MASK
 from scalebench.text import humanize
 
 Facts = dict[str, object]
-_NEEDED = ("model", "batch per device", "precision", "data")
+_MOST_FILES = 12
+_BASELINES = {"none": "the plain model"}
 
 
-def differences(reports: Sequence[Report]) -> tuple[Difference, ...]:
-    """Those in the work come first. What a run does not say is None, and is no difference."""
-    shared = set.intersection(*({p.devices for p in r.points if p.is_measured} for r in reports))
-    points = [[p for p in report.points if p.devices in shared] for report in reports]
+def differences(reports: Sequence[Report], changed: set[str]) -> tuple[Difference, ...]:
+    """`changed` names those that change the work, which come first.
+
+    What a run does not say is None, and is no difference.
+    """
+    points = likeness.comparable_points(reports)
+    facts = [
+        _job(report, own) | _means(report) for report, own in zip(reports, points, strict=True)
+    ]
     found = []
-    for describe in (_work, _means):
-        facts = [describe(report, own) for report, own in zip(reports, points, strict=True)]
-        for name in dict.fromkeys(name for each in facts for name in each):
-            values = tuple(_shown(each.get(name)) for each in facts)
-            if len({value.lower() for value in values if value is not None}) > 1:
-                found.append(Difference(name=name, values=values, changes_work=describe is _work))
-    return tuple(found)
-
-
-def is_like_work(found: Sequence[Difference], reports: Sequence[Report]) -> bool | None:
-    if any(each.changes_work for each in found):
-        return False
-    facts = [_work(report, [p for p in report.points if p.is_measured]) for report in reports]
-    # The same command makes the same choices.
-    same_command = all(each.get("command") for each in facts)
-    return True if same_command or all(each.get(n) for each in facts for n in _NEEDED) else None
+    for name in dict.fromkeys(name for each in facts for name in each):
+        values = tuple(_shown(each.get(name)) for each in facts)
+        if name in changed or len(set(values) - {None}) > 1:
+            found.append(Difference(name=name, values=values, changes_work=name in changed))
+    found += [*_files(reports), *_masked_values(reports)]
+    return tuple(sorted(found, key=lambda each: not each.changes_work))
 
 
 def _shown(value: object) -> str | None:
@@ -43,52 +41,57 @@ def _shown(value: object) -> str | None:
 
 
 def _batches(points: Sequence[Point]) -> str | None:
-    each = [
-        p.batch_per_device or (p.global_batch and round(p.global_batch / p.devices, 2))
-        for p in points
-    ]
-    if not each or None in each:
+    each = [f"{round(batch, 2):.10g}" for point in points if (batch := likeness.batch_of(point))]
+    if not each or len(each) < len(points):
         return None
-    return str(each[0]) if len(set(each)) == 1 else ", ".join(map(str, each))
+    return each[0] if len(set(each)) == 1 else ", ".join(each)
 
 
-def _work(report: Report, points: Sequence[Point]) -> Facts:
-    request, plan, built = report.request, report.plan, report.workload
-    log = next((point.log for point in report.points if point.log), None)
-    facts: Facts = {"model": log and log.model, "batch per device": _batches(points)}
-    facts |= {"precision": log and log.precision, "unit": report.unit}
-    if plan is None:
-        return facts
-    if not request.job.is_workload:
-        facts |= {"model": request.job.name, "command": shlex.join(request.job.words)}
-    else:
-        own = "synthetic" if request.job.kind == "built-in" else "the workload's own"
-        facts |= {
-            "model": request.job.name,
-            "precision": plan.precision,
-            "data": request.data or own,
-            "options": " ".join(f"{k}={v}" for k, v in sorted(plan.options.items())) or "none",
-        }
+def _job(report: Report, points: Sequence[Point]) -> Facts:
+    request, plan, built, work = report.request, report.plan, report.workload, report.work
+    facts: Facts = {
+        "model": likeness.stated(report, "model") or (request.job.name if plan else None),
+        "batch per device": _batches(points),
+        "precision": likeness.stated(report, "precision"),
+        "unit": report.unit,
+        "data": likeness.data_of(report),
+    }
+    if plan and request.job.is_workload:
+        facts["--data"] = request.data
+        facts["options"] = wording.shown(plan.options)
+    elif plan:
+        facts["command"] = shlex.join(request.job.words)
     if built:
         facts |= {
             "parameters": f"{built.parameters:,}",
             "optimizer": built.optimizer,
             "batches per update": built.passes,
             "SyncBatchNorm": built.sync_bn,
+            "samples in the dataset": built.loader.samples and f"{built.loader.samples:,}",
         }
-    return facts | _as_asked(report, "work")
+    if work:
+        facts |= {
+            "parameters": fingerprints.parameters_in_words(work),
+            "inputs": fingerprints.inputs_in_words(work),
+            "optimizer": work.optimizer,
+            "FLOPs per sample": max(map(round, work.flops_per_sample), default=None),
+        }
+        if work.precision and work.precision != str(facts["precision"]).replace("tf", "fp"):
+            facts["precision"] = f"{facts['precision']} (ran in {work.precision})"
+    return facts
 
 
-def _means(report: Report, points: Sequence[Point]) -> Facts:
+def _means(report: Report) -> Facts:
     plan, hardware, machine, built = report.plan, report.hardware, report.machine, report.workload
-    log = next((point.log for point in report.points if point.log), None)
+    log = likeness.log_of(report)
     facts: Facts = {"source": log.format if log else "measured", "devices": log and log.card}
     if not (plan and hardware and machine):
         return facts
     names = dict.fromkeys(
         c.name or plan.device for c in hardware.cards if c.index in plan.device_ids
     )
-    facts |= {
+    asked = wording.unobserved(report.request, report.request.kind, "work", "speed")
+    return facts | {
         "devices": humanize.series(names) if names else "CPU ranks",
         "backend": plan.backend or None,
         "nodes": len(report.nodes) or 1,
@@ -97,16 +100,43 @@ def _means(report: Report, points: Sequence[Point]) -> Facts:
         "threads per rank": plan.threads,
         "loader workers": built and built.loader.workers,
         "channels-last": built and built.channels_last,
+        "one-device baseline": one_device_baseline(report),
         **hardware.versions,
         "driver": machine.driver,
         "Python": machine.python,
         "scalebench": report.tool_version,
-        "the file's hash": report.workload_sha256 and report.workload_sha256[:12],
+        "the file's hash": _hash_where_no_files(report),
         "environment": " ".join(f"{k}={v}" for k, v in sorted(machine.environ.items())) or "none",
+        **{flag(name): wording.shown(value) for name, value in asked},
     }
-    return facts | _as_asked(report, "speed")
 
 
-def _as_asked(report: Report, effect: Effect) -> Facts:
-    asked = wording.unobserved(report.request, report.request.kind, effect)
-    return {flag(name): wording.shown(value) for name, value in asked}
+def one_device_baseline(report: Report) -> str | None:
+    wrapper = next((point.wrapper for point in report.points if point.devices == 1), None)
+    return wrapper and _BASELINES.get(wrapper, f"wrapped in {wrapper}")
+
+
+def _hash_where_no_files(report: Report) -> str | None:
+    return report.workload_sha256[:12] if report.workload_sha256 and not report.files else None
+
+
+def _files(reports: Sequence[Report]) -> Iterator[Difference]:
+    """Those whose content is not in every run that recorded its files."""
+    recorded = [report.files for report in reports if report.files is not None]
+    common = set.intersection(*(set(files.values()) for files in recorded)) if recorded else set()
+    names = (name for files in recorded for name, digest in files.items() if digest not in common)
+    for name in list(dict.fromkeys(names))[:_MOST_FILES]:
+        values = (None if r.files is None else r.files.get(name, "unused")[-12:] for r in reports)
+        yield Difference(name=f"the hash of {name}", values=tuple(values), changes_work=False)
+
+
+def _masked_values(reports: Sequence[Report]) -> Iterator[Difference]:
+    for name, first in reports[0].masked_digests.items():
+        others = [report.masked_digests for report in reports[1:]]
+        checks = [same_content(first, each[name]) if name in each else True for each in others]
+        if not all(checks):
+            words = {True: MASK, False: f"{MASK} (another value)", None: f"{MASK} (may differ)"}
+            values = (words[c] if name in o else None for c, o in zip(checks, others, strict=True))
+            yield Difference(
+                name=f"the masked value in {name}", values=(MASK, *values), changes_work=False
+            )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from scalebench.analysis.failures import RESUME
 from scalebench.analysis.launch_noise import plausible_linearity
 from scalebench.results import Gate, Point, Report
 from scalebench.text import humanize
@@ -19,16 +20,40 @@ def with_gate(report: Report, least: float | None) -> Report:
     judged = judged or [("inconclusive", "one size alone has no linearity")]
     if report.points and report.points[0].failure:
         judged.insert(0, _judge(report.points[0], report.points[0], least))
+    for point in report.points:
+        if not point.failure and (lack := lack_of_evidence(report, point)):
+            judged.append(("inconclusive", f"{humanize.count(point.devices, 'device')} {lack}"))
     verdicts = {verdict for verdict, _ in judged}
     order: tuple[_Verdict, ...] = ("fail", "inconclusive", "pass")
     verdict = next(each for each in order if each in verdicts)
     said = "; ".join(why for each, why in judged if each == verdict)
     message = f"Gate at a linearity of {limit}: {verdict}. {said[0].upper()}{said[1:]}."
-    if verdict == "inconclusive" and any(point.linearity_interval for point in report.points):
+    if verdict == "inconclusive" and any(_is_unfinished(report, p) for p in report.points):
+        message += f" {RESUME}"
+    elif verdict == "inconclusive" and any(point.linearity_interval for point in report.points):
         message += " More --repeats narrow the intervals."
     elif verdict == "inconclusive" and any(point.linearity for point in report.points[1:]):
         message += " Three launches or more (--repeats) give an interval."
     return replace(report, gate=Gate(min_linearity=least, verdict=verdict, message=message))
+
+
+def trains_apart(report: Report, point: Point) -> bool:
+    return point.devices > 1 and any(each.id == "not-data-parallel" for each in report.findings)
+
+
+def _is_unfinished(report: Report, point: Point) -> bool:
+    return point.launches < (report.repeats or 0) and report.status != "ok"
+
+
+def lack_of_evidence(report: Report, point: Point) -> str | None:
+    """Why a size passes no gate, whatever its figures. The words follow its name."""
+    if trains_apart(report, point):
+        return "never shared gradients"
+    if point.is_measured and not point.fps and not report.request.job.is_logged:
+        return "had no settled count of samples"
+    if _is_unfinished(report, point):
+        return f"finished {point.launches} of {report.repeats} launches"
+    return None
 
 
 def _judge(point: Point, baseline: Point, least: float) -> tuple[_Verdict, str]:

@@ -102,8 +102,12 @@ def compare(
     *folders: PathLike,
     max_regression: float | str | None = None,
     prices: Sequence[float | str] | None = None,
+    same_work: bool = False,
 ) -> Comparison:
-    """The first run is the baseline. Prices are per device-hour: one for all, or one for each."""
+    """The first run is the baseline. Prices are per device-hour: one for all, or one for each.
+
+    `same_work` vouches for runs that cannot show that they did the same work.
+    """
     if len(folders) < 2:
         raise UsageError("Name two runs or more.", "For example: scalebench compare runs/a runs/b")
     allowed = None
@@ -114,7 +118,8 @@ def compare(
         message = f"There are {humanize.count(len(each), 'price')} for {len(folders)} runs."
         raise UsageError(message, "Give one for all or one for each, with a decimal point.")
     reports = [_sweep(read_run(folder_of(folder)), "compare") for folder in folders]
-    return comparison.compare(reports, allowed, each * len(folders) if len(each) == 1 else each)
+    per_run = each * len(folders) if len(each) == 1 else each
+    return comparison.compare(reports, allowed, per_run, same_work)
 
 
 def predict(
@@ -123,10 +128,11 @@ def predict(
     min_linearity: float | str | None = None,
     link_speed: str | None = None,
     reader_fps: float | str | None = None,
+    price: float | str | None = None,
     **settings: Any,
 ) -> Prediction:
     """Estimates `gpus`. What-ifs are `nproc_per_node`, `link_speed` ("100Gbit"), `batch_size`,
-    `global_batch_size`, `grad_accum` and `reader_fps`."""
+    `global_batch_size`, `grad_accum` and `reader_fps`. `price` is per device-hour."""
     asked = checked_request("predict", Job("logs", ""), settings)
     least = least_linearity(min_linearity)
     what_ifs = {
@@ -144,4 +150,5 @@ def predict(
         asked.gpus or (),
         DEFAULT_LINEARITY if least is None else least,
         {name: value for name, value in what_ifs.items() if value},
+        None if price is None else parsing.positive(price, "--price", "1.80"),
     )

@@ -87,6 +87,7 @@ Examples:
 @click.option(
     "--price", multiple=True, metavar="1.80,3.20", help="Per device-hour: one, or one a run."
 )
+@click.option("--same-work", is_flag=True, help="Vouch for runs that cannot show it, such as logs.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write one page.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
 @json_option
@@ -94,6 +95,7 @@ def compare(
     folders: tuple[Path, ...],
     max_regression: str | None,
     price: tuple[str, ...],
+    same_work: bool,
     html: Path | None,
     markdown: bool,
     as_json: bool,
@@ -107,7 +109,9 @@ def compare(
     if markdown and as_json:
         raise UsageError("--markdown and --json exclude each other.", "Drop one.")
     prices = [part for given in price for part in given.split(",")] or None
-    comparison = api.compare(*folders, max_regression=max_regression, prices=prices)
+    comparison = api.compare(
+        *folders, max_regression=max_regression, prices=prices, same_work=same_work
+    )
     if html:
         exports.to_html(comparison, html)
         Screen(stderr=True).line(f"Wrote {html}")
@@ -167,6 +171,7 @@ Examples:
 )
 @click.option("--link-speed", metavar="100Gbit", help="What if the slowest link had this speed?")
 @click.option("--reader-fps", metavar="FPS", help="What if all readers together could give this?")
+@click.option("--price", metavar="1.80", help="Per device-hour, for the cost at each size.")
 @json_option
 def predict(folder: Path, as_json: bool, **settings: Any) -> int:
     """Estimate sizes that were not measured, and what would limit them."""

@@ -21,7 +21,7 @@ from scalebench.results.checks import (
     Verification,
     Verified,
 )
-from scalebench.results.comparison import ComparedSize, Comparison, Difference, Entry
+from scalebench.results.comparison import ComparedSize, Comparison, Difference, Entry, Place
 from scalebench.results.links import CommReport, CommRow, CommSize, PairRow
 from scalebench.results.prediction import Estimate, Prediction
 from scalebench.results.sweep import (
@@ -70,6 +70,7 @@ __all__ = [
     "Models",
     "PairRow",
     "Phases",
+    "Place",
     "Point",
     "Prediction",
     "RankView",

@@ -28,7 +28,28 @@ class Entry(Result, frozen=True, kw_only=True):
     peak_memory_bytes: int | None = None
     samples_per_joule: float | None = None
     cost_per_million: float | None = None
+    cost_interval: Interval | None = None
+    is_sound: bool = False
+    """It has FPS, none of its launches failed, and its ranks trained as one."""
+    cannot_pass: str | None = None
+    """Why it passes no gate, whatever its figures."""
     verdict: Verdict | None = None
+
+
+class Place(Result, frozen=True, kw_only=True):
+    """One run in a ranking."""
+
+    run: int
+    """Its index in `labels`."""
+    place: int | None
+    """Shared by runs with no difference beyond the noise; None if any run has no interval."""
+    devices: int
+    value: float
+    """FPS, or the cost of a million samples."""
+    interval: Interval | None
+    ratio: float
+    """Its value over that of the best."""
+    ratio_interval: Interval | None
 
 
 class ComparedSize(Result, frozen=True, kw_only=True):
@@ -41,15 +62,20 @@ class Comparison(Result, frozen=True, kw_only=True):
     verdict: Verdict | None
     max_regression: float | None
     summary: tuple[str, ...]
-    """The answer in words: a sentence for each other run, then the gate's."""
+    """The answer in words: any doubt about the work, the speed, the cost, and last the gate."""
     labels: tuple[str, ...]
     folders: tuple[str, ...]
     prices: tuple[float, ...] | None
     """Per device-hour."""
     differences: tuple[Difference, ...]
     like_work: bool | None
-    """None where a run does not say enough to tell."""
+    """None where the runs cannot show it, and the user has not vouched for it."""
     sizes: tuple[ComparedSize, ...]
     notes: tuple[str, ...]
     unit: str = "samples"
     """What every run's FPS counts; "units" if the runs count different things."""
+    vouched: bool = False
+    """`like_work` rests on --same-work."""
+    by_speed: tuple[Place, ...] = ()
+    """The runs that did the baseline's work, best first; empty if no other did."""
+    by_cost: tuple[Place, ...] = ()

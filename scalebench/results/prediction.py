@@ -11,13 +11,18 @@ class Estimate(Result, frozen=True, kw_only=True):
     """False for a size that was measured just so, and is shown as it was."""
     fps: float | None
     fps_interval: Interval | None
-    linearity: float
+    linearity: float | None
+    """None, like the FPS, for a size that was tried and failed."""
     linearity_interval: Interval | None
     nodes: int | None = None
     limit: str | None = None
     """What costs most at this size; a curve cannot tell."""
     guess: bool = False
-    """It rests on a link that was neither measured nor given."""
+    """It rests on a link that was neither measured nor given, or on a size that failed."""
+    failure: str | None = None
+    """Why this size failed when it was tried."""
+    cost_per_million: float | None = None
+    cost_interval: Interval | None = None
 
 
 class Prediction(Result, frozen=True, kw_only=True):
@@ -36,3 +41,6 @@ class Prediction(Result, frozen=True, kw_only=True):
     first_limit: str | None
     first_limit_devices: int | None
     notes: tuple[str, ...]
+    price: float | None = None
+    """Per device-hour."""
+    unit: str = "samples"

@@ -5,11 +5,14 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from scalebench import UsageError
 from scalebench.analysis.prediction import predict
 from scalebench.analysis.summary import summarise
 from scalebench.records import Exchanged, Reading
+from scalebench.report.content import document_of
+from scalebench.results import Failure, Point
 from tests.doubles.runs import built, ladder, launch, run_of
 
 GRADIENT_BYTES = 10**8
@@ -99,3 +102,26 @@ def test_a_table_gets_a_curve_that_says_what_it_is(cli, tmp_path):
     shown = cli("predict", "run", "--gpus", "8,64")
     assert "8 predicted 615" in shown.said and "by a curve" in shown.said
     assert cli("predict", "run", "--grad-accum", 2).code == 2
+
+
+def test_a_size_that_crashed_gets_no_figure_and_is_named():
+    run = measured()
+    failure = Failure(rank=1, kind="signal", message="Killed by SIGSEGV.", action="")
+    report = summarise(run)
+    report = replace(
+        report, points=(*report.points, Point(devices=4, status="failed", failure=failure))
+    )
+    prediction = predict(run, report, (4, 8), 0.8, {})
+    crashed, beyond = prediction.points
+    assert (crashed.fps, crashed.linearity, crashed.failure) == (None, None, failure.message)
+    assert beyond.guess and prediction.largest_devices == 2
+    assert "4 devices failed when tried" in document_of(prediction).verdict.blocks[0].text
+
+
+def test_one_device_contends_with_nothing():
+    run = measured(cores=1)
+    report = summarise(run)
+    busy = [replace(p, host=replace(p.host, cpu_busy_cores=2.0)) for p in report.points]
+    prediction = predict(run, replace(report, points=tuple(busy)), (1, 4), 0.8, {})
+    assert [point.limit for point in prediction.points] == [None, "contention"]
+    assert prediction.first_limit_devices > 1

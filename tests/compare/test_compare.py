@@ -7,6 +7,9 @@ from scalebench.analysis.comparison import compare
 from scalebench.analysis.gate import with_gate
 from scalebench.results import Failure
 from tests.doubles.runs import ladder, launch, report_of
+from tests.doubles.work import trained
+
+pytestmark = pytest.mark.quick
 
 FAILURE = Failure(rank=1, kind="signal", message="Killed.", action="Look.")
 
@@ -16,7 +19,7 @@ def run(step_s=0.1, noise=0.002, repeats=3, sizes=(1, 4), reader_s=0.0, batch=8,
         cached_s = step_s * (1 + noise * (repeat - 1))
         return ladder(cached_s + reader_s * (devices > 1), cached_s)
 
-    launches = (launch(n, windows(n, r), batch, r) for n in sizes for r in range(repeats))
+    launches = [trained(launch(n, windows(n, r), batch, r)) for n in sizes for r in range(repeats)]
     return report_of(*launches, **more)
 
 
@@ -66,7 +69,8 @@ def test_it_names_the_cause_that_changed_and_the_cost():
 
 def test_unlike_work_has_no_winner():
     comparison = compare([run(), run(batch=16, precision="bf16")], None, None)
-    assert comparison.like_work is False and "faster" not in comparison.summary[0]
+    assert comparison.like_work is False and "faster" not in " ".join(comparison.summary)
+    assert comparison.by_speed == ()
     assert "batch per device and precision" in comparison.summary[0]
 
 

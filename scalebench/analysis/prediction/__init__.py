@@ -1,14 +1,19 @@
 """Estimates sizes that were not measured: by a model of the step, or failing that by a curve."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from scalebench.analysis.attribution import cost
 from scalebench.analysis.failures import verdict
+from scalebench.analysis.gate import trains_apart
 from scalebench.analysis.prediction import parts
 from scalebench.analysis.prediction.curve import Curve
 from scalebench.analysis.prediction.model import Model, WhatIf
+from scalebench.analysis.ranking import cost_interval, cost_per_million
 from scalebench.errors import UsageError
 from scalebench.results import Estimate, Point, Prediction, Report
 from scalebench.settings.declarations import MAX_DEVICES, flag
@@ -23,40 +28,54 @@ _CURVE = (
 
 
 def predict(
-    run: RunData, report: Report, sizes: Sequence[int], least: float, what_ifs: dict[str, Any]
+    run: RunData,
+    report: Report,
+    sizes: Sequence[int],
+    least: float,
+    what_ifs: dict[str, Any],
+    price: float | None = None,
 ) -> Prediction:
     """`what_ifs` holds those fields of WhatIf that were given."""
-    points = [point for point in report.points if point.linearity is not None]
-    if not points:
-        remedy = "Predict from a run whose smallest size succeeded."
-        raise UsageError(f"{report.folder} has no measured baseline.", remedy)
+    points = _sound_points(report)
     sizes = sizes or [n for k in (2, 4, 8) if (n := k * points[-1].devices) <= MAX_DEVICES]
     by_curve = report.workload is None
     how = _by_curve if by_curve else _by_model
     estimator, per_node, most, notes = how(run, report, points, sizes, what_ifs)
-    # A measured size stands as it is, unless a what-if changes it.
-    known = {} if what_ifs and not by_curve else {point.devices: point for point in points}
+    failed = {p.devices: p for p in report.points if p.failure and p.failure.kind != "interrupted"}
+    tried = {point.devices: point for point in points} | failed
+    # A size that was tried stands as it is, unless a what-if changes it.
+    known = {} if what_ifs and not by_curve else tried
+    first_failed = min(failed, default=math.inf)
 
     def estimate(devices: int) -> Estimate:
         found = estimator(devices)
-        return _as_measured(known[devices], found.limit) if devices in known else found
+        if devices in known:
+            return _as_measured(known[devices], found.limit)
+        return structs.replace(found, guess=found.guess or devices >= first_failed)
 
     largest = first_limit = None
     first = points[0].devices
     steps = {*range(first, 2 * per_node), *range(per_node, 16 * per_node, per_node)}
     steps |= {per_node * k << power for k in range(8, 16) for power in range(10)}
+    if failed:
+        # Nothing says how far beyond the last sound size the job still runs.
+        most = max([first, *(p.devices for p in points if p.devices < first_failed)])
     searched = sorted(n for n in {*steps, *sizes, *known, most} if first <= n <= most)
+
+    def keeps_it(found: Estimate) -> bool:
+        return found.devices < first_failed and (found.linearity or 0) >= least
+
     keeps = True
     for devices in searched:
         found = estimate(devices)
-        keeps = keeps and found.linearity >= least
+        keeps = keeps and keeps_it(found)
         largest = devices if keeps else largest
         first_limit = first_limit or (found if found.limit else None)
         if not keeps and (first_limit or by_curve):
             break
     if largest and not keeps and largest >= 16 * per_node:
         # The search took strides there; whole nodes may still fit within the last.
-        while largest + per_node <= most and estimate(largest + per_node).linearity >= least:
+        while largest + per_node <= most and keeps_it(estimate(largest + per_node)):
             largest += per_node
     if largest and estimate(largest).guess:
         notes.append(f"The largest size, {largest}, rests on a guess at the link.")
@@ -64,14 +83,40 @@ def predict(
         method="curve" if by_curve else "model",
         folder=report.folder,
         target=report.request.job.target,
-        measured=tuple(_as_measured(point, None) for point in points),
-        points=tuple(map(estimate, sizes)),
+        measured=tuple(_priced(_as_measured(tried[n], None), price) for n in sorted(tried)),
+        points=tuple(_priced(estimate(devices), price) for devices in sizes),
         min_linearity=least,
         largest_devices=largest,
         searched_devices=most,
         first_limit=first_limit.limit if first_limit else None,
         first_limit_devices=first_limit.devices if first_limit else None,
         notes=tuple(notes),
+        price=price,
+        unit=report.unit,
+    )
+
+
+def _sound_points(report: Report) -> list[Point]:
+    points = [point for point in report.points if point.linearity is not None]
+    if not points:
+        remedy = "Predict from a run whose smallest size succeeded."
+        raise UsageError(f"{report.folder} has no measured baseline.", remedy)
+    if any(trains_apart(report, point) for point in points):
+        message = f"The ranks of {report.folder} never shared gradients, so it shows no scaling."
+        raise UsageError(message, "See its finding not-data-parallel.")
+    if report.workload and not all(point.fps for point in points):
+        message = f"{report.folder} has no settled count of samples, and so no FPS."
+        raise UsageError(message, "Its report says what would settle it.")
+    return points
+
+
+def _priced(estimate: Estimate, price: float | None) -> Estimate:
+    if not (price and estimate.fps):
+        return estimate
+    return structs.replace(
+        estimate,
+        cost_per_million=cost_per_million(price, estimate.devices, estimate.fps),
+        cost_interval=cost_interval(price, estimate.devices, estimate.fps_interval),
     )
 
 
@@ -81,10 +126,11 @@ def _as_measured(point: Point, limit: str | None) -> Estimate:
         predicted=False,
         fps=point.fps,
         fps_interval=point.fps_interval,
-        linearity=point.linearity or 0.0,
+        linearity=point.linearity,
         linearity_interval=point.linearity_interval,
         nodes=point.nodes,
-        limit=limit,
+        limit=limit if point.is_measured else None,
+        failure=point.failure.message if point.failure else None,
     )
 
 

@@ -187,6 +187,9 @@ class Model:
         whole, _ = self.batch_at(self.first.devices, case)
         step_s, work_s = sum(terms.values()), terms.pop("work")
         terms["small_batch"] = work_s - self._work_s(whole, passes) * batch / whole
+        if devices <= self.first.devices:
+            # The baseline loses nothing to scaling, but it may wait for its reader.
+            terms = {"reader": terms["reader"]}
         cause = max(terms, key=lambda cause: terms[cause])
         return cause if terms[cause] >= LIMIT_SHARE * step_s else None
 

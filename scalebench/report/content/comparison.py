@@ -21,11 +21,11 @@ from scalebench.report.document import (
     present,
     table,
 )
-from scalebench.results import Comparison, Entry
+from scalebench.results import Comparison, Entry, Place
 from scalebench.text import humanize
 
 _LIKENESS = {
-    None: "The runs do not say enough to tell whether they did the same work.",
+    None: "The runs do not show that they did the same work.",
     True: "The runs did the same work.",
     False: "The runs did not do the same work, so their figures are not like for like.",
 }
@@ -38,13 +38,17 @@ class _Row(NamedTuple):
 
 
 def comparison_document(comparison: Comparison) -> Document:
-    verdict = Verdict(blocks=[Text(sentence, "strong") for sentence in comparison.summary])
+    blocks: list[Block] = [Text(sentence, "strong") for sentence in comparison.summary]
+    verdict = Verdict(blocks=blocks)
     if comparison.verdict:
-        verdict.tone = GATE_TONES[comparison.verdict]
-        verdict.blocks = [Badge(f"Gate: {comparison.verdict}", verdict.tone), *verdict.blocks]
+        verdict.tone, label = GATE_TONES[comparison.verdict], f"Gate: {comparison.verdict}"
+        gate = Badge(label, verdict.tone, comparison.summary[-1].removeprefix(f"{label}. "))
+        # A doubt about the work has to be read before the gate.
+        verdict.blocks = [gate, *blocks[:-1]] if comparison.like_work else [*blocks[:-1], gate]
     sections = [
         _differences(comparison),
         Section("figures", "Side by side", _figures(comparison) if comparison.sizes else []),
+        _ranking(comparison),
         notes_section(comparison.notes),
         _runs(comparison),
     ]
@@ -53,12 +57,14 @@ def comparison_document(comparison: Comparison) -> Document:
 
 def _differences(comparison: Comparison) -> Section:
     likeness = Text(_LIKENESS[comparison.like_work], "quiet" if comparison.like_work else "unsure")
+    if comparison.like_work and comparison.vouched:
+        likeness.text = "The runs are taken to have done the same work, as --same-work says."
     rows = [
         [
             Cell(each.name, "changes the work" if each.changes_work else ""),
             *(Cell(value or "not stated") for value in each.values),
         ]
-        for each in sorted(comparison.differences, key=lambda each: not each.changes_work)
+        for each in comparison.differences
     ]
     headers = ["Setting", *comparison.labels]
     nothing = Text("The runs differ in nothing that they record.", "quiet")
@@ -81,7 +87,9 @@ def _figures(comparison: Comparison) -> list[Block]:
         "Linearity": lambda r: share_cell(r.entry.linearity, r.entry.linearity_interval),
         "Peak memory": lambda r: humanize.size(r.entry.peak_memory_bytes),
         f"{unit.capitalize()} per joule": lambda r: humanize.number(r.entry.samples_per_joule),
-        f"Cost per million {unit}": lambda r: humanize.number(r.entry.cost_per_million),
+        f"Cost per million {unit}": lambda r: ranged(
+            humanize.number, r.entry.cost_per_million, r.entry.cost_interval
+        ),
         "Largest change": lambda r: _change(r.entry),
     }
     rows = [_Row(size.devices, *each) for size in comparison.sizes for each in enumerate(size.runs)]
@@ -89,6 +97,27 @@ def _figures(comparison: Comparison) -> list[Block]:
     figures.keys = 2
     hint = f"FPS is {unit} per second on all devices. Ranges are 95% intervals over launches."
     return present(_charts(comparison), figures, Text(hint, "quiet"))
+
+
+def _ranking(comparison: Comparison) -> Section:
+    """Two runs need none: the verdict says it all."""
+    speeds = {place.run: place for place in comparison.by_speed}
+    costs = {place.run: place for place in comparison.by_cost}
+
+    def figure(place: Place | None) -> Cell | None:
+        return place and ranged(humanize.number, place.value, place.interval)
+
+    columns: dict[str, Callable[[int], object]] = {
+        "Run": lambda run: comparison.labels[run],
+        "Place by cost": lambda run: costs[run].place if costs else None,
+        "Cheapest size": lambda run: costs[run].devices if costs else None,
+        f"Cost per million {comparison.unit}": lambda run: figure(costs.get(run)),
+        "Place by speed": lambda run: speeds[run].place,
+        "Devices": lambda run: speeds[run].devices,
+        "FPS": lambda run: fps_cell(speeds[run].value, speeds[run].interval),
+    }
+    blocks = [table(list(costs or speeds), columns, prose=["Run"])] if len(speeds) > 2 else []
+    return Section("ranking", "Ranking", blocks)
 
 
 def _change(entry: Entry) -> str:

@@ -1,0 +1,75 @@
+"""Launches whose work differs never share a table, and look-alikes do."""
+
+import random
+
+import pytest
+
+from scalebench.analysis.gate import with_gate
+from scalebench.settings.job import Job
+from tests.doubles.runs import ladder, launch, report_of
+from tests.doubles.work import named, trained
+
+pytestmark = pytest.mark.quick
+
+
+def sweep(*works, batches=(8, 8)):
+    """Launches at 1, 2, 1, 2... devices."""
+    launches = [
+        trained(launch(1 + i % 2, ladder(0.1), batches[i % 2], i // 2), **work)
+        for i, work in enumerate(works)
+    ]
+    return report_of(*launches, job=Job("script", "/t.py", ("t.py",)))
+
+
+def shaped(text):
+    return {"inputs": lambda batch, step: [text.format(batch=batch)]}
+
+
+def config(*states, **more):
+    return {"files": [named("c.json", *states)], **more}
+
+
+@pytest.mark.parametrize(
+    ("works", "launches", "said"),
+    [
+        ([{"modules": {"net": "a"}}, {"modules": {"net": "b"}}], [1, 0], "net.py has changed"),
+        ([config("a"), config("b")], [1, 0], "c.json has changed"),
+        ([config("a"), config("a", "b")], [1, 0], "c.json has changed"),
+        ([config("a", "b"), config("b")], [0, 1], "c.json has changed"),
+        ([{}, {"parameters": 2000}], [1, 0], "parameters went from 1,000"),
+        ([{}, {"parameters": 100}], [1, 0], "parameters went from 1,000"),
+        ([shaped("float32[8, 224]"), shaped("float32[8, 64]")], [1, 0], "to float32[8, 64]"),
+        ([{}, {"precision": "bf16"}], [1, 0], "from fp32 to bf16"),
+        ([{}, {}, {"optimizer": "Adam"}], [1, 1], "from SGD to Adam"),
+    ],
+)
+def test_a_launch_of_other_work_is_left_out(works, launches, said):
+    report = sweep(*works)
+    assert [point.launches for point in report.points] == launches and said in report.notes[0]
+    assert report.status == "partial" and with_gate(report, 0.1).gate.verdict == "inconclusive"
+
+
+def lengths(seed):
+    draws = random.Random(seed)
+    return {"inputs": lambda batch, step: [f"int64[{batch}, {draws.randint(20, 200)}]"]}
+
+
+@pytest.mark.parametrize(
+    "works",
+    [
+        [{}, {}],
+        [shaped("int64[128, {batch}]")] * 2,
+        [{"inputs": lambda batch, step: ["float32[3, 64, 64]"] * batch}] * 2,
+        [lengths(1), lengths(2)],
+        [{}, {"parameters": 500, "optimizer": "ZeroRedundancyOptimizer"}],
+        [{}, {"parameters": None, "precision": None}],
+        [{"modules": {"net": "a"}}, {"modules": {"net": "a", "only_when_parallel": "b"}}],
+        [{}, config("made by the job"), config("and written again"), config("and again")],
+        [config("a", "b"), config("b", "c")],
+        [config("a"), config("a", "a")],
+    ],
+)
+@pytest.mark.parametrize("batches", [(8, 8), (8, 4)])
+def test_a_look_alike_is_the_same_work(works, batches):
+    report = sweep(*works, batches=batches)
+    assert report.status == "ok" and report.points[1].linearity
