@@ -141,13 +141,21 @@ def _changes_in_causes(point: Point, base: Point) -> dict[str, float]:
     if point.lost.keys() - {"other_work"} != base.lost.keys() - {"other_work"}:
         return {}
     changes = {}
-    for cause in {**point.lost, **base.lost}:
-        change = point.lost.get(cause, 0.0) - base.lost.get(cause, 0.0)
+    for cause in {**point.resolved, **base.resolved}:
+        change = _at_most(point, cause) - _at_most(base, cause)
+        if cause not in (point if change > 0 else base).resolved:
+            continue
         bounds = [(each.lost_intervals or {}).get(cause) for each in (point, base)]
         noise = math.hypot(*((b[1] - b[0]) / 2 if b else NOTABLE for b in bounds))
         if abs(change) >= max(NOTABLE, noise):
             changes[cause] = change
     return changes
+
+
+def _at_most(point: Point, cause: str) -> float:
+    """An unresolved share counts as its upper bound, so that no change is overstated."""
+    share, bounds = (point.lost or {}).get(cause, 0.0), (point.lost_intervals or {}).get(cause)
+    return max(0.0, bounds[1] if bounds else share) if cause in point.unresolved else share
 
 
 def _gate(base: Entry, entry: Entry, allowed: float) -> Verdict:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from scalebench.analysis.stats import is_too_wide
 from scalebench.analysis.work.likeness import Likeness
 from scalebench.results import Comparison, Entry, Interval, Place
 from scalebench.text import humanize
@@ -39,6 +40,8 @@ def _work(comparison: Comparison, run: int, alike: Likeness) -> str | None:
 
 def _times(ratio: float, bounds: Interval | None, what: str) -> str:
     text = f"{ratio:.2f} times {what}"
+    if is_too_wide(ratio, bounds):
+        return f"{text} (too uncertain for a range)"
     return f"{text} ({bounds[0]:.2f} to {bounds[1]:.2f})" if bounds else text
 
 

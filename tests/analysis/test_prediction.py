@@ -125,3 +125,13 @@ def test_one_device_contends_with_nothing():
     prediction = predict(run, replace(report, points=tuple(busy)), (1, 4), 0.8, {})
     assert [point.limit for point in prediction.points] == [None, "contention"]
     assert prediction.first_limit_devices > 1
+
+
+def test_an_unresolved_share_is_not_scaled_up():
+    run = run_of(launch(1, ladder(0.1)), launch(2, ladder(0.115)))
+    report = summarise(run)
+    limits = []
+    for unresolved in ((), ("contention",)):
+        points = (report.points[0], replace(report.points[1], unresolved=unresolved))
+        limits.append(predict(run, replace(report, points=points), (8,), 0.8, {}).first_limit)
+    assert limits == ["contention", None]

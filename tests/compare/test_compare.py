@@ -67,6 +67,14 @@ def test_it_names_the_cause_that_changed_and_the_cost():
     assert comparison.verdict is None and "it is slower" in comparison.summary[0]
 
 
+def test_an_unresolved_share_is_not_named():
+    noisy = run(reader_s=0.1)
+    last = replace(noisy.points[1], unresolved=("reader",))
+    noisy = replace(noisy, points=(noisy.points[0], last))
+    for runs in ([run(), noisy], [noisy, run()]):
+        assert compare(runs, None, None).sizes[1].runs[1].cause_changed is None
+
+
 def test_unlike_work_has_no_winner():
     comparison = compare([run(), run(batch=16, precision="bf16")], None, None)
     assert comparison.like_work is False and "faster" not in " ".join(comparison.summary)

@@ -141,6 +141,9 @@ class Model:
         first, last = self.first, self.last
         alone_s = self._work_s(self._last_batch, self._built.passes)
         share = max(0.0, last.own_s / alone_s - 1) if alone_s else 0.0
+        if "contention" in last.point.unresolved and outlook >= 0:
+            # It widens the range, and no more.
+            share = 0.0
         if last.on_node <= first.on_node:
             return share if on_node >= first.on_node else 0.0
         more = max(0, on_node - first.on_node) / (last.on_node - first.on_node)
@@ -175,6 +178,8 @@ class Model:
             return {**terms, "reader": read_s}
         seen_s = (last.point.global_batch or 0) / (last.ceiling_fps or math.inf)
         rest_s = max(0.0, last.step_s - max(last.cached_s, seen_s)) * scale
+        if "reader" in last.point.unresolved and outlook >= 0:
+            rest_s = 0.0
         return {**terms, "reader": max(0.0, read_s - sum(terms.values())) + rest_s}
 
     def fps(self, devices: int, case: WhatIf, outlook: int = 0) -> float:
@@ -190,6 +195,9 @@ class Model:
         if devices <= self.first.devices:
             # The baseline loses nothing to scaling, but it may wait for its reader.
             terms = {"reader": terms["reader"]}
+        elif devices <= self.last.devices:
+            # The reader may cost every size alike, which is no share of lost linearity.
+            terms |= dict.fromkeys(terms.keys() & set(self.last.point.unresolved) - {"reader"}, 0.0)
         cause = max(terms, key=lambda cause: terms[cause])
         return cause if terms[cause] >= LIMIT_SHARE * step_s else None
 

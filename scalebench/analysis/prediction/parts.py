@@ -66,10 +66,15 @@ def measured(point: Point, launches: Sequence[TrialData]) -> Measured:
     if step_s("free"):
         alone: Window = "free" if point.devices > 1 else "cached"
         works = [launch.window(alone)["wall_s"] for launch in launches]
+    # What the run could not tell from zero is noise, which must not be scaled up as a cause.
+    if "communication" in point.unresolved:
+        exposed_s = 0.0
     work = np.concatenate(works, axis=1)
     by_rank = work.mean(axis=1)
     noise_s = math.sqrt(work.var(axis=1).mean() / work.shape[1])
     is_slow = by_rank > np.sort(by_rank)[(len(work) - 1) // 2] + 4 * noise_s
+    if "straggler" in point.unresolved:
+        is_slow[:] = False
     own_s = float(by_rank[~is_slow].mean())
     readings = [r for launch in launches for rank in launch.ranks for r in rank.all(Reading)]
     starved = 1 - cached_s / point.step_s >= NOTABLE_UNCONFIRMED
