@@ -47,7 +47,7 @@ def summarise_reader(run: RunData) -> ReaderReport:
         settings=tuple(settings),
         best_workers=best.workers,
         ceiling_fps=best.fps,
-        limit=_limit(settings, best),
+        limit=_limit(readings, best),
         model_fps=model_fps,
         enough_workers=min((workers for workers in enough if workers), default=None),
         loader_arguments=_arguments(best, bool(run.setup and run.setup.plan.device != "cpu")),
@@ -66,11 +66,19 @@ def _setting(ranks: tuple[Reading, ...]) -> ReaderSetting:
     )
 
 
-def _limit(settings: list[ReaderSetting], best: ReaderSetting) -> Any:
-    more = [setting for setting in settings if setting.workers > best.workers]
+def _busy_with_reading(ranks: tuple[Reading, ...]) -> float | None:
+    """Cores that other processes keep busy do not limit readers that hardly ask for them."""
+    busy = stats.mean(reading.cpu_busy for reading in ranks)
+    demands = [reading.cpu_demand for reading in ranks if reading.cpu_demand is not None]
+    return min(busy, sum(demands)) if busy is not None and demands else busy
+
+
+def _limit(readings: list[tuple[Reading, ...]], best: ReaderSetting) -> Any:
+    more = [ranks for ranks in readings if ranks[0].workers > best.workers]
     if not more:
         return "workers"
-    busy = stats.largest(setting.cpu_busy for setting in (best, *more))
+    at_best = [ranks for ranks in readings if _setting(ranks) == best]
+    busy = stats.largest(map(_busy_with_reading, at_best + more))
     if busy is None:
         return None
     return "cpu" if busy >= SATURATED else "storage"

@@ -98,6 +98,26 @@ def busy_cores(over_s: float = 0.5) -> float | None:
     return None if before_s is None or after_s is None else (after_s - before_s) / over_s
 
 
+def _cpu_s(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    # The children's times cover loader workers that have come and gone.
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def runnable_seconds() -> float | None:
+    """A running total for this process and its descendants: time on a core or queued for one."""
+    if not _text(Path("/proc/self/schedstat")):
+        return None
+    own, total_s = psutil.Process(), 0.0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error, OSError):
+            total_s += _cpu_s(process)
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                _, queued_ns, _ = (thread / "schedstat").read_text().split()
+                total_s += int(queued_ns) / 1e9
+    return total_s
+
+
 def bytes_read() -> tuple[int | None, int | None]:
     """What this process and its children asked to read, and how much of it came from a disk."""
     own = psutil.Process()
@@ -141,9 +161,7 @@ def sample(rank_pids: set[int]) -> HostSample:
     cores: set[int] = set()
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error), process.oneshot():
-            times = process.cpu_times()
-            # The children's times cover loader workers that have come and gone.
-            own_s += times.user + times.system + times.children_user + times.children_system
+            own_s += _cpu_s(process)
             if process.ppid() in rank_pids:
                 workers += 1
                 threads += process.num_threads()

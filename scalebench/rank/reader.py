@@ -57,6 +57,8 @@ class ReaderTimer:
         group.gather(0)
         self._clock.restart()
         self._pull_round("between")
+        # Counted outside the timed part, since the queue fills while the processes are walked.
+        runnable_before_s, counted_from_s = host.runnable_seconds(), time.monotonic()
         bytes_before, pulled_before = host.bytes_read(), self._pulled
         self.drain()
         # A rank that began before the others had drained would have the disk to itself.
@@ -72,6 +74,8 @@ class ReaderTimer:
             self._pull_round("between")
         read, disk = (_less(a, b) for a, b in zip(host.bytes_read(), bytes_before, strict=True))
         pulled = self._pulled - pulled_before
+        runnable_s = _less(host.runnable_seconds(), runnable_before_s)
+        available_s = (time.monotonic() - counted_from_s) * host.usable_cores()
         return Reading(
             workers=self._loader.workers,
             prefetch=self._loader.prefetch,
@@ -81,6 +85,7 @@ class ReaderTimer:
             cpu_busy=None if busy_s is None else min(1.0, busy_s / wall_s / host.usable_cores()),
             read_bytes_per_sample=None if read is None else read / pulled,
             disk_bytes_per_sample=None if disk is None else disk / pulled,
+            cpu_demand=None if runnable_s is None else runnable_s / available_s,
         )
 
 

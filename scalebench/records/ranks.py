@@ -162,6 +162,8 @@ class Reading(Record, tag="reading", frozen=True, kw_only=True):
     """The share of the usable cores that was busy, whoever used them."""
     read_bytes_per_sample: float | None
     disk_bytes_per_sample: float | None
+    cpu_demand: float | None = None
+    """The share of the usable cores that this reader ran on or queued for. It may exceed 1."""
 
 
 class Listed(Record, tag="listed", frozen=True, kw_only=True):

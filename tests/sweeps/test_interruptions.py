@@ -14,7 +14,6 @@ from tests.support import FAULTY, SHORT, Program, marked_processes, wait_until
     ("number", "code", "fault"),
     [(signal.SIGINT, 130, "hang"), (signal.SIGTERM, 143, "hang"), (signal.SIGKILL, -9, "stop")],
 )
-@pytest.mark.alone
 def test_nothing_survives_and_the_run_resumes(cli, tmp_path, number, code, fault):
     stuck, shared_before = tmp_path / "stuck", set(Path("/dev/shm").iterdir())
     command = ["run", FAULTY, "--gpus", "1,2,3", *SHORT, "-j", 1, "--out", "run", "--json"]
@@ -31,15 +30,16 @@ def test_nothing_survives_and_the_run_resumes(cli, tmp_path, number, code, fault
     program.process.send_signal(number)
     assert program.finish() == code
     assert program.leaves_nothing()
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    # What another test has there goes when that test ends, and what this one left would stay.
+    new = set(Path("/dev/shm").iterdir()) - shared_before
+    assert wait_until(lambda: not any(map(Path.exists, new))), new
     assert "Traceback" not in program.err
 
     partial = cli("report", "run", "--json").json
     assert number == signal.SIGKILL or json.loads(program.out) == partial
     assert partial["status"] == "partial"
-    assert [(p["failure"] or {}).get("kind") for p in partial["points"]] == [None] + [
-        "interrupted"
-    ] * 2
+    kinds = [(point["failure"] or {}).get("kind") for point in partial["points"]]
+    assert kinds == [None, "interrupted", "interrupted"]
     resumed = cli(*command, "--resume")
     assert (resumed.code, resumed.json["status"]) == (0, "ok")
     assert resumed.json["points"][0] == partial["points"][0]
