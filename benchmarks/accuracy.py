@@ -1,54 +1,9 @@
-"""Is the split of lost linearity right? Plants faults of known size and compares.
-
-python benchmarks/accuracy.py [WORD]     WORD picks the cases whose name holds it
-"""
+"""Is the split of lost linearity right? Plants faults of known size and compares."""
 
 import statistics
-import sys
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from harness import PLANTED, Targets, scratch
-
-import scalebench
-from scalebench.results import CAUSES, Report
-
-GLOBAL_BATCH = 32
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    ranks: int
-    planted: dict[str, float | str]
-    workers: int = 0
-    fixed_global_batch: bool = False
-    flags: dict[str, object] = field(default_factory=dict)
-
-    def truth(self) -> dict[str, float]:
-        """Each cause's share, from the planted sleeps alone: gloo's real costs count as error."""
-
-        def ms(name: str) -> float:
-            return float(self.planted.get(name, 0))
-
-        def rungs(ranks: int) -> list[float]:
-            batch = GLOBAL_BATCH / ranks if self.fixed_global_batch else 1
-            solo = ms("step") + ms("per_sample") * batch + ms("lengths") / 2
-            free = solo + ms("crowd") * (ranks > 1)
-            # The expected longest of n uniform draws is n / (n + 1).
-            lockstep = free + ms("slow") * (ranks > 1) + ms("lengths") * (ranks / (ranks + 1) - 0.5)
-            cached = lockstep + ms("link") * (ranks > 1)
-            overlapped = max(cached, ms("disk") * ranks, ms("read") / max(1, self.workers))
-            real = overlapped if self.workers else cached + ms("read")
-            return [real, cached, lockstep, free, solo, 0]
-
-        many, one = rungs(self.ranks), rungs(1)
-        k = self.ranks if self.fixed_global_batch else 1
-        return {
-            cause: (many[i] - many[i + 1] - (one[i] - one[i + 1]) / k) / many[0]
-            for i, cause in enumerate(CAUSES)
-        }
-
+from harness import Targets
+from planted_cases import HEADER, Case, arguments, reports, row
 
 CASES = [
     Case("healthy", 2, {"step": 100}),
@@ -87,56 +42,29 @@ CASES = [
 ]
 
 
-def measure(case: Case, agent: scalebench.Agent, folder: Path) -> Report:
-    (folder / "disk").touch()
-    batch = {"global_batch_size": GLOBAL_BATCH} if case.fixed_global_batch else {"batch_size": 1}
-    return scalebench.run(
-        PLANTED,
-        gpus=[1, case.ranks],
-        device="cpu",
-        options=case.planted,
-        workers=case.workers,
-        data=folder / "disk",
-        warmup=4,
-        out=folder / "run",
-        agent=agent,
-        **batch,
-        **{"steps": 10, **case.flags},
-    )
-
-
-def expected(case: Case) -> dict[str, float]:
-    """Accumulation repeats the work of a batch, and not the exchange."""
-    passes = int(str(case.flags.get("grad_accum", 1)))
-    planted = {**case.planted, "step": passes * float(case.planted.get("step", 0))}
-    return Case(case.name, case.ranks, planted, case.workers, case.fixed_global_batch).truth()
-
-
 def main() -> None:
-    targets = Targets()
-    word = sys.argv[1] if len(sys.argv) > 1 else ""
-    errors, right, faulty, accused, controls = [], 0, 0, 0, 0
-    print(f"{'measured (planted) points':40}", *(f"{cause[:12]:>12}" for cause in CAUSES))
-    with scalebench.Agent() as agent:
-        for case in (case for case in CASES if word in case.name):
-            with scratch() as folder:
-                report = measure(case, agent, folder)
-            lost, truth = report.points[-1].lost, expected(case)
-            assert lost, report.points[-1].failure
-            errors.append(100 * max(abs(lost[cause] - truth[cause]) for cause in CAUSES))
-            found = sorted({finding.id for finding in report.findings})
-            if max(truth.values()) > 0:
-                faulty += 1
-                right += max(CAUSES, key=lost.__getitem__) == max(CAUSES, key=truth.__getitem__)
-            else:
-                controls += 1
-                accused += bool(found)
-            shares = (f"{100 * lost[c]:.1f} ({100 * truth[c]:.1f})".rjust(12) for c in CAUSES)
-            print(f"{case.name + f', {case.ranks} ranks':40}", *shares, *found, flush=True)
+    given, targets = arguments(__doc__), Targets()
+    errors, right, faulty, wrong, accused, controls = [], 0, 0, 0, 0, 0
+    print(HEADER)
+    for case, report in reports(CASES, given):
+        point, truth = report.points[-1], case.truth()
+        errors.append(100 * max(abs(s - truth.get(cause, 0)) for cause, s in point.lost.items()))
+        found = sorted({finding.id for finding in report.findings})
+        if max(truth.values()) > 0:
+            faulty += 1
+            largest = max(point.resolved, key=point.resolved.get, default=None)
+            right += largest == max(truth, key=truth.get)
+        else:
+            controls += 1
+            accused += bool(found)
+        named = case.wrongly_named(report)
+        wrong += bool(named)
+        print(row(case, point), *found, *(f"WRONG: {each}" for each in named), flush=True)
     median, worst = statistics.median(errors), max(errors)
-    targets.check("largest cause right", f"{right} of {faulty}", right >= 0.95 * faulty)
-    targets.check("a case's worst share, at the median", f"{median:.1f} points off", median <= 3)
-    targets.check("worst share of all", f"{worst:.1f} points off", worst <= 5)
+    targets.check("largest cause right", f"{right} of {faulty}", right == faulty)
+    targets.check("a case's worst share, at the median", f"{median:.1f} points off", median <= 1)
+    targets.check("worst share of all", f"{worst:.1f} points off", worst <= 3)
+    targets.check("a wrong cause or rank named", f"{wrong} of {len(errors)}", not wrong)
     targets.check("healthy controls accused", f"{accused} of {controls}", not accused)
     targets.exit()
 

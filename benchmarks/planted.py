@@ -3,6 +3,7 @@
 Every option is set with `--set`; times are in milliseconds.
 
     step, per_sample     device work: for each batch, and for each sample in it
+    spin                 work on the CPU for each batch, which other load can slow
     lengths              each batch's work is longer by a random amount up to this
     slow, slow_rank      extra work on one rank; in backward if slow_in=backward
     slow_ranks           how many ranks from slow_rank on are slow, if not one
@@ -41,6 +42,12 @@ def sleep(ms: float) -> None:
         time.sleep(ms / 1000)
 
 
+def spin(ms: float) -> None:
+    until_s = time.thread_time() + ms / 1000
+    while time.thread_time() < until_s:
+        pass
+
+
 class Samples(Dataset[torch.Tensor]):
     def __init__(self, ctx: Context, set_: dict[str, float]) -> None:
         self.ctx, self.set = ctx, set_
@@ -63,9 +70,7 @@ class Samples(Dataset[torch.Tensor]):
             with open(str(self.ctx.data)) as disk:
                 fcntl.flock(disk, fcntl.LOCK_EX)
                 sleep(self.set["disk"])
-        until_s = time.thread_time() + self.set["burn"] / 1000
-        while time.thread_time() < until_s:
-            pass
+        spin(self.set["burn"])
         return [self[index] for index in indices]
 
 
@@ -99,6 +104,7 @@ def workload(ctx: Context) -> Workload:
             model.register_comm_hook(None, slow_link)
         output = model(batch)
         sleep(work * luck.item() + set_["lengths"] * batch[0].item())
+        spin(set_["spin"])
         if stalls and set_["stall_every"] and call % set_["stall_every"] == 0:
             sleep(set_["stall"])
         if stalls and set_["garbage_every"] and call % set_["garbage_every"] == 0:

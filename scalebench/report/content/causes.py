@@ -15,7 +15,7 @@ from scalebench.report.document import (
     Waterfalls,
     present,
 )
-from scalebench.results import Point, Report
+from scalebench.results.sweep import OTHER_WORK, Point, Report
 from scalebench.settings.declarations import DEFAULT_REPEATS
 from scalebench.text import humanize
 
@@ -158,6 +158,8 @@ def _causes_removed(report: Report, point: Point) -> Fold:
             blocks.append(Text(f"With the reader fixed: about {fixed} {report.unit}/s. {advice}."))
     if point.resolved:
         blocks.append(_ladder(point))
+    if OTHER_WORK in point.resolved:
+        blocks.append(Text("Other work is what a job does besides training, such as validating."))
     if remedy := what_would_resolve(report, point):
         blocks.append(Text(remedy))
     if point.reader_ceiling_fps:

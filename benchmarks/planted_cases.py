@@ -1,0 +1,151 @@
+"""Sweeps of planted.py whose right answer is known, for accuracy.py and bursts.py."""
+
+import argparse
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import PLANTED, scratch
+
+import scalebench
+from scalebench.results import CAUSES, Point, Report
+
+GLOBAL_BATCH = 32
+GLOO_SHARE = 0.05
+"""Gloo's own exchange is real, so communication up to this share is no wrong cause."""
+_FINDINGS = {
+    "reader-bound": "reader",
+    "communication-bound": "communication",
+    "straggler": "straggler",
+    "contention": "contention",
+    "small-batch": "small_batch",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ranks: int
+    planted: dict[str, float | str]
+    workers: int = 0
+    fixed_global_batch: bool = False
+    flags: dict[str, object] = field(default_factory=dict)
+
+    def truth(self) -> dict[str, float]:
+        """Each cause's share, from the planted sleeps alone: gloo's real costs count as error."""
+
+        def ms(name: str) -> float:
+            return float(self.planted.get(name, 0))
+
+        def rungs(ranks: int) -> list[float]:
+            batch = GLOBAL_BATCH / ranks if self.fixed_global_batch else 1
+            # Accumulation repeats the work of a batch, and not the exchange.
+            passes = int(str(self.flags.get("grad_accum", 1)))
+            solo = passes * (ms("step") + ms("spin") + ms("per_sample") * batch + ms("lengths") / 2)
+            free = solo + ms("crowd") * (ranks > 1)
+            # The expected longest of n uniform draws is n / (n + 1).
+            lockstep = free + ms("slow") * (ranks > 1) + ms("lengths") * (ranks / (ranks + 1) - 0.5)
+            cached = lockstep + ms("link") * (ranks > 1)
+            overlapped = max(cached, ms("disk") * ranks, ms("read") / max(1, self.workers))
+            real = overlapped if self.workers else cached + ms("read")
+            return [real, cached, lockstep, free, solo, 0]
+
+        many, one = rungs(self.ranks), rungs(1)
+        k = self.ranks if self.fixed_global_batch else 1
+        return {
+            cause: (many[i] - many[i + 1] - (one[i] - one[i + 1]) / k) / many[0]
+            for i, cause in enumerate(CAUSES)
+        }
+
+    def wrongly_named(self, report: Report) -> list[str]:
+        """The causes that the report shows and that were not planted, and any wrong rank."""
+        point, truth = report.points[-1], self.truth()
+        wrong = [
+            cause
+            for cause, share in point.resolved.items()
+            if share * round(truth.get(cause, 0), 6) <= 0
+            and not (cause == "communication" and 0 < share < GLOO_SHARE)
+        ]
+        slow_rank = self.planted.get("slow_rank", 0) if "slow" in self.planted else None
+        for finding in report.findings:
+            if (cause := _FINDINGS.get(finding.id)) and round(truth[cause], 6) <= 0:
+                wrong.append(finding.id)
+            if finding.rank is not None and (finding.id, finding.rank) != ("straggler", slow_rank):
+                wrong.append(f"rank {finding.rank} in {finding.id}")
+        return wrong
+
+    def measure(self, agent: scalebench.Agent, folder: Path) -> None:
+        # What an interrupted benchmark left behind.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "disk").touch()
+        batch = (
+            {"global_batch_size": GLOBAL_BATCH} if self.fixed_global_batch else {"batch_size": 1}
+        )
+        scalebench.run(
+            PLANTED,
+            gpus=[1, self.ranks],
+            device="cpu",
+            options=self.planted,
+            workers=self.workers,
+            data=folder / "disk",
+            repeats=1,
+            out=folder / "run",
+            agent=agent,
+            **batch,
+            # Sleeps need no warm-up, but a shared disk's queues need the default one.
+            **{"warmup": None if "disk" in self.planted else 4, **self.flags},
+        )
+        (folder / "done").touch()
+
+
+def arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("word", nargs="?", default="", help="a regular expression that picks cases")
+    parser.add_argument("--runs", type=Path, help="keep the runs here, and reuse those it holds")
+    parser.add_argument("--score", action="store_true", help="run nothing; score what --runs holds")
+    given = parser.parse_args()
+    if given.score and not given.runs:
+        parser.error("--score needs --runs")
+    return given
+
+
+def reports(cases: Sequence[Case], given: argparse.Namespace) -> Iterator[tuple[Case, Report]]:
+    """Each is worked out afresh from its folder, so kept runs show what a new analysis says."""
+    with ExitStack() as stack:
+        root = given.runs or stack.enter_context(scratch())
+        agent, found = None, False
+        for number, case in enumerate(cases):
+            name = re.sub(r"\W+", "-", f"{number:02} {case.name} {case.ranks}")
+            folder = root.resolve() / name
+            is_kept = (folder / "done").exists()
+            if not re.search(given.word, name) or (given.score and not is_kept):
+                continue
+            if not is_kept:
+                agent = agent or stack.enter_context(scalebench.Agent())
+                case.measure(agent, folder)
+            report = scalebench.load(folder / "run")
+            if not report.points[-1].lost:
+                raise SystemExit(f"{name} has no shares: {report.points[-1].failure}")
+            found = True
+            yield case, report
+        if not found:
+            raise SystemExit("No case was picked, or --runs holds none of them.")
+
+
+HEADER = " ".join(
+    [f"{'measured (planted) points; ? unresolved':40}", *(f"{c:>13}" for c in CAUSES)]
+)
+
+
+def row(case: Case, point: Point) -> str:
+    assert point.lost
+    marks = dict.fromkeys(point.unresolved, "?")
+    cells = (
+        f"{100 * point.lost[cause]:.1f}{marks.get(cause, '')} ({100 * share:.1f})"
+        for cause, share in case.truth().items()
+    )
+    return " ".join([f"{case.name}, {case.ranks} ranks".ljust(40), *(f"{c:>13}" for c in cells)])
