@@ -14,7 +14,7 @@ import pytest
 from tests.doubles import network
 from tests.support import FAULTY, PLANTED, ROOT, SHORT, Program, wait_until
 
-SLURM = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey")
+SLURM = ("slurmctld", "slurmd", "sbatch", "squeue", "scontrol", "munged", "mungekey")
 
 
 @pytest.fixture(autouse=True)
@@ -102,8 +102,16 @@ def test_the_sbatch_example_runs_on_real_slurm(tmp_path):
         for host, name in zip(hosts, ("n1", "n2"), strict=True):
             (tmp_path / name).mkdir()
             serve(*host, "slurmd", "-D", "-N", name)
-        job = [*hosts[0], "sbatch", "--wait", "-o", "job.out", "job.sh"]
-        done = subprocess.run(job, cwd=tmp_path, env=environ, timeout=240)
+
+        def slurm(*words):
+            return subprocess.check_output(
+                [*hosts[0], *words], cwd=tmp_path, env=environ, text=True, timeout=120
+            )
+
+        # Not sbatch --wait, which looks after 2, 10 and 42 seconds.
+        job = slurm("sbatch", "--parsable", "-o", "job.out", "job.sh").strip()
+        assert wait_until(lambda: not slurm("squeue", "--noheader"), limit_s=240)
+        ending = slurm("scontrol", "show", "job", job).split()
     printed = (tmp_path / "job.out").read_text()
-    assert done.returncode == 0 and "2 nodes" in printed, printed
+    assert {"JobState=COMPLETED", "ExitCode=0:0"} <= set(ending) and "2 nodes" in printed, printed
     assert len(list(tmp_path.glob("runs/*/trials/n2-r0-a0/rank-*.jsonl"))) == 2
