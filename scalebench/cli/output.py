@@ -10,7 +10,7 @@ import click
 if TYPE_CHECKING:
     from scalebench.results import Result
 
-_STATUS_CODES = {"partial": 1, "failed": 1, "fault": 3}
+_STATUS_CODES = {"partial": 1, "failed": 1, "fault": 3, "inconclusive": 4}
 _GATE_CODES = {"fail": 3, "regression": 3, "inconclusive": 4}
 _MOST_RANKS = 32
 

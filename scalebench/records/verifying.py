@@ -37,6 +37,8 @@ class Weights(Record, tag="weights", frozen=True):
     updates: int
     sums: dict[str, tuple[float, float]]
     where: str | None
+    not_finite: tuple[str, ...] = ()
+    """The trained parameters that hold a NaN or an infinity, on this rank."""
 
 
 class Compared(Record, tag="compared", frozen=True, kw_only=True):

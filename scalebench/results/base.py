@@ -15,8 +15,8 @@ JSON_FORMAT = 1
 """The version of what --json prints. Run folders have a version of their own."""
 
 Interval = tuple[float, float]
-Status = Literal["ok", "partial", "failed", "fault"]
-"""Only `verify` finds a fault."""
+Status = Literal["ok", "partial", "failed", "fault", "inconclusive"]
+"""Only `verify` finds a fault, or is inconclusive: it could not make a check that applies."""
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 

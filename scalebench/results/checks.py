@@ -40,6 +40,8 @@ class Verified(Result, frozen=True):
     """The finding that it raises."""
     action: str | None = None
     where: str | None = None
+    applies: bool = True
+    """False for a check that this kind of job never gets, and that no verdict waits for."""
 
 
 class Verification(Saved, frozen=True, kw_only=True):

@@ -45,7 +45,7 @@ def test_the_verdict_owns_up_to_one_launch_and_to_a_distorting_machine():
 
 def test_a_comparisons_markdown_has_differences_before_figures():
     said = texts(parsed(scalebench.to_markdown(comparison())))
-    assert said[1:3] == [comparison().summary[0], "Gate: regression."]
+    assert said[1:3] == [comparison().summary[0], "Gate: regression. That fails the gate."]
     assert said.index("precision (changes the work)") < said.index("Against the baseline")
 
 

@@ -44,6 +44,7 @@ def outcomes(result):
         ("loss=mean-times-n", ["gradient-mismatch"], "larger by a factor of 2"),
         ("loss=sum", ["gradient-mismatch"], "smaller by a factor of 2"),
         ("loss=token-mean", ["gradient-mismatch"], "per-rank means over unequal counts"),
+        ("loss=nan-on-many", ["not-finite"], "On one device, with the same samples, all stays"),
         ("scale-lr", ["gradient-mismatch"], "def optimizer"),
         ("bypass", ["gradient-mismatch", "replicas-diverge"], "the first is first.weight"),
     ],
@@ -65,7 +66,6 @@ def test_a_faulty_workload_is_caught(verify, options, ids, said):
         ("", {"precision": "bf16"}, {}),
         ("loader=sharded samples=97", {}, {"samples": "note"}),
         ("loader=stream", {}, {"order": "unchecked"}),
-        ("loss=noisy", {}, {"gradients": "unchecked", "updates": "unchecked"}),
         ("norm", {}, {"batch norm": "note"}),
         pytest.param("", {"strategy": "fsdp"}, {"replicas": "unchecked"}, marks=GLOO_AVERAGES),
     ],
@@ -94,8 +94,18 @@ def test_an_unmodified_script(verify, tmp_path, faults, ids, line):
     assert [found.id for found in result.findings] == ids
     assert all(line in found.action for found in result.findings)
     unchecked = [name for name, seen in outcomes(result).items() if seen == "unchecked"]
-    assert unchecked == ["gradients", "updates"]
+    assert unchecked == ["gradients", "updates"] and result.status == ("fault" if ids else "ok")
     assert (tmp_path / "checkpoint.pt").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("loss", "missed"),
+    [("noisy", "gradients and updates."), ("nan", "gradients, updates, replicas and finite.")],
+)
+def test_a_check_that_could_not_be_made_exits_4(cli, loss, missed):
+    done = cli("verify", WORKLOAD, "--gpus", 2, "--device", "cpu", "--set", f"loss={loss}")
+    assert done.code == 4 and "No check found a fault" not in done.said
+    assert "Checked: samples, " in done.said and f"Could not be checked: {missed}" in done.said
 
 
 def test_the_command_exits_3_on_a_fault_and_0_on_a_note(cli):

@@ -21,14 +21,14 @@ def summarise_verify(run: RunData) -> Verification:
     if request.job.is_workload and not failure:
         failure = verdict(one, request) if one else NEVER_RAN
     compared = one.ranks[0].first(Compared) if one else None
-    why_not = "A launch failed." if request.job.is_workload else "A script owns its loop."
     checks = (
         data.shared_samples(many),
         data.augmentation(many),
         data.order(many),
         data.step_counts(many),
-        *arithmetic.gradients_and_updates(compared, many.trial.devices, run.setup.plan, why_not),
+        *arithmetic.gradients_and_updates(compared, many.trial.devices, run.setup.plan, request),
         arithmetic.replicas(many),
+        *arithmetic.finite(many, one if compared else None),
         *arithmetic.batch_norm(compared, many, request),
     )
     status: Any = "ok"
@@ -36,6 +36,8 @@ def summarise_verify(run: RunData) -> Verification:
         status = "fault"
     elif failure:
         status = "partial" if failure.kind == "interrupted" else "failed"
+    elif any(check.outcome == "unchecked" and check.applies for check in checks):
+        status = "inconclusive"
     return Verification(
         status=status,
         devices=many.trial.devices,

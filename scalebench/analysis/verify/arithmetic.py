@@ -1,5 +1,7 @@
 """Whether N devices compute what one does, and whether their replicas stay the same."""
 
+from msgspec.structs import replace
+
 from scalebench.records import Built, Compared, Weights
 from scalebench.results import Verified
 from scalebench.settings.declarations import Precision
@@ -18,9 +20,12 @@ _ID = "gradient-mismatch"
 
 
 def gradients_and_updates(
-    compared: Compared | None, devices: int, plan: Plan, why_not: str
+    compared: Compared | None, devices: int, plan: Plan, request: Request
 ) -> tuple[Verified, Verified]:
-    gradients = _gradients(compared, devices, TOLERANCE[plan.precision], why_not)
+    if not request.job.is_workload:
+        skipped = Verified("gradients", "unchecked", "A script owns its loop.", applies=False)
+        return skipped, replace(skipped, name="updates")
+    gradients = _gradients(compared, devices, TOLERANCE[plan.precision])
     if compared is None or gradients.outcome != "pass":
         reason = "The gradients differ already." if gradients.id else gradients.message
         return gradients, Verified("updates", "unchecked", reason)
@@ -35,10 +40,10 @@ def gradients_and_updates(
     return gradients, Verified("updates", "fail", message, _ID, action, compared.optimizer_where)
 
 
-def _gradients(compared: Compared | None, devices: int, tolerance: float, why_not: str) -> Verified:
+def _gradients(compared: Compared | None, devices: int, tolerance: float) -> Verified:
     name = "gradients"
     if compared is None:
-        return Verified(name, "unchecked", why_not)
+        return Verified(name, "unchecked", "A launch failed.")
     errors = {key: error for key, error in compared.errors.items() if error is not None}
     if len(errors) < len(compared.errors) or not errors:
         return Verified(name, "unchecked", "The gradient is zero, or not finite.")
@@ -92,8 +97,10 @@ def replicas(many: TrialData) -> Verified:
     if not common:
         return Verified(name, "unchecked", "No update was seen.")
     first, *others = (own[common[-1]] for own in by_rank)
+    if any(own.not_finite for own in (first, *others)):
+        return Verified(name, "unchecked", "The parameters are not finite.")
     if not first.sums:
-        return Verified(name, "unchecked", "The parameters are sharded, or not finite.")
+        return Verified(name, "unchecked", "Shards are no replicas of each other.", applies=False)
     after = f"After {humanize.count(first.updates, 'update')}"
     for rank, other in enumerate(others, 1):
         if apart := [key for key, sums in first.sums.items() if other.sums.get(key, sums) != sums]:
@@ -109,6 +116,39 @@ def replicas(many: TrialData) -> Verified:
     if len(common) > 1 and by_rank[0][common[0]].sums == first.sums:
         return Verified(name, "unchecked", "The updates that were seen changed no weight.")
     return Verified(name, "pass", f"{after}, every rank has the same parameters.")
+
+
+def _not_finite(launch: TrialData) -> str | None:
+    """Gradients are left out, as fp16 overflows them by design and skips those updates."""
+    for rank, own in enumerate(launch.ranks):
+        if own.steps["nonfinite"].any():
+            update = int(own.steps["nonfinite"].argmax()) + 1
+            return f"the loss is NaN or infinite at update {update} on rank {rank}"
+    for rank, own in enumerate(launch.ranks):
+        if spoilt := next((seen for seen in own.all(Weights) if seen.not_finite), None):
+            updates = humanize.count(spoilt.updates, "update")
+            return f"{spoilt.not_finite[0]} is NaN or infinite after {updates} on rank {rank}"
+    return None
+
+
+def finite(many: TrialData, one: TrialData | None) -> list[Verified]:
+    """Nothing to say where all is finite. `one` is None unless one device trained as well."""
+    name, on_many, on_one = "finite", _not_finite(many), one and _not_finite(one)
+    if on_one:
+        message = f"Even on one device, {on_one}, so there is nothing to compare with."
+        action = "Lower the learning rate or check the data, and verify again."
+        return [Verified(name, "unchecked", message, action=action)]
+    if not on_many:
+        return []
+    message = f"On {many.trial.devices} devices, {on_many}."
+    if one:
+        message += " On one device, with the same samples, all stays finite."
+    action = (
+        "Look for a mean over a count that can be zero on one rank, and for anything that depends "
+        "on the rank or the world size, such as the learning rate."
+    )
+    where = next((seen.where for seen in many.ranks[0].all(Weights) if seen.where), None)
+    return [Verified(name, "fail", message, "not-finite", action, where)]
 
 
 def batch_norm(compared: Compared | None, many: TrialData, request: Request) -> list[Verified]:

@@ -107,7 +107,8 @@ def order(many: TrialData) -> Verified:
     if not _firsts(many):
         return Verified(name, "unchecked", _NO_LOADER)
     if any(seen.indices is None for own in epochs for seen in own):
-        return Verified(name, "unchecked", "A stream has no indices, and need not be shuffled.")
+        reason = "A stream has no indices, and need not be shuffled."
+        return Verified(name, "unchecked", reason, applies=False)
     if any(len(own) < 2 for own in epochs):
         return Verified(name, "unchecked", "The script did not begin a second epoch.")
     # A handful of samples can fall in the same order by chance.

@@ -12,10 +12,14 @@ def weights(
     parameters: Iterable[tuple[str, torch.Tensor]], updates: int, where: str | None
 ) -> Weights:
     """A shard differs from its neighbours by design, so sharded parameters are left out."""
-    whole = [(name, p.detach()) for name, p in parameters if not hasattr(p, "device_mesh")]
-    sums = {
-        name: (p.sum(dtype=torch.float64).item(), p.abs().sum(dtype=torch.float64).item())
-        for name, p in whole
-        if not torch_internals.is_flat_shard(p) and bool(p.isfinite().all())
-    }
-    return Weights(updates, sums, where)
+    sums, not_finite = {}, []
+    for name, parameter in parameters:
+        p = parameter.detach()
+        is_shard = hasattr(p, "device_mesh") or torch_internals.is_flat_shard(parameter)
+        if not bool(getattr(p, "to_local", p.detach)().isfinite().all()):
+            # A frozen one may well be a mask that holds infinities.
+            if parameter.requires_grad:
+                not_finite.append(name)
+        elif not is_shard:
+            sums[name] = p.sum(dtype=torch.float64).item(), p.abs().sum(dtype=torch.float64).item()
+    return Weights(updates, sums, where, tuple(not_finite))

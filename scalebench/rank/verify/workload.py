@@ -165,6 +165,7 @@ def on_one(rank: JoinedRank) -> Finished:
         model.load_state_dict(start)
         frozen.freeze(model)
     _, own_weights = _train(trainer, wholes)
+    rank.out.write(replicas.weights(model.named_parameters(), UPDATES, None))
     rank.out.write(
         Compared(
             errors={**by_parameter},
