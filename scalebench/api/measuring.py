@@ -25,6 +25,7 @@ from scalebench.results import (
     Saved,
     Verification,
 )
+from scalebench.settings import placeholders
 from scalebench.settings.flag import Command
 from scalebench.settings.request import Request
 from scalebench.store import layout
@@ -60,6 +61,9 @@ def _measure(
     least: float | None = None,
 ) -> R:
     command, work = _COMMANDS[kind]
+    if placeholders.fixed_variables(request):
+        # Python and torch read many variables as they start, which a running agent has done.
+        agent = None
     if place and place.node:
         return nodes.follow(header_for(command, request), request, place, kind, progress, agent)
     folder = None if out is None else folder_of(out)
@@ -131,7 +135,7 @@ def comm(
 
 
 def reader(
-    target: PathLike | None,
+    target: Target | None,
     *,
     out: PathLike | None = None,
     progress: Progress = ignore,
@@ -140,8 +144,6 @@ def reader(
 ) -> ReaderReport:
     """Runs the data pipeline alone, `gpus` readers at once, and searches for its best setting."""
     request = make_request(_named(target), "reader", **settings)
-    if not request.job.is_workload:
-        raise UsageError("The reader search needs a model or a workload file.", "Name one.")
     return _measure(ReaderReport, request, out, progress, agent)
 
 
@@ -161,7 +163,8 @@ def verify(
 def _named(target: Target | None) -> Target:
     if target is None:
         raise UsageError(
-            "Name a model or a workload file.", "`scalebench models` lists the models."
+            "Name a model, a workload file, or a script after --.",
+            "`scalebench models` lists the models.",
         )
     return target
 

@@ -26,6 +26,7 @@ Examples:
   scalebench run resnet50 --gpus 1,4,8
   scalebench run my_model.py --gpus 1,4,8 --global-batch-size 256 --data DIR
   scalebench run --gpus 1,4,8 -b 64 -- train.py --batch {batch}
+  scalebench run --gpus 1,4,8 -- torchrun --nproc_per_node=8 train.py
   scalebench run --gpus 1,4,8 --from-log -- bash train.sh {device_ids}
   srun scalebench run resnet50 --gpus 1,8,16
 """,
@@ -45,8 +46,8 @@ def run(**_: Any) -> int:
     """Measure a model at several device counts and explain its linearity.
 
     TARGET is a built-in model (see `scalebench models`) or a workload file, FILE.py[:function].
-    Or name an unmodified PyTorch script after --; its arguments may hold {gpus}, {device_ids},
-    {batch} and {global_batch}.
+    Or write the line that you train with after --: a PyTorch script, with or without its launcher.
+    It may hold {gpus}, {device_ids}, {batch} and {global_batch}.
     """
     from scalebench import api
     from scalebench.cli.exports import with_live_tensorboard
@@ -92,7 +93,14 @@ def verify(**_: Any) -> int:
     return _measure("verify")
 
 
-@click.command(epilog="Example: scalebench reader resnet50 --gpus 8 --data DIR")
+@click.command(
+    cls=WithScript,
+    epilog="""\b
+Examples:
+  scalebench reader resnet50 --gpus 8 --data DIR
+  scalebench reader --gpus 8 -- train.py --data DIR
+""",
+)
 @target_argument
 @settings_of("reader")
 @out_option
@@ -101,7 +109,7 @@ def verify(**_: Any) -> int:
 def reader(**_: Any) -> int:
     """Find how fast the data reader can go, and with which settings.
 
-    TARGET is a built-in model or a workload file, as for `run`.
+    TARGET is a built-in model or a workload file; or name a script after --, as for `run`.
     """
     return _measure("reader")
 

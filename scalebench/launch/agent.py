@@ -5,6 +5,7 @@ import select
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -26,8 +27,13 @@ class AgentDied(ScalebenchError):
 class Agent:
     """One agent serves any number of launches, one after another."""
 
-    def __init__(self, preload: tuple[str, ...] = (), start_method: str | None = None) -> None:
-        self.environ = environment.for_ranks()
+    def __init__(
+        self,
+        preload: tuple[str, ...] = (),
+        start_method: str | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.environ = environment.for_ranks(variables=variables)
         """What a forked rank inherits, however long ago the agent started."""
         with ExitStack() as stack:
             try:

@@ -37,14 +37,14 @@ def main() -> None:
         # Started first, so that its imports run beside this process's own.
         multiprocessing.set_forkserver_preload(list(settings.preload))
         forkserver.ensure_running()
-    if _import_initialises_device() and not settings.start_method:
+    if import_initialises_device() and not settings.start_method:
         method = "spawn"
     for line in sys.stdin.buffer:
-        for event in _run(msgspec.json.decode(line, type=Launch), method):
+        for event in run_ranks(msgspec.json.decode(line, type=Launch), method):
             events.write(msgspec.json.encode(event) + b"\n")
 
 
-def _import_initialises_device() -> bool:
+def import_initialises_device() -> bool:
     """Some vendors' builds do, and a device context does not survive a fork."""
     import torch
 
@@ -55,7 +55,7 @@ def _import_initialises_device() -> bool:
     return is_initialized is None or bool(is_initialized())
 
 
-def _run(launch: Launch, method: str) -> Iterator[Event]:
+def run_ranks(launch: Launch, method: str) -> Iterator[Event]:
     # Not torch's launchers: they kill the rest at a first failure, which hides who was first.
     context: Any = multiprocessing.get_context(method)
     processes = {rank: context.Process(target=boot, args=(launch, rank)) for rank in launch.ranks}

@@ -5,27 +5,17 @@ import importlib
 import multiprocessing
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-from msgspec.structs import replace
 
 from scalebench.launch import lifeline
-from scalebench.launch.messages import (
-    EVENTS,
-    LAUNCH,
-    Exited,
-    Launch,
-    Spawned,
-    printed_file,
-    stack_file,
-)
+from scalebench.launch.messages import LAUNCH, Launch, printed_file, stack_file
 from scalebench.protection import inside
 from scalebench.records import EXIT_CANNOT_RECORD
 from scalebench.settings import masking
-from scalebench.store.files import Appender, append_bytes
+from scalebench.store.files import append_bytes
 
 RANK_MODULE = "scalebench.rank.main"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -56,24 +46,6 @@ def boot(launch: Launch, rank: int) -> NoReturn:
         append_bytes(Path(launch.scratch, printed_file(rank)), said.encode(errors="replace"))
         os._exit(1)
     _run_rank(launch, rank)
-
-
-def boot_hooked(scratch: str, words: list[str]) -> NoReturn:
-    """A rank that another launcher has started. It forks, so that its parent can see it end."""
-    launch, rank = replace(read_launch(scratch), words=tuple(words)), int(os.environ["RANK"])
-    size, wanted = os.environ.get("WORLD_SIZE"), launch.trial.devices
-    if size != str(wanted):
-        sys.exit(f"Error: the launcher starts a world size of {size}, not {wanted}.")
-    pid = os.fork()
-    if pid == 0:
-        _run_rank(launch, rank)
-    events = Appender(Path(scratch, EVENTS))
-    events.write(Spawned(rank, pid))
-    events.write(Exited(rank, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
-    # If this exited, the launcher would kill or restart the other ranks, and a shell script
-    # would go on to its next line as though training were complete.
-    while True:
-        signal.pause()
 
 
 def _run_rank(launch: Launch, rank: int) -> NoReturn:

@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from scalebench.errors import UsageError
+from scalebench.launch.messages import Launch
 from scalebench.launch.nodes import secret
 from scalebench.probes import host, machine
-from scalebench.settings.environment import showing_only
+from scalebench.settings.environment import VISIBILITY, showing_only
 from scalebench.settings.plan import Plan
 
 _LAUNCHER_PREFIXES = ("PET_", "TORCHELASTIC_")
@@ -16,11 +18,13 @@ _LAUNCHER_NAMES = (
 )  # fmt: skip
 
 
-def for_ranks(meeting: tuple[str, int] | None = None) -> dict[str, str]:
+def for_ranks(
+    meeting: tuple[str, int] | None = None, variables: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """The user's environment less another launcher's settings; on one node, kept to loopback."""
     environ = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in {**os.environ, **(variables or {})}.items()
         if not name.startswith(_LAUNCHER_PREFIXES) and name not in _LAUNCHER_NAMES
     }
     # Experiment trackers upload a job's environment.
@@ -53,6 +57,32 @@ def for_command(plan: Plan, devices: int) -> tuple[dict[str, str], str]:
     names = next(filter(None, visible.values()), ",".join(map(str, ids)))
     own = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": str(plan.threads)}
     return {**os.environ, **visible, **own}, names
+
+
+def restore(given: Mapping[str, str], launch: Launch) -> None:
+    """Takes back what a command or a launcher has said of devices and, on one node, interfaces."""
+    interfaces = () if launch.store else ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+    for name in VISIBILITY:
+        if name in os.environ and launch.plan.device != "cpu":
+            _check_allows(name, given.get(name), launch)
+    for name in (*VISIBILITY, *interfaces):
+        if name in given:
+            os.environ[name] = given[name]
+        else:
+            os.environ.pop(name, None)
+
+
+def _check_allows(name: str, given: str | None, launch: Launch) -> None:
+    """The devices that a command leaves out may be another user's."""
+    theirs, count = os.environ[name].replace(" ", "").split(","), len(launch.ranks)
+    ours = given.split(",") if given is not None else map(str, launch.plan.device_ids[:count])
+    is_placeholder = "{device_ids}" in " ".join(launch.request.job.words)
+    if set(ours) - set(theirs) and not (is_placeholder and theirs == list(map(str, range(count)))):
+        setting = f"{name}={os.environ[name]}"
+        raise UsageError(
+            f"The command sets {setting}, which leaves out a device that this size would use.",
+            f"Write {setting} at the start of the line too, or take it out of the command.",
+        )
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:

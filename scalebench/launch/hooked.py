@@ -1,5 +1,11 @@
-"""Ranks that the user's own launcher starts. site_hook/sitecustomize.py puts our hooks in them."""
+"""Ranks under a command of the user's, such as a shell script or another environment's Python.
 
+The command runs as written, with site_hook/ on PYTHONPATH. The hook finds the process that would
+start the training, and takeover.py has that process start our ranks.
+"""
+
+import importlib.util
+import json
 import os
 import time
 from contextlib import closing, suppress
@@ -7,28 +13,60 @@ from pathlib import Path
 
 import psutil
 
+from scalebench.errors import UsageError
+from scalebench.launch import environment
 from scalebench.launch.command import Command
 from scalebench.launch.local import LocalRanks
-from scalebench.launch.messages import EVENTS, Event, Launch
+from scalebench.launch.messages import EVENTS, Event, Launch, printed_file
+from scalebench.launch.processes import REAP_S
+from scalebench.launch.site_hook.scalebench_restart import BRIEFING, REFUSAL
 from scalebench.launch.telemetry import Telemetry
 from scalebench.records import Raised
+from scalebench.settings.environment import recorded
+from scalebench.settings.launchers import LAUNCHERS
 from scalebench.store import layout
 from scalebench.store.files import Appender, Follower, append_bytes
 
+OTHER_STARTERS = ("srun", "sbatch", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "horovodrun")
+"""They start processes where scalebench can neither measure them nor protect files."""
+
 _SITE_HOOK = str(Path(__file__).with_name("site_hook"))
+# What a rank imports beside torch and NumPy. A Python that lacks one borrows ours.
+_LENT = ("scalebench", "msgspec", "psutil", "pynvml")
 
 
-def with_site_hook(environ: dict[str, str], scratch: str | None = None) -> dict[str, str]:
+def with_site_hook(environ: dict[str, str]) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (_SITE_HOOK, environ.get("PYTHONPATH"))))
-    if scratch:
-        environ = {**environ, "SCALEBENCH_LAUNCH": scratch}
     return {**environ, "PYTHONPATH": path}
 
 
-class _Launcher:
+def refusal_of(starter: str) -> UsageError:
+    return UsageError(
+        f"scalebench cannot reach the ranks that {starter} starts.",
+        f"Drop {starter} from the command. If it chooses where the job runs, have it start "
+        "scalebench itself; or add --from-log.",
+    )
+
+
+def _folder_that_holds(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+
+
+class _Hook:
     """Takes the agent's place."""
 
     def start(self, launch: Launch) -> None:
+        given = {**environment.for_ranks(), **launch.environ}
+        briefing = {
+            "launchers": {name: subcommand for name, (_, subcommand) in LAUNCHERS.items()},
+            # The script and its arguments, which may hold secrets: the folder is private.
+            "line": launch.words,
+            "packages": {name: _folder_that_holds(name) for name in _LENT},
+            "given": recorded({name: value for name, value in given.items() if value is not None}),
+        }
+        append_bytes(Path(launch.scratch, BRIEFING), json.dumps(briefing).encode())
         self._events = Follower(Path(launch.scratch, EVENTS), Event)
         self.command = Command(launch)
 
@@ -39,45 +77,52 @@ class _Launcher:
 
 class HookedRanks(LocalRanks):
     def __init__(self, launch: Launch, telemetry: Telemetry) -> None:
-        launcher = _Launcher()
-        super().__init__(launch, telemetry, launcher)
-        self._command = launcher.command
+        hook = _Hook()
+        super().__init__(launch, telemetry, hook)
+        self._command = hook.command
         self._has_failed = False
 
     def listen(self, timeout_s: float) -> None:
         super().listen(timeout_s)
-        if self._has_failed or not self.alive:
-            return
-        # A rank's parent never exits, so a launcher that does has failed.
+        if self.alive and not self._has_failed and (mistake := self._mistake()):
+            self._fail(mistake)
+
+    def _mistake(self) -> UsageError | None:
+        # The process that starts the ranks never exits, so a command that does has failed.
         if self._command.code is not None:
             said = self._command.last_words()
-            self._fail(
-                f"The command exited with {self._command.code} before its ranks were measured."
+            return UsageError(
+                f"The command exited with {self._command.code} before any training was measured."
                 + (f" It printed: {said}" if said else ""),
-                "Have it start {gpus} ranks with torchrun. The log has its output.",
+                "See that it trains with PyTorch and waits for it. Other jobs need --from-log.",
             )
-        elif len(self.pids) < len(self.ranks) and self._drops_the_hook():
-            self._fail(
-                "The command replaces PYTHONPATH, through which scalebench reaches its ranks.",
-                "Add to it instead, as in PYTHONPATH=$PYTHONPATH:src.",
-            )
-
-    def _drops_the_hook(self) -> bool:
-        """Such ranks would train on, unmeasured and with no protection of files."""
+        if self.pids:
+            return None
+        with suppress(FileNotFoundError):
+            return UsageError(*json.loads((self._scratch / REFUSAL).read_text()))
         for process in self._command.descendants():
-            with suppress(psutil.Error):
-                environ = process.environ()
-                if "LOCAL_RANK" in environ and _SITE_HOOK not in environ.get("PYTHONPATH", ""):
-                    return True
-        return False
+            with suppress(psutil.Error, OSError):
+                if process.name() in OTHER_STARTERS:
+                    return refusal_of(process.name())
+                if _trains_without_the_hook(process):
+                    return UsageError(
+                        "The command replaces PYTHONPATH, through which scalebench reaches it.",
+                        "Add to it instead, as in PYTHONPATH=$PYTHONPATH:src.",
+                    )
+        return None
 
-    def _fail(self, message: str, remedy: str) -> None:
+    def _fail(self, mistake: UsageError) -> None:
         """Recorded as the error of a rank, if possible one that never started."""
         self._has_failed = True
         rank = min(self.alive - self.pids.keys() or self.alive)
-        append_bytes(layout.rank_log(self.folder, rank), self._command.tail.encode())
-        now_s = time.monotonic()
-        error = Raised(kind="early-exit", message=message, remedy=remedy, where=None, at_s=now_s)
+        append_bytes(self._scratch / printed_file(rank), self._command.tail.encode())
+        error = Raised(
+            kind="early-exit",
+            message=mistake.message,
+            remedy=mistake.remedy,
+            where=None,
+            at_s=time.monotonic(),
+        )
         with closing(Appender(layout.rank_records(self.folder, rank))) as out:
             out.write(error)
 
@@ -86,4 +131,16 @@ class HookedRanks(LocalRanks):
         self._command.stop()
 
     def reap(self) -> None:
-        """`kill` has waited for the launcher's whole tree."""
+        """`kill` has waited for the command's whole tree."""
+        self._finish_logs(time.monotonic() + REAP_S)
+
+
+def _trains_without_the_hook(process: psutil.Process) -> bool:
+    """Such a job would train on, unmeasured."""
+    environ = process.environ()
+    # A process that is just ending, or being replaced by exec, shows no variables.
+    if not environ or _SITE_HOOK in environ.get("PYTHONPATH", ""):
+        return False
+    if any(Path(word).name in LAUNCHERS for word in process.cmdline()[1:4]):
+        return True
+    return "libtorch" in Path(f"/proc/{process.pid}/maps").read_text(errors="replace")

@@ -21,7 +21,7 @@ _PIECE_BYTES = 1 << 18
 
 
 class Starter(Protocol):
-    """The agent, or the user's own launcher."""
+    """The agent, or the hook in a command of the user's."""
 
     def start(self, launch: Launch) -> None: ...
 
@@ -95,9 +95,12 @@ class LocalRanks(Processes):
         deadline_s = time.monotonic() + REAP_S
         while self.alive and time.monotonic() < deadline_s:
             self.listen(POLL_S)
+        self._finish_logs(deadline_s)
+        if self.alive:
+            raise unkillable(f"Rank {min(self.alive)}")
+
+    def _finish_logs(self, deadline_s: float) -> None:
         while self._copy_logs() and time.monotonic() < deadline_s:
             pass
         for log in self._logs.values():
             log.flush()
-        if self.alive:
-            raise unkillable(f"Rank {min(self.alive)}")

@@ -25,7 +25,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     allowance_s: float
     """The share of the time budget that default step counts shrink to fit."""
     words: tuple[str, ...] = ()
-    """The command line of a script or a command, with its placeholders filled."""
+    """The command line of a script or a command, filled in and without leading variables."""
     cwd: str
     environ: dict[str, str | None]
     """Variables to set, or to remove."""
@@ -35,6 +35,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     store: tuple[str, int] | None = None
     """Where rank 0 listens for the others, if they are on several nodes."""
     protection: Entrance | None = None
+    notes: tuple[str, ...] = ()
+    """What the report is to say of how the ranks were started."""
 
     @property
     def ranks(self) -> range:

@@ -16,11 +16,12 @@ from scalebench.launch.hooked import HookedRanks, with_site_hook
 from scalebench.launch.local import LocalRanks
 from scalebench.launch.messages import Launch
 from scalebench.launch.processes import Processes
+from scalebench.launch.site_hook.scalebench_restart import LAUNCH
 from scalebench.launch.telemetry import Telemetry
 from scalebench.protection import diversion
 from scalebench.protection.guard import Guard
-from scalebench.settings import placeholders
-from scalebench.settings.environment import showing_only
+from scalebench.settings import launchers, placeholders
+from scalebench.settings.environment import VISIBILITY, showing_only
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
 
@@ -42,20 +43,19 @@ def started(
 ) -> Iterator[Processes]:
     """`meeting` is where rank 0 listens, if the launch spans nodes. A command needs no agent."""
     request, plan = replace(request, **dict(trial.variant)), plan.for_trial(trial)
-    ranks = len(plan.ranks_on(node, trial.devices))
-    runs_script = request.job.kind == "script" and trial.task != "probe"
-    is_hooked = runs_script and request.job.has_launcher
+    is_script, is_hooked = request.job.kind == "script", request.job.is_hooked
     with ExitStack() as stack:
         scratch = tempfile.mkdtemp(prefix="scalebench-", dir=agent.scratch if agent else None)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        # Only the chosen devices are visible to a script, so they count from 0.
-        environ, ids = environment.for_ranks(meeting), ",".join(map(str, range(ranks)))
-        if runs_script:
-            environ |= showing_only(plan.device, plan.device_ids[:ranks], environ)
-        if is_hooked:
-            environ["SCALEBENCH_LAUNCH"] = scratch
-        if agent is None:
+        if is_script:
+            environ, words = _for_script(request, plan, trial, node, meeting)
+        elif agent:
+            environ, words = environment.for_ranks(meeting), []
+        else:
             environ, ids = environment.for_command(plan, trial.devices)
+            words = placeholders.fill(request, trial.devices, plan.batch_size(trial), ids)
+        if is_hooked:
+            environ |= {LAUNCH: scratch, "OMP_NUM_THREADS": str(plan.threads)}
         protected = None
         if guard:
             is_kept = not (agent and folder.is_relative_to(agent.scratch))
@@ -72,7 +72,7 @@ def started(
             plan=plan,
             folder=str(folder.resolve()),
             allowance_s=allowance_s,
-            words=tuple(placeholders.fill(request, trial.devices, plan.batch_size(trial), ids)),
+            words=tuple(words),
             cwd=request.job.cwd or os.getcwd(),
             environ=environment.changes(inherited, environ),
             scratch=scratch,
@@ -93,4 +93,21 @@ def started(
         if protected and any(processes.codes.get(rank) != 0 for rank in processes.ranks):
             protected.failure = protecting.last_output(folder)
         elif protected:
-            protected.only_prepares = trial.task == "describe"
+            protected.only_prepares = trial.task in ("probe", "describe")
+
+
+def _for_script(
+    request: Request, plan: Plan, trial: Trial, node: int, meeting: tuple[str, int] | None
+) -> tuple[dict[str, str], list[str]]:
+    """Its variables, those that lead its line included; and the rest of the line."""
+    ranks = len(plan.ranks_on(node, trial.devices))
+    # Only the chosen devices are visible to a script, so they count from 0.
+    ids = ",".join(map(str, range(ranks)))
+    # A command gets a count that it was meant for even when only the devices are looked at.
+    devices = plan.sizes[0] if trial.task == "probe" else trial.devices
+    words = placeholders.fill(request, devices, plan.batch_size(trial), ids)
+    variables = {n: v for n, v in launchers.variables_of(words).items() if n not in VISIBILITY}
+    environ = environment.for_ranks(meeting, variables | placeholders.fixed_variables(request))
+    if trial.task != "probe":
+        environ |= showing_only(plan.device, plan.device_ids[:ranks], environ)
+    return environ, launchers.split_variables(words)[1]

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, ge
 from scalebench.errors import UsageError
 from scalebench.rank import torch_internals
 from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
-from scalebench.rank.runtime import JoinedRank
+from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import Loader
 from scalebench.workload import Workload
 
@@ -170,7 +170,7 @@ def _is_map_style(data: Any) -> bool:
 class Feed:
     """A loader's batches, one epoch after another."""
 
-    def __init__(self, loader: DataLoader[Any], workload: Workload, rank: JoinedRank) -> None:
+    def __init__(self, loader: DataLoader[Any], workload: Workload, rank: Rank) -> None:
         self._workload = workload
         self._expected = rank.launch.batch_size
         self._loader = loader
@@ -193,7 +193,7 @@ class Feed:
         self._batches: Iterator[Batch] = iter(())
         if workload.pool:
             self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
-            if rank.device.pins_memory:
+            if isinstance(rank, JoinedRank) and rank.device.pins_memory:
                 self._pool = [b._replace(content=pinned(b.content)) for b in self._pool]
 
     def describe(self) -> Loader:

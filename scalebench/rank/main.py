@@ -14,6 +14,7 @@ from scalebench.rank.own_modules import OwnModules
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.rank.script import start
 from scalebench.rank.script.measuring import ScriptDriver
+from scalebench.rank.script.reading import ReaderSearch
 from scalebench.rank.verify import workload as verify_workload
 from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
@@ -37,6 +38,7 @@ TASKS: dict[Task, Callable[[JoinedRank], Finished]] = {
 SCRIPT_TASKS: dict[Task, Callable[[Rank], start.Watcher]] = {
     "train": ScriptDriver,
     "reference": ScriptDriver,
+    "reader": ReaderSearch,
     "verify": Verifier,
 }
 

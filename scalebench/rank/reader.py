@@ -4,13 +4,16 @@ import math
 import time
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from scalebench.probes import host
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import DATA, Clock, Facts
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.group import Group
-from scalebench.rank.runtime import JoinedRank
+from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import READER_GAIN, Finished, Loader, Reading, Window
+from scalebench.workload import Workload
 
 _READING_S = 1.5
 _RECORD_EVERY_S = 0.1
@@ -94,11 +97,16 @@ def _less(after: Any, before: Any) -> Any:
 
 
 def search(rank: JoinedRank) -> Finished:
-    """Doubles the workers while that helps, then tries more prefetch and more threads."""
     workload = rank.build_workload()
     loader = make_loader(workload, rank)
-    clock = rank.device.clock(rank.out.write)
     rank.out.write(describe_workload(workload, workload.model, Feed(loader, workload, rank), rank))
+    return search_settings(rank, loader, workload, rank.device.clock(rank.out.write))
+
+
+def search_settings(
+    rank: Rank, loader: DataLoader[Any], workload: Workload, clock: Clock
+) -> Finished:
+    """Doubles the workers while that helps, then tries more prefetch and more threads."""
     seconds = min(_READING_S, rank.left_s / 30)
     rates: dict[int, float] = {}
 

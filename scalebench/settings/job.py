@@ -21,8 +21,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     """The command line of a script or a command, with its placeholders."""
     cwd: str | None = None
     """Where a script or a command runs."""
-    has_launcher: bool = False
-    """Whether a script's words start its ranks themselves, as torchrun does."""
+    is_hooked: bool = False
+    """Whether a script's line must be run to reach its ranks, as a shell script must."""
 
     @property
     def is_workload(self) -> bool:

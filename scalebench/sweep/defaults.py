@@ -27,7 +27,8 @@ def choose(
     others: Sequence[Node] = (),
 ) -> Plan:
     """`others` are the nodes after this one. The smallest of all sets what a rank gets."""
-    readers_only, verifies = command == "reader", command == "verify"
+    # A script's readers are its ranks, which need their devices.
+    readers_only, verifies = command == "reader" and request.job.is_workload, command == "verify"
     on_cpu = hardware.device == "cpu"
     ids, nodes = device_ids(request, hardware), 1 + len(others)
     cores = min([machine.cores, *(node.machine.cores for node in others)])
@@ -82,6 +83,13 @@ def choose(
         + _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node)),
         per_node=per_node if others else None,
     )
+
+
+def script_batch_size(request: Request, devices: int) -> int:
+    """What {batch} stands for, before there is a plan."""
+    if request.global_batch_size:
+        return request.global_batch_size // (devices * request.grad_accum)
+    return request.batch_size if isinstance(request.batch_size, int) else FILE_BATCH_SIZE
 
 
 def options(request: Request, hardware: Hardware) -> dict[str, str]:

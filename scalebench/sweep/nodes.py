@@ -18,7 +18,7 @@ from scalebench.launch.start import started
 from scalebench.progress import Progress, Tick
 from scalebench.records import Hardware, Header, Node
 from scalebench.results import Saved
-from scalebench.settings import wording
+from scalebench.settings import launchers, wording
 from scalebench.settings.plan import MAX_CPU_RANKS, Plan
 from scalebench.settings.request import Request
 from scalebench.store.writing import new_attempt
@@ -35,13 +35,13 @@ def _hello(
     place: Place,
     refusal: UsageError | None = None,
 ) -> wire.Hello:
-    if request.job.has_launcher:
-        message = "Across nodes, scalebench starts the ranks itself, in place of a launcher."
-        raise UsageError(message, "Write `-- train.py ARGS`.")
     machine = header.machine
     assert machine
     data = request.data and ("a path" if Path(request.data).is_absolute() else request.data)
-    comparable = replace(request, job=replace(request.job, target=request.job.name), data=data)
+    job = replace(request.job, target=request.job.name)
+    if job.kind == "script":
+        job = replace(job, words=launchers.same_on_every_node(job.words))
+    comparable = replace(request, job=job, data=data)
     terms = {
         "scalebench": header.tool_version,
         "the subcommand": header.command,
@@ -80,15 +80,17 @@ def follow(
     with ExitStack() as stack:
         progress(Tick("loading torch"))
         agent = agent or stack.enter_context(preflight.new_agent(request))
-        hardware = preflight.find_hardware(agent, request)
         root = agent.scratch / "following"
         stack.callback(shutil.rmtree, root, ignore_errors=True)
         guard = refusal = None
         try:
             guard = stack.enter_context(guarding(request, root))
         except UsageError as error:
+            if request.job.is_hooked:
+                raise  # Its command would have to run unprotected, to find the devices.
             # It joins all the same, so that node 0 refuses the sweep for every node.
             refusal = error
+        hardware = preflight.find_hardware(agent, request, guard)
         hello = _hello(header, request, hardware, place, refusal)
         channel = joining.join(place, hello, request, lambda text: progress(Tick(text)))
         stack.enter_context(closing(channel))

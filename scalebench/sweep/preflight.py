@@ -13,6 +13,7 @@ from scalebench.progress import Progress, Tick
 from scalebench.protection.guard import Guard
 from scalebench.records import Built, Hardware, Header, Node, Setup
 from scalebench.results import Failure
+from scalebench.settings import placeholders
 from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.plan import Layout, Plan, Task, Trial, variant
 from scalebench.settings.request import Request
@@ -38,7 +39,7 @@ def _as_mistake(failure: Failure, remedy: str | None) -> UsageError:
 
 def new_agent(request: Request) -> Agent:
     preload = (catalog.lookup(request.job.target).module,) if request.job.kind == "built-in" else ()
-    return Agent(preload, request.start_method)
+    return Agent(preload, request.start_method, placeholders.fixed_variables(request))
 
 
 def ask_one_rank(agent: Agent, task: Task, request: Request) -> RankData:
@@ -56,8 +57,16 @@ def ask_one_rank(agent: Agent, task: Task, request: Request) -> RankData:
     return data.ranks[0]
 
 
-def find_hardware(agent: Agent, request: Request) -> Hardware:
-    return ask_one_rank(agent, "probe", request).all(Hardware)[0]
+def find_hardware(agent: Agent, request: Request, guard: Guard | None = None) -> Hardware:
+    if not request.job.is_hooked:
+        return ask_one_rank(agent, "probe", request).all(Hardware)[0]
+    # Only running the command shows which Python, and so which torch, its ranks will have.
+    devices = min(request.gpus or (1,))
+    plan = Plan(sizes=(devices,), batch_sizes={1: defaults.script_batch_size(request, devices)})
+    data = supervise(agent, Trial("probe", 1), request, plan, guard=guard)
+    if failure := verdict(data, request):
+        raise UsageError(failure.message, failure.action)
+    return data.ranks[0].all(Hardware)[0]
 
 
 def settle(

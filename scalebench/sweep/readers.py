@@ -22,5 +22,7 @@ def measure_readers(session: Session) -> None:
 
     session.launch(reference(plan.batch_sizes[readers]), _MODEL_SHARE * budget_s, on_model)
     # Readers need no device, so eight can be tried on a machine that has one card.
+    # A script's do, since only training shows which loader it trains on.
+    layout = Layout(readers if session.request.job.is_workload else 0)
     left_s = session.began_s + budget_s - monotonic()
-    session.launch(Trial("reader", readers, layout=Layout(readers)), left_s, on_readers)
+    session.launch(Trial("reader", readers, layout=layout), left_s, on_readers)

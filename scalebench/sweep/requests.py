@@ -1,8 +1,7 @@
 """Turns what a user named into a typed job and a Request, or says what is wrong with it."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from scalebench.settings.flag import Command
 from scalebench.settings.job import DEFAULT_FUNCTION, Job, file_and_function
 from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.request import Request
+from scalebench.sweep.script_jobs import script_job, scripts_in
 from scalebench.text import humanize
 from scalebench.workloads import catalog
 
@@ -67,13 +67,7 @@ def amend(stored: Request, *, from_log: bool | None = None, **settings: Any) -> 
 
 def _job(target: Target) -> Job:
     if not isinstance(target, str | os.PathLike):
-        if words := placeholders.launcher_words(target):
-            files = (os.path.abspath(word) for word in _scripts_in(words) if os.path.isfile(word))
-            name = next(files, Path(words[0]).name)
-            return Job("script", name, tuple(words), os.getcwd(), has_launcher=True)
-        words = placeholders.script_words(target)
-        name = words[1] if words[0] == "-m" else os.path.abspath(words[0])
-        return Job("script", name, tuple(words), os.getcwd())
+        return script_job(target)
     target = os.fspath(target)
     file, function = file_and_function(target)
     if not file.endswith(".py"):
@@ -94,12 +88,8 @@ def _command(target: Target) -> Job:
         remedy = "Write `scalebench run --from-log -- COMMAND`; a saved log goes to `import`."
         raise UsageError("--from-log runs a command, which comes after --.", remedy)
     words = placeholders.command_words(target)
-    name = Path(next(_scripts_in(words), words[0])).name
+    name = Path(next(scripts_in(words), words[0])).name
     return Job("command", name, tuple(words), os.getcwd())
-
-
-def _scripts_in(words: Sequence[str]) -> Iterator[str]:
-    return (word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word))
 
 
 def _check_command(request: Request) -> None:

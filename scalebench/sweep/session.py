@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from scalebench.progress import Notice, Opened, Progress, Tick
 from scalebench.protection.guard import Guard
 from scalebench.records import Files, Header, Node, Setup
 from scalebench.results import Failure
+from scalebench.settings import environment, placeholders
 from scalebench.settings.flag import Command
 from scalebench.settings.masking import masked
 from scalebench.settings.parsing import SYNTHETIC_JPEG
@@ -102,7 +104,9 @@ class Session:
 
 
 def header_for(command: Command, request: Request) -> Header:
-    header = new_header(command, request, _source_hash(request), machine.describe())
+    environ = environment.recorded({**os.environ, **placeholders.fixed_variables(request)})
+    host = replace(machine.describe(), environ=environ)
+    header = new_header(command, request, _source_hash(request), host)
     return replace(header, masked_digests=digests.of_masked_values(request))
 
 
@@ -139,7 +143,7 @@ def open_session(
             else:
                 progress(Tick("loading torch"))
                 agent = agent or stack.enter_context(preflight.new_agent(request))
-                hardware = preflight.find_hardware(agent, request)
+                hardware = preflight.find_hardware(agent, request, guard)
             if place and place.nodes > 1:
                 joining_s = monotonic()
                 cluster = stack.enter_context(

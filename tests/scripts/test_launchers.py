@@ -1,11 +1,12 @@
-"""Scripts whose ranks torchrun starts."""
+"""Scripts that are given with their launcher, their variables or a command around them."""
 
 import json
 import os
-import socket
 import subprocess
 import sys
+import sysconfig
 import uuid
+import venv
 from pathlib import Path
 
 import pytest
@@ -15,79 +16,116 @@ from tests.support import ROOT, SHORT, marked_processes
 
 PLAIN = ROOT / "tests" / "fixtures" / "scripts" / "plain.py"
 TORCHRUN = Path(sys.executable).with_name("torchrun")
+# It says how it was started, and then trains.
+TELLING = f"""
+import json, os, runpy, sys, psutil, torch
+listening = [c.laddr.ip for p in psutil.Process().parents()[:1] for c in p.net_connections()]
+seen = dict(argv=sys.argv[1:], python=sys.executable, threads=torch.get_num_threads())
+seen["has_key"] = os.environ.get("HUB_API_KEY") == "made-up" + "-1234"
+names = ("SEED", "LOCAL_SIZE", "ACCELERATE_MIXED_PRECISION", "ACCELERATE_DYNAMO_MODE")
+print("SEEN", json.dumps(seen | dict(listening=listening) | {{n: os.getenv(n) for n in names}}))
+del sys.argv[1:]
+runpy.run_path({str(PLAIN)!r}, run_name="__main__")
+"""
 
 
 @pytest.fixture
-def on_loopback(monkeypatch):
-    """torchrun's flags. Afterwards no process may be left."""
+def run(agent, cli, tmp_path, monkeypatch):
+    """Afterwards no process may be left."""
     monkeypatch.setenv("TEST_MARKER", mark := uuid.uuid4().hex)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    yield ["--master_addr=127.0.0.1", f"--master_port={port}"]
+    monkeypatch.setenv("PATH", f"{TORCHRUN.parent}:{os.environ['PATH']}")
+    (tmp_path / "telling.py").write_text(TELLING)
+    yield lambda gpus, *line: cli("run", "--gpus", gpus, *SHORT, "--json", "--out=r", "--", *line)
     assert not [p for p in marked_processes(mark) if "agent_main" not in " ".join(p.cmdline())]
 
 
-def kinds_of_records(path):
-    return [json.loads(line)["type"] for line in path.read_text().splitlines()]
+def seen_by(rank, devices):
+    log = Path(f"r/trials/n{devices}-r0-a0/rank-{rank}.log").read_text()
+    return json.loads(log.partition("SEEN")[2].splitlines()[0])
 
 
-def test_torchruns_ranks_give_the_records_of_our_own(agent, cli, tmp_path, on_loopback):
-    script = [PLAIN, "--batch", "{batch}", "--clock", "."]
-    (tmp_path / "2-1").write_text("precious")
-    run = ["run", "--gpus", 2, "-b", 6, *SHORT, "--json", "--out"]
-    done = cli(*run, "theirs", "--", TORCHRUN, *on_loopback, "--nproc_per_node={gpus}", *script)
-    assert (done.code, done.json["points"][0]["global_batch"]) == (0, 12), done.said
-    assert (tmp_path / "2-1").read_text() == "precious"
-    assert cli(*run, "ours", "--", *script).code == 0
-    for rank in (0, 1):
-        name = f"trials/n2-r0-a0/rank-{rank}.jsonl"
-        assert kinds_of_records(tmp_path / "theirs" / name) == kinds_of_records(
-            tmp_path / "ours" / name
-        )
+def test_a_line_runs_at_each_size_with_its_variables_and_says_what_was_replaced(run):
+    variables = ["OMP_NUM_THREADS=3", "HUB_API_KEY=made-up-1234", "SEED={gpus}"]
+    done = run("1,2", *variables, "deepspeed", "--num_gpus", 8, "telling.py", "x")
+    assert [point["global_batch"] for point in done.json["points"]] == [4, 8], done.said
+    seen = seen_by(1, 2)
+    assert seen["argv"] == ["--local_rank=1", "x"] and seen["has_key"]
+    assert (seen["SEED"], seen["LOCAL_SIZE"], seen["threads"]) == ("2", "2", 3)
+    assert any("in place of deepspeed and its --num_gpus" in note for note in done.json["notes"])
+    stored = [path.read_bytes() for path in Path("r").rglob("*") if path.is_file()]
+    assert not [text for text in (*stored, done.said.encode()) if b"made-up-1234" in text]
 
 
-def test_a_shell_script_is_measured_and_goes_no_further(agent, cli, tmp_path, on_loopback):
-    (tmp_path / "status").write_text("precious")
-    (tmp_path / "train.sh").write_text(
-        "echo started > status\n"
-        f"cd {PLAIN.parent}\n"
-        f"{TORCHRUN} {' '.join(on_loopback)} --nproc_per_node=$1 -m plain --workers 1\n"
-        f"touch {tmp_path}/uploaded\n"
+def test_accelerates_flags_and_config_file_keep_their_meaning(run):
+    config = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nnum_processes: 8\n"
+    Path("a.yaml").write_text(f"{config}mixed_precision: bf16\n")
+    flags = ["--config_file", "a.yaml", "--dynamo_mode", "max-autotune"]
+    done = run(1, "accelerate", "launch", *flags, "telling.py")
+    assert done.code == 0, done.said
+    seen = seen_by(0, 1)
+    assert seen["ACCELERATE_MIXED_PRECISION"] == "bf16"
+    assert seen["ACCELERATE_DYNAMO_MODE"] == "max-autotune"
+
+
+def test_a_shell_script_with_its_own_count_and_environment_goes_no_further(run, tmp_path):
+    # An environment with our packages, but for scalebench and msgspec.
+    venv.create("env", symlinks=True)
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(name in entry.name for name in ("scalebench", "msgspec")):
+            (packages / entry.name).symlink_to(entry)
+    Path("prepare.py").write_text("print('prepared')")
+    Path("train.sh").write_text(
+        "source env/bin/activate\n"
+        "export OMP_NUM_THREADS=3 SEED=7\n"
+        "python prepare.py\n"
+        "python -m torch.distributed.run --nproc_per_node=8 -m telling $1\n"
+        "touch uploaded\n"
     )
-    done = cli("run", "--gpus", 1, *SHORT, "--json", "--", "bash", "train.sh", "{gpus}")
-    assert (done.code, done.json["points"][0]["steps"]) == (0, 3), done.said
+    done = run(2, "bash", "train.sh", "{gpus}")
+    assert (done.code, done.json["points"][0]["global_batch"]) == (0, 8), done.said
+    seen = seen_by(1, 2)
+    assert (seen["argv"], seen["SEED"], seen["threads"]) == (["2"], "7", 3)
+    assert seen["python"] == str(tmp_path / "env/bin/python") and not seen["listening"]
+    assert "The ranks ran with OMP_NUM_THREADS=3, as the command sets." in done.json["notes"]
     assert not list(tmp_path.rglob("uploaded"))
-    assert (tmp_path / "status").read_text() == "precious"
 
 
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("echo no such queue; exit 3", "exited with 3 before its ranks were measured. It printed"),
-        ("WORLD_SIZE=8 $RANK_0 train.py", "a world size of 8, not 1"),
-        ("PYTHONPATH=. $RANK_0 train.py", "replaces PYTHONPATH"),
+        (
+            "echo no such queue; exit 3",
+            "with 3 before any training was measured. It printed: no",
+        ),
+        (f"PYTHONPATH=. {sys.executable} torchrun", "replaces PYTHONPATH"),
+        (f"{TORCHRUN} --numa-binding=node telling.py", "cannot keep torchrun's --numa-binding"),
+        ("bare/bin/python torchrun telling.py", "bare/bin/python, has no torch"),
     ],
 )
-def test_a_command_that_gives_no_ranks_says_why(agent, cli, tmp_path, on_loopback, line, said):
-    (tmp_path / "train.py").write_text("import time; time.sleep(600)")
-    line = line.replace("$RANK_0", f"RANK=0 LOCAL_RANK=0 {sys.executable}")
-    done = cli("run", "--gpus", 1, *SHORT, "--json", "--", "sh", "-c", line, "{gpus}")
-    assert done.code == 1 and said in done.json["points"][0]["failure"]["message"]
+def test_a_command_that_gives_no_ranks_is_a_mistake_with_its_cause(run, line, said):
+    venv.create("bare", symlinks=True)
+    Path("torchrun").write_text("import time; time.sleep(600)")
+    done = run(1, "sh", "-c", line)
+    assert done.code == 2 and said in done.said
 
 
-def test_a_missing_shell_script_is_a_mistake(cli):
-    done = cli("run", "--", "bash", "missing.sh", "{gpus}")
-    assert done.code == 2 and "missing.sh does not exist" in done.said
-
-
-def test_a_process_that_is_no_rank_runs_as_ever_with_its_own_sitecustomize(tmp_path):
+def test_a_process_that_is_no_job_runs_as_ever_with_its_own_sitecustomize(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("OWNER = 'user'")
+    (tmp_path / "briefing.json").write_text('{"launchers": {}, "line": ["sh", "train.sh"]}')
     (tmp_path / "show.py").write_text(
         "import sys, sitecustomize; print(sitecustomize.OWNER, 'scalebench' in sys.modules)"
     )
-    environ = with_site_hook({**os.environ, "PYTHONPATH": str(tmp_path)})
-    worker = {**environ, "RANK": "0", "LOCAL_RANK": "0"}
-    environ["SCALEBENCH_LAUNCH"] = "absent"
-    for each in (environ, worker):
+    worker = with_site_hook({**os.environ, "PYTHONPATH": str(tmp_path)})
+    for each in (worker, {**worker, "SCALEBENCH_LAUNCH": str(tmp_path)}):
         shown = subprocess.check_output([sys.executable, tmp_path / "show.py"], env=each)
         assert shown.split() == [b"user", b"False"]
+
+
+def test_reader_searches_the_loader_that_a_script_trains_on(cli):
+    script = [PLAIN, "--read-ms", 5, "--step-ms", 10]
+    done = cli("reader", "--gpus", 1, "--device=cpu", "--time-budget", 4, "--json", "--", *script)
+    own = done.json["settings"][0]
+    # A sample takes 5 ms at the least.
+    assert own["workers"] == 0 and 0 < own["fps"] <= 200, done.said
+    assert done.json["best_workers"] > 0 and done.json["model_fps"]

@@ -1,6 +1,6 @@
-"""Python imports this at start-up in every process under the user's launcher, or under Landlock.
+"""Python imports this at start-up in every process under a user's command, or under Landlock.
 
-The launcher's ranks restart under scalebench. Under Landlock, every process diverts its writes.
+The command's training job restarts as our ranks. Under Landlock, every process diverts its writes.
 """
 
 import importlib.machinery
@@ -8,24 +8,7 @@ import importlib.util
 import os
 import sys
 
-_LAUNCH = "SCALEBENCH_LAUNCH"
-_OLDEST_DIVERTED = 0x03080000
-
-
-def _is_rank() -> bool:
-    has_variables = all(name in os.environ for name in (_LAUNCH, "RANK", "LOCAL_RANK"))
-    return has_variables and sys.argv[0] not in ("", "-", "-c")
-
-
-def _restart_under_scalebench() -> None:
-    """The script cannot run from here: Python holds import locks until its start-up is over."""
-    # Removed, so that loader workers and other children of the rank are left alone.
-    scratch = os.environ.pop(_LAUNCH)
-    script_at = len(sys.orig_argv) - len(sys.argv)
-    options, words = sys.orig_argv[1:script_at], sys.orig_argv[script_at:]
-    if options[-1:] == ["-m"]:
-        words.insert(0, options.pop())
-    os.execv(sys.executable, [sys.executable, *options, __file__, scratch, *words])
+_OLDEST_HOOKED = 0x03080000
 
 
 def _divert_writes() -> None:
@@ -48,17 +31,9 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-if __name__ == "__main__":
-    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-        del sys.path[0]
-    try:
-        from scalebench.launch.boot import boot_hooked
-    except ImportError as error:
-        sys.exit(f"Error: the ranks' Python, {sys.executable}, needs scalebench too: {error}.")
-    boot_hooked(sys.argv[1], sys.argv[2:])
-elif _is_rank():
-    _restart_under_scalebench()
-else:
-    if "SCALEBENCH_MIRROR" in os.environ and sys.hexversion >= _OLDEST_DIVERTED:
+if sys.hexversion >= _OLDEST_HOOKED:
+    if "SCALEBENCH_LAUNCH" in os.environ or "SCALEBENCH_LENT" in os.environ:
+        importlib.import_module("scalebench_restart").at_start_up()
+    if "SCALEBENCH_MIRROR" in os.environ:
         _divert_writes()
-    _run_hidden_sitecustomize()
+_run_hidden_sitecustomize()

@@ -20,6 +20,7 @@ import torch.distributed as dist
 from scalebench.errors import UsageError
 from scalebench.launch.messages import printed_file
 from scalebench.rank.runtime import Rank
+from scalebench.rank.script import launcher_effects
 from scalebench.rank.script.controls import StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
@@ -59,7 +60,7 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
 
 def _run_until_stopped(rank: Rank) -> None:
     try:
-        _run(list(rank.launch.words))
+        _run(launcher_effects.prepare(rank))
     except StopScript:
         pass
     except SystemExit as error:
