@@ -148,6 +148,8 @@ class Guard:
             trees.move(source, trees.beneath(self._tree, path))
 
     def _keep(self, files: list[Written], kept: Path) -> None:
+        # A resumed sweep checks its workload again, in a launch of the same name.
+        trees.remove(kept)
         for file in files:
             trees.move(file.file, trees.beneath(kept, file.path))
             self._sizes[kept] = self._sizes.get(kept, 0) + file.stamp[0]

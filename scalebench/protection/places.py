@@ -105,6 +105,7 @@ def file_in_shared_memory(places: list[str]) -> str | None:
     there = [path for path in places if is_within(path, SHARED_MEMORY)]
     # Programs name the folder itself for their own temporary files.
     for path, found in _near(path for path in there if path != SHARED_MEMORY or path == places[0]):
-        if stat.S_ISREG(found.st_mode) and os.access(path, os.W_OK):
+        may_change = any(os.access(each, os.W_OK) for each in (path, os.path.dirname(path)))
+        if stat.S_ISREG(found.st_mode) and may_change:
             return path
     return None

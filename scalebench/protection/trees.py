@@ -24,8 +24,10 @@ def files(folder: str | Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def move(source: str | Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(source, target)
+    """Never onto or through a link, which the job may have pointed at the user's files."""
+    if not os.path.lexists(target) and os.path.realpath(target.parent) == str(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
 
 
 def remove(folder: Path) -> None:

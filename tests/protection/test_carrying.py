@@ -1,7 +1,8 @@
 import pytest
 
-from scalebench.protection import caches, carrying, refusals
+from scalebench.protection import caches, carrying, refusals, trees
 from scalebench.protection.carrying import Written
+from tests.protection.harness import fill, state
 
 pytestmark = pytest.mark.quick
 
@@ -67,3 +68,12 @@ def test_a_cache_variable_that_names_the_jobs_own_folder_makes_it_no_cache(monke
 def test_which_errors_may_be_the_protections(kind, line, has_failed, is_found):
     found = refusals.refused_write(kind, f"step 1\n{line}\nbye\n", has_failed)
     assert found == (line if is_found else None)
+
+
+def test_nothing_is_moved_onto_or_through_a_link_that_the_job_made(tmp_path):
+    users, kept = fill(tmp_path / "users", "a"), fill(tmp_path / "kept", "new")
+    (kept / "latest").symlink_to(users)
+    before = state(users)
+    for target in ("latest", "latest/a", "latest/inner/b"):
+        trees.move(kept / "new", kept / target)
+    assert state(users) == before
