@@ -8,7 +8,7 @@ import pytest
 
 from scalebench.analysis import stats
 from scalebench.rank import pacing
-from scalebench.records import CONTROLLED, WINDOWS, HostSample, Queued
+from scalebench.records import CONTROLLED, WINDOWS, HostSample, Queued, Reading
 from scalebench.records.windows import FIRST_ROUNDS
 from scalebench.report.content import causes, document_of
 from scalebench.report.content.figures import fps_cell, loss_cell, share_cell
@@ -157,6 +157,22 @@ def test_a_rank_that_only_waited_for_a_core_is_not_named():
         rank.records.extend(queued(0.5 if index == 1 else 0))
     found = finding(report_of(in_rounds(1, ladder(0.1)), slow), "straggler")
     assert found.rank is None and "wait for a core" in found.message
+
+
+@pytest.mark.parametrize(("others_fps", "named"), [(100, 0), (40, None)])
+def test_the_rank_that_a_shared_disk_serves_last_is_not_named(others_fps, named):
+    def reading(fps):
+        unknown = dict.fromkeys(("cpu_busy", "read_bytes_per_sample", "disk_bytes_per_sample"))
+        return Reading(workers=1, prefetch=2, threads=1, samples=fps, wall_s=1, **unknown)
+
+    def real(rank, step):
+        return {"forward": 0.1, "sync" if rank else "data": 0.1}
+
+    three = in_rounds(3, {**ladder(0.1), "real": real})
+    for rank, fps in zip(three.ranks, (20, others_fps, others_fps), strict=True):
+        rank.records.append(reading(fps))
+    one = in_rounds(1, ladder(0.1), records=[reading(100)])
+    assert finding(report_of(one, three), "reader-bound").rank == named
 
 
 def test_stalls_that_replayed_steps_skip_are_other_work_unless_there_was_only_one():

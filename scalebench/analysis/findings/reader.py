@@ -21,6 +21,7 @@ from scalebench.results import Point
 from scalebench.text import humanize
 
 _MOST_WORKERS = 64
+_SLOWER = 0.75
 # A worker's own threads: the main one, the queue's feeder and the descriptor sharer.
 _POOL_THREADS = 6
 
@@ -67,9 +68,7 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
     waits = np.array([rank.phases_s["data"] for rank in point.ranks])
     worst = int(waits.argmax())
     alone = len(waits) > 1 and waits[worst] > 3 * np.delete(waits, worst).max()
-    # On a shared disk the wait falls to whoever is served last, so its reader must be slow too.
-    rates = [r.samples / r.wall_s for rank in size.launches[0].ranks for r in rank.all(Reading)]
-    alone = alone and (not rates or rates[worst] < 0.75 * np.median(np.delete(rates, worst)))
+    alone = alone and _reads_slowly_alone(size, worst)
     node = size.node_apart(waits)
     if node is not None:
         message += f" Most of the wait is on {size.node_name(node)}."
@@ -84,6 +83,16 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
         phase="transfer" if copying else "data",
         cost=share,
     )
+
+
+def _reads_slowly_alone(size: Evidence, rank: int) -> bool:
+    """On a shared disk the wait falls to whoever is served last, and every reader slows."""
+    rates = [r.samples / r.wall_s for own in size.launches[0].ranks for r in own.all(Reading)]
+    if len(rates) < size.point.devices:
+        return True
+    others = float(np.median(np.delete(rates, rank)))
+    at_baseline = (size.baseline.reader_ceiling_fps or 0) / size.baseline.devices
+    return rates[rank] < _SLOWER * others and others >= _SLOWER * at_baseline
 
 
 def _from_log(point: Point, share: float) -> Seen:
@@ -144,7 +153,7 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     if not size.request.job.is_workload:
         search = ""
     ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
-    if ceiling and first and ceiling / point.devices < 0.75 * first / size.baseline.devices:
+    if ceiling and first and ceiling / point.devices < _SLOWER * first / size.baseline.devices:
         return (
             "Each reader slows as readers are added while cores stay idle, so they share a limit, "
             f"most likely storage. Copy the data to a local disk or pack it into shards.{search}"
