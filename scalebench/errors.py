@@ -1,6 +1,7 @@
 """Errors that are shown to the user as a cause and a remedy, never as a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -27,6 +28,30 @@ class UsageError(ScalebenchError):
 
 class BrokenInstall(UsageError):
     """torch cannot be loaded here."""
+
+
+_PATH_REMEDIES = {
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    errno.EACCES: "Check its rights, and those of the folders above it.",
+    errno.EPERM: "Check its rights, and those of the folders above it.",
+    errno.EROFS: "Choose a place that can be written to.",
+    **dict.fromkeys((errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP), "Check the path."),
+}
+_LONGEST_PATH = 200
+
+
+def explained(error: OSError) -> ScalebenchError:
+    """For an error of the system that no code nearer to it had better words for."""
+    cause = error.strerror or error
+    if error.filename is None:
+        return ScalebenchError(f"The system reports: {cause}.", "Check its disks and its limits.")
+    path = str(error.filename)
+    if len(path) > _LONGEST_PATH:
+        path = f"{path[: _LONGEST_PATH // 4]}...{path[-_LONGEST_PATH // 8 :]}"
+    message = f"Cannot use {path}: {cause}."
+    if error.errno in _PATH_REMEDIES:
+        return UsageError(message, _PATH_REMEDIES[error.errno])
+    return ScalebenchError(message, "Check its disk and the free space there.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from scalebench.store.reading import RunData, TrialData
 
 _NODES_IN_FULL = 4
 """More nodes than this share their points, so that a page does not grow with the cluster."""
+_LARGEST = float(np.finfo(np.float32).max)
 _PER_STEP = ("step_s", "loss", *(f"{phase}_s" for phase in PHASES))
 ROW = np.dtype([(name, "f8") for name in ("epoch", "steps", "fps", *_PER_STEP)])
 """A stretch of `steps` steps. FPS is all devices'; times are per step."""
@@ -51,7 +52,7 @@ def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
     for phase in PHASES:
         rows[f"{phase}_s"] = real[f"{phase}_s"].mean(axis=0)
     known = np.isfinite(real["loss"])
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         rows["fps"] = real["samples"].mean(axis=0) * devices / rows["step_s"]
         rows["loss"] = np.where(known, real["loss"], 0).sum(axis=0) / known.sum(axis=0)
     # One rank's NaN spoils the update for all, and the others' mean would hide it.
@@ -82,7 +83,9 @@ def timeline(rows: np.ndarray, most: int) -> Timeline:
         # A rate weighted by its time is samples over time. A log that gives a rate and no step
         # time has equal steps, whose times go as 1 / rate.
         weight = wall_s if np.isfinite(wall_s).any() else steps / rows["fps"]
-    means = {name: weighted_means(rows[name], steps, starts) for name in _PER_STEP}
+    # A loss beyond float32 has diverged. No axis can hold it, so it leaves a gap as a NaN does.
+    drawn = {name: np.where(abs(rows[name]) > _LARGEST, np.nan, rows[name]) for name in _PER_STEP}
+    means = {name: weighted_means(values, steps, starts) for name, values in drawn.items()}
     return Timeline(
         step=done[lasts],
         elapsed_s=np.nancumsum(wall_s)[lasts],

@@ -59,7 +59,7 @@ def _check_is_earlier_export(path: Path, kind: Kind) -> None:
 
 def write_export(named: str | os.PathLike[str], kind: Kind, chunks: Iterable[bytes]) -> None:
     """Through a rename, so that an earlier export is never left half replaced."""
-    path = Path(named).expanduser()
+    path = Path(os.path.expanduser(named))
     with writing(path):
         is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", str(path))
         if is_descriptor or path.is_fifo() or path.is_char_device():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from scalebench.analysis import curves
+from scalebench.api.boundary import public
 from scalebench.api.export_files import write_export, writing
 from scalebench.errors import UsageError
 from scalebench.report import markdown, trace
@@ -27,6 +28,7 @@ _TENSORBOARD_POINTS = 2000
 """For each launch. TensorBoard shows a thousand points of a curve unless it is told otherwise."""
 
 
+@public
 def to_html(result: Saved | Comparison, path: PathLike) -> None:
     """One file that needs no network, for a sweep or a comparison."""
     if isinstance(result, Comparison):
@@ -36,11 +38,13 @@ def to_html(result: Saved | Comparison, path: PathLike) -> None:
         write_page(report, _stored(report), path)
 
 
+@public
 def to_markdown(result: Saved | Comparison) -> str:
     shown = result if isinstance(result, Comparison) else sweep_only(result, "Markdown")
     return markdown.to_markdown(document_of(shown, full=True))
 
 
+@public
 def to_csv(result: Saved, per: Literal["size", "step"] = "size", all_windows: bool = False) -> str:
     text = io.StringIO()
     if per == "size":
@@ -52,12 +56,14 @@ def to_csv(result: Saved, per: Literal["size", "step"] = "size", all_windows: bo
     return text.getvalue()
 
 
+@public
 def to_tensorboard(result: Saved, log_dir: PathLike) -> Path:
     """Returns the folder in `log_dir` that holds this run's curves."""
     report = sweep_only(result, "TensorBoard curves")
     return write_tensorboard(report, _stored(report), log_dir)
 
 
+@public
 def to_trace(result: Saved, path: PathLike, all_windows: bool = False) -> bool:
     """Returns whether the steps were few enough to be shown with their phases."""
     return write_trace(_stored(sweep_only(result, "a trace")), path, all_windows)
@@ -88,7 +94,7 @@ def write_page(result: Report | Comparison, run: RunData | None, path: PathLike)
 
 
 def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
-    folder = Path(log_dir).expanduser() / run.folder.resolve().name
+    folder = Path(os.path.expanduser(log_dir)) / run.folder.resolve().name
     began = 0.0
     with suppress(ValueError):
         began = datetime.fromisoformat(report.created).timestamp()

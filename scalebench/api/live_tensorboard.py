@@ -35,7 +35,7 @@ class LiveBoard:
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         require_tensorboard()
-        self._log_dir = Path(log_dir).expanduser().absolute()
+        self._log_dir = Path(os.path.expanduser(log_dir)).absolute()
         # It is not made yet, as it may lie in --out, which has to be empty.
         nearest = next(p for p in (self._log_dir, *self._log_dir.parents) if os.path.lexists(p))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):

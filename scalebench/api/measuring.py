@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from scalebench.api.boundary import public
 from scalebench.api.saved import folder_of, least_linearity, load
 from scalebench.errors import UsageError
 from scalebench.launch.agent import Agent
@@ -86,6 +87,7 @@ def _take_place(settings: dict[str, Any]) -> Place:
     return place
 
 
+@public
 def run(
     target: Target | None = None,
     *,
@@ -122,6 +124,7 @@ def run(
     return _measure(Report, request, out, progress, agent, place, resume, least)
 
 
+@public
 def comm(
     *,
     out: PathLike | None = None,
@@ -134,6 +137,7 @@ def comm(
     return _measure(CommReport, comm_request(settings), out, progress, agent, place)
 
 
+@public
 def reader(
     target: Target | None,
     *,
@@ -147,6 +151,7 @@ def reader(
     return _measure(ReaderReport, request, out, progress, agent)
 
 
+@public
 def verify(
     target: Target | None,
     *,
@@ -169,11 +174,13 @@ def _named(target: Target | None) -> Target:
     return target
 
 
+@public
 def doctor(**settings: Any) -> Checkup:
     """Checks this machine. It takes `device`, `backend` and `plugin`."""
     return check_machine(make_request("tiny", "doctor", **settings))
 
 
+@public
 def models(agent: Agent | None = None) -> Models:
     """The built-in models, with parameters counted from the models themselves."""
     request = make_request("tiny")

@@ -1,5 +1,6 @@
 """The commands that only read and write files. They need no torch."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from scalebench.analysis.links import summarise_links
 from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
 from scalebench.analysis.verify import summarise_verify
+from scalebench.api.boundary import public
 from scalebench.errors import UsageError
 from scalebench.logs import importing
 from scalebench.logs.arguments import PathLike, Sources, files_of
@@ -41,13 +43,14 @@ _SUMMARIES: dict[str, Callable[[RunData], Any]] = {
 
 
 def folder_of(given: PathLike) -> Path:
-    return Path(given).expanduser()
+    return Path(os.path.expanduser(given))
 
 
 def least_linearity(given: float | str | None) -> float | None:
     return None if given is None else parsing.share(given, "--min-linearity", "0.85 or 85%", 2)
 
 
+@public
 def load(
     folder: PathLike, min_linearity: float | str | None = None
 ) -> Report | ReaderReport | Verification | CommReport:
@@ -73,6 +76,7 @@ def _sweep(stored: RunData, needed_by: str) -> Report:
     return summarise(stored)
 
 
+@public
 def import_files(
     sources: Sources,
     *,
@@ -98,6 +102,7 @@ def import_files(
     return _SUMMARIES[_kind(stored)](stored)
 
 
+@public
 def compare(
     *folders: PathLike,
     max_regression: float | str | None = None,
@@ -122,6 +127,7 @@ def compare(
     return comparison.compare(reports, allowed, per_run, same_work)
 
 
+@public
 def predict(
     folder: PathLike,
     *,

@@ -1,16 +1,19 @@
 """The entry point: every error becomes a message and an exit code here."""
 
+import errno
 import os
 import re
 import signal
 import sys
+import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from scalebench.cli import measuring, saved
 from scalebench.cli.output import Interrupted, fail
-from scalebench.errors import ScalebenchError
+from scalebench.errors import ScalebenchError, UsageError, explained
 from scalebench.version import VERSION
 
 
@@ -37,6 +40,7 @@ def cli() -> None:
 
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_OUTPUT_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _NUMBERS = re.compile(r"[\d,\uff0c]+")
 _OPEN_LIST = re.compile(rf"(.* )?--(gpus|device[-_]ids)[ =]{_NUMBERS.pattern}")
 
@@ -68,20 +72,44 @@ def main() -> NoReturn:
     own = words[: words.index("--")] if "--" in words else words
     arguments = _rejoin_lists(own) + words[len(own) :]
     as_json = "--json" in own
+    sys.excepthook = lambda _, error, __: _report_own_fault(error, as_json)
     try:
-        code = cli.main(arguments, "scalebench", standalone_mode=False) or 0
+        code = _run(arguments, as_json)
         sys.stdout.flush()
+    except OSError as error:
+        # Python would complain again at exit of what it still cannot write.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            # A reader that has gone, as `head` does, has all that it wanted.
+            if not isinstance(error, BrokenPipeError):
+                remedy = "Send it elsewhere. What was measured is saved, for `scalebench report`."
+                fail(f"Cannot write the output: {error.strerror}.", remedy, 1, as_json=False)
+        code = 1
+    sys.exit(code)
+
+
+def _report_own_fault(error: BaseException, as_json: bool) -> None:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"A fault in scalebench: {error!r}, at {frame.filename}, line {frame.lineno}."
+    remedy = "Please report it. The same call in the Python API gives the whole traceback."
+    fail(message, remedy, 1, as_json)
+
+
+def _run(arguments: list[str], as_json: bool) -> int:
+    """Raises only where the output itself cannot be written."""
+    try:
+        return cli.main(arguments, "scalebench", standalone_mode=False) or 0
     except ScalebenchError as error:
-        code = fail(error.message, error.remedy, error.exit_code, as_json)
+        problem = error
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "scalebench"
-        code = fail(error.format_message(), f"See `{command} --help`.", 2, as_json)
+        problem = UsageError(error.format_message(), f"See `{command} --help`.")
     except (click.Abort, Interrupted) as error:
         cause = error if isinstance(error, Interrupted) else error.__cause__
-        code = fail("Interrupted.", "", getattr(cause, "exit_code", 130), as_json)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does; Python would complain of it again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 1
-    sys.exit(code)
+        return fail("Interrupted.", "", getattr(cause, "exit_code", 130), as_json)
+    except OSError as error:
+        if error.filename is None and error.errno in _OUTPUT_ERRORS:
+            raise
+        problem = explained(error)
+    return fail(problem.message, problem.remedy, problem.exit_code, as_json)

@@ -5,8 +5,9 @@ import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -64,12 +65,29 @@ class Agent:
             stack.callback(os.close, held)
             self._cleanup = stack.pop_all()
         self._unread = b""
+        self._is_closed = False
+        self._user = threading.Lock()
 
     def __enter__(self) -> "Agent":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_closed = True
         self._cleanup.close()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around one call of the API. Two at once would take each other's events."""
+        if self._is_closed:
+            remedy = "Make the call inside its `with` block, or start a new Agent."
+            raise UsageError("This Agent is closed.", remedy)
+        if not self._user.acquire(blocking=False):
+            remedy = "Wait for that call to return, or give each call an Agent of its own."
+            raise UsageError("This Agent is in use by another call.", remedy)
+        try:
+            yield
+        finally:
+            self._user.release()
 
     def start(self, launch: Launch) -> None:
         assert self._process.stdin

@@ -16,13 +16,15 @@ from typing import NamedTuple
 
 from scalebench.errors import UsageError
 from scalebench.launch.nodes.secret import shared_secret
-from scalebench.records.work import KEYED, NamedFile
+from scalebench.records.work import KEYED, Module, NamedFile
 from scalebench.settings import masking
 from scalebench.settings.request import Request
 from scalebench.settings.secret_names import can_name_a_secret
 from scalebench.text.stack_frames import is_users
 
 SMALL_FILE_BYTES = 1 << 20
+# File times come from a coarser clock, or from a file server's.
+_CLOCK_SLACK_S = 1.0
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
@@ -111,6 +113,17 @@ def since(before: dict[str, Sighting], request: Request) -> tuple[NamedFile, ...
         )
         for name, then in before.items()
     )
+
+
+def is_generated(module: Module, began_s: float) -> bool:
+    """Whether only the protected job saw this content, in a launch that began at that time."""
+    try:
+        with open(module.path, "rb") as file:
+            is_untouched = os.fstat(file.fileno()).st_ctime < began_s - _CLOCK_SLACK_S
+            return is_untouched and plain_digest(file.read()) != module.digest
+    except OSError:
+        # A path that was masked, or is not UTF-8, cannot be found again.
+        return masking.MASK not in module.path and "\\" not in module.path
 
 
 def printable(path: str) -> str:

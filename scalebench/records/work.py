@@ -48,6 +48,8 @@ class Files(Struct, frozen=True):
     number: int
     """The launch's place among all of its run, in the order of time."""
     named: tuple[NamedFile, ...]
+    generated: tuple[str, ...] = ()
+    """The names of modules that the job wrote before it loaded them."""
 
 
 def same_content(first: str | None, second: str | None) -> bool | None:

@@ -90,7 +90,7 @@ def device_counts(given: str | int | Iterable[int], flag: str) -> list[int]:
 def data_path(given: str | os.PathLike[str], flag: str) -> str:
     if given == SYNTHETIC_JPEG:
         return SYNTHETIC_JPEG
-    path = Path(given).expanduser()
+    path = Path(os.path.expanduser(given))
     remedy = f"Correct {flag}, leave it out for synthetic data, or use {flag} {SYNTHETIC_JPEG}"
     try:
         if not given or not path.exists():

@@ -75,7 +75,7 @@ def _job(target: Target) -> Job:
             remedy = "Name a built-in model (see `scalebench models`) or a .py file."
             raise UsageError(f"{target!r} is neither a model nor a workload file.", remedy)
         return Job("built-in", catalog.normalise(target))
-    path = Path(file).expanduser()
+    path = Path(os.path.expanduser(file))
     if not path.is_file():
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.py")))
         raise UsageError(f"The workload file {path} does not exist.", f"{hint}Check the path.")

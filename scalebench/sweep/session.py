@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from scalebench.launch.watchdog import Pace
 from scalebench.probes import machine
 from scalebench.progress import Notice, Opened, Progress, Tick
 from scalebench.protection.guard import Guard
-from scalebench.records import Files, Header, Node, Setup
+from scalebench.records import Files, Header, Loaded, Node, Setup
 from scalebench.results import Failure
 from scalebench.settings import environment, placeholders
 from scalebench.settings.flag import Command
@@ -68,10 +68,16 @@ class Session:
     ) -> TrialData:
         """Runs a trial that is kept in the run folder."""
         named, known = digests.named_files(self.request), self.left_out().keys() - {trial}
+        began_s = time()
         data = self._supervise(trial, allowance_s, on_pace)
         assert data.folder
         numbers = (each.files.number for each in self.launches.values() if each.files)
-        files = Files(1 + max(numbers, default=0), digests.since(named, self.request))
+        modules = (m for rank in data.ranks[:1] for it in rank.all(Loaded) for m in it.modules)
+        files = Files(
+            number=1 + max(numbers, default=0),
+            named=digests.since(named, self.request),
+            generated=tuple(m.name for m in modules if digests.is_generated(m, began_s)),
+        )
         write_whole(data.folder / layout.FILES, files)
         data = self.launches[trial] = dataclasses.replace(data, files=masked(files))
         for changed, failure in self.left_out().items():

@@ -22,7 +22,9 @@ class UsedFile(NamedTuple):
 
 def modules_of(launch: TrialData) -> list[Module]:
     loaded = (each for rank in launch.ranks for each in rank.all(Loaded))
-    return list(dict.fromkeys(module for each in loaded for module in each.modules))
+    modules = dict.fromkeys(module for each in loaded for module in each.modules)
+    generated = launch.files.generated if launch.files else ()
+    return [module for module in modules if module.name not in generated]
 
 
 def _named(launch: TrialData) -> dict[str, NamedFile]:
