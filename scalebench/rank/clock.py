@@ -5,14 +5,15 @@ lost, and the phases sum to the step.
 """
 
 import gc
-import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from math import isfinite
 from typing import Any, NamedTuple
 
 import torch
+from msgspec import Struct
 
 from scalebench.records import PHASES, Step, Window
 
@@ -25,8 +26,8 @@ _RECENT_STEPS = 256
 Sink = Callable[[Step], None]
 
 
-class Facts(NamedTuple):
-    """What the host knows of a step."""
+class Facts(Struct, gc=False):
+    """What the host knows of a step. A Struct is far quicker to make than a NamedTuple."""
 
     window: Window
     epoch: int
@@ -73,15 +74,16 @@ class Clock(ABC):
         return 0
 
     def _record(self, facts: Facts, phases: list[float], gc_s: float, loss: float | None) -> None:
-        window, epoch, samples, units, host_wait_s, round = facts
-        nonfinite = loss is not None and not math.isfinite(loss)
-        self._end_s += sum(phases)
+        nonfinite = loss is not None and not isfinite(loss)
         data, transfer, forward, backward, sync, optimizer, other, validation = phases
+        other += validation
+        self._end_s += data + transfer + forward + backward + sync + optimizer + other
         # By position, which is twice as fast as by name.
         step = Step(
-            window, epoch, samples, units, self._end_s,
-            data, transfer, forward, backward, sync, optimizer, other + validation,
-            host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation, round,
+            facts.window, facts.epoch, facts.samples, facts.units, self._end_s,
+            data, transfer, forward, backward, sync, optimizer, other,
+            facts.host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation,
+            facts.round,
         )  # fmt: skip
         self.recorded += 1
         self.recent.append(step)

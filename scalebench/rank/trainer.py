@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,8 +31,15 @@ from scalebench.workloads.optimizers import sgd
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def _same(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor
+def _in_new_containers(batch: Any) -> Any:
+    # The usual batch, a flat list, is spared the general walk, as this runs in every step.
+    if type(batch) is list:
+        for item in batch:
+            if type(item) is not torch.Tensor:
+                break
+        else:
+            return batch[:]
+    return map_tensors(lambda tensor: tensor, batch)
 
 
 class Trainer:
@@ -44,6 +52,7 @@ class Trainer:
         self._copies = rank.device.where.type != "cpu"
         self._group = rank.group
         self._accumulate = rank.request.grad_accum
+        self._countdown = tuple(reversed(range(self._accumulate)))
         parameters = list(replica.plain.parameters())
         self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
         self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
@@ -51,7 +60,7 @@ class Trainer:
         self.loss = workload.loss
         if dtype:
             self.loss = torch.autocast(rank.device.where.type, dtype)(workload.loss)
-        self._forward: Callable[[Any], torch.Tensor] = self._first_forward
+        self._prepare: Callable[[Any], Any] | None = None
         self._scaler = rank.device.grad_scaler() if dtype is torch.float16 else None
         self._steps = 0
         self._engine = torch_internals.ENGINE.get()
@@ -70,14 +79,16 @@ class Trainer:
         samples = units = 0
         host_wait_s = 0.0
         total = None
-        for remaining in range(self._accumulate - 1, -1, -1):
+        for remaining in self._countdown:
             mark(OTHER)
             asked_s = time.monotonic()
-            content, size, count, epoch, placed = next(source)
+            batch = next(source)
             host_wait_s += time.monotonic() - asked_s
             mark(DATA)
+            content, size, count, epoch, placed = batch
             if self._copies and not placed:
                 content = self._device.put(content)
+                batch = Batch(content, size, count, epoch, True)
                 mark(TRANSFER)
             if not self.replica.shares_gradients:
                 loss = self._forward_and_backward(content, False)
@@ -89,20 +100,24 @@ class Trainer:
             total = loss if total is None else total + loss
             samples += size
             units += count
-            batches.append(Batch(content, size, count, epoch, True))
+            batches.append(batch)
         if sync == "steps":
             self._group.hold_in_step()
             mark(SYNC)
         # A schedule of fixed length has no room for the controlled windows' steps.
         self._update(follow_schedule=window in ("real", "warmup"))
         mark(OPTIMIZER)
-        first_step_ended()
+        if self._steps == 1:
+            first_step_ended()
         clock.end_step(Facts(window, epoch, samples, units, host_wait_s, round), total)
         return batches
 
     def _forward_and_backward(self, content: Any, share: bool) -> torch.Tensor:
         mark = self.clock.mark
-        loss = self._forward(content)
+        if self._prepare:
+            loss = self.loss(self.replica.model, self._prepare(content))
+        else:
+            loss = self._first_forward(content)
         if self._accumulate > 1:
             loss = loss / self._accumulate
         mark(FORWARD)
@@ -119,8 +134,7 @@ class Trainer:
         versions = [torch_internals.version_of(tensor) for tensor in watched]
         loss = self.first_loss = self.loss(self.replica.model, copied)
         writes = versions != [torch_internals.version_of(tensor) for tensor in watched]
-        prepare = torch.Tensor.clone if writes else _same
-        self._forward = lambda batch: self.loss(self.replica.model, map_tensors(prepare, batch))
+        self._prepare = partial(map_tensors, torch.Tensor.clone) if writes else _in_new_containers
         return loss
 
     def _on_backward_start(self, _: torch.Tensor) -> None:

@@ -94,17 +94,23 @@ class WorkloadDriver:
         sources = self.sources
         if spec.batches == "cache":
             sources = itertools.repeat(self.cache.replay(spec.first))
+        # This loop is part of every measured step, so whatever can be is settled before it.
+        name, sync, round, keep = spec.name, spec.sync, spec.round, spec.keep
+        keep_batches = self.cache.set_aside if name == "warmup" else self.cache.offer
+        to_describe = INPUT_STEPS - self.taken["warmup"] - self.taken["real"]
+        if spec.batches == "cache":
+            to_describe = 0
+        taken = 0
         for source in itertools.islice(sources, spec.steps):
-            self.last = trainer.step(spec.name, source, spec.sync, spec.round)
-            self.taken[spec.name] += 1
-            if spec.keep and spec.name == "warmup":
-                self.cache.set_aside(self.last)
-            elif spec.keep:
-                self.cache.offer(self.last)
-            if spec.batches != "cache" and self.taken["warmup"] + self.taken["real"] <= INPUT_STEPS:
+            self.last = trainer.step(name, source, sync, round)
+            taken += 1
+            if keep:
+                keep_batches(self.last)
+            if taken <= to_describe:
                 self.rank.out.write(Inputs(fingerprint.inputs_of(self.last[0].content)))
             if self.trainer.first_loss is not None:
                 self._record_fingerprint()
+        self.taken[name] += taken
 
     def _read(self, spec: Spec) -> None:
         put = self.rank.device.put
