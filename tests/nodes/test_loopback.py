@@ -63,7 +63,13 @@ def test_node_0_ends_with_the_whole_run_and_names_a_slow_node(on_two, tmp_path):
 
 
 def test_a_script_runs_across_nodes(on_two, tmp_path):
-    script = [str(ROOT / "tests" / "fixtures" / "scripts" / "plain.py"), "--clock", str(tmp_path)]
+    script = [
+        "torchrun",
+        "--nproc_per_node=8",
+        str(ROOT / "tests" / "fixtures" / "scripts" / "plain.py"),
+        "--clock",
+        str(tmp_path),
+    ]
     (tmp_path / "4-3").write_text("precious")
     first, _ = on_two(scalebench.run, script, **SHORT | {"gpus": "4"})
     assert first.status == "ok" and first.points[0].nodes == 2

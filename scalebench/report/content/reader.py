@@ -68,7 +68,8 @@ def _demand(report: ReaderReport) -> str:
         f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
     )
     if report.enough_workers:
-        text += f"--workers {report.enough_workers} is enough, with a quarter to spare."
+        setting = "--workers " if report.request.job.is_workload else "num_workers="
+        text += f"{setting}{report.enough_workers} is enough, with a quarter to spare."
     elif report.ceiling_fps < report.model_fps:
         text += "Training will wait for it."
     elif report.ceiling_fps < HEADROOM * report.model_fps:
