@@ -157,10 +157,8 @@ def _bus_address(handle: Any) -> tuple[int, ...]:
 
 
 def _card(index: int, handle: Any) -> Card:
-    uuid, memory = _get("UUID", handle), _get("MemoryInfo", handle)
-    return Card(
-        index, _get("Name", handle), uuid and _without_prefix(uuid), memory and memory.total
-    )
+    name, uuid, memory = (_get(field, handle) for field in ("Name", "UUID", "MemoryInfo"))
+    return Card(index, name, uuid and _without_prefix(uuid), memory and memory.total)
 
 
 def visible() -> list[Card] | None:

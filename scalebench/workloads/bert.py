@@ -1,5 +1,6 @@
 """BERT-base with the span head of SQuAD."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def build(name: str, ctx: Context) -> Workload:
     length = options.integer(ctx, "seq_len", minimum=8, maximum=POSITIONS)
     vocab_size = options.integer(ctx, "vocab_size", minimum=2)
     layers = options.integer(ctx, "layers")
-    vocab = Path(ctx.options["vocab"]).expanduser() if ctx.options["vocab"] else None
+    vocab = Path(os.path.expanduser(ctx.options["vocab"])) if ctx.options["vocab"] else None
     data: Dataset
     if ctx.data is not None:
         data = squad = Squad(ctx.data, vocab, length)

@@ -17,7 +17,6 @@ from scalebench.text import humanize
 from tests.doubles.runs import STEPS, built, ladder, launch, report_of
 from tests.support import finding
 
-pytestmark = pytest.mark.quick
 EACH_ROUND = STEPS // FIRST_ROUNDS
 
 

@@ -13,7 +13,6 @@ RUN = ROOT / "tests" / "fixtures" / "format-1"
 KINDS = ROOT / "tests" / "fixtures" / "format-1-kinds"
 # Wording may improve; figures and keys may not change.
 PROSE = ("message", "action", "notes")
-pytestmark = pytest.mark.quick
 
 
 def assert_holds(old, new, where=""):

@@ -18,8 +18,6 @@ from tests.doubles.runs import ladder, launch, report_of, run_of
 from tests.doubles.saved import save
 from tests.support import SHAPES
 
-pytestmark = pytest.mark.quick
-
 SPEED = {
     "prefetch": 4,
     "compile": True,

@@ -11,7 +11,6 @@ from scalebench.records import Step
 from scalebench.store.steps import StepReader, step_array
 from tests.doubles.saved import write_rank
 
-pytestmark = pytest.mark.quick
 STEPS = [
     Step("warmup", 1, 8, 2**40, 1e6 + 0.1, 0.1, 0, 0.2, 0.3, 0, 0, 0, 0.1, 0, 2.5),
     Step("free", 2, 7, 0, 1e6 + 0.7, 0, 0, 1 / 3, 0, 0, 0, 0.5, 0, 0, None, True, 0.25, 3),

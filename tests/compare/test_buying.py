@@ -2,7 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.quick
 # FPS at 1 and 8 devices. Launches lie 1% to either side.
 RATES = {"A": (100, 640), "B": (200, 1500), "C": (201, 1505), "D": (50, 440)}
 

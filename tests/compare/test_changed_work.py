@@ -9,8 +9,6 @@ from scalebench.settings.job import Job
 from tests.doubles.runs import ladder, launch, report_of
 from tests.doubles.work import named, trained
 
-pytestmark = pytest.mark.quick
-
 
 def sweep(*works, batches=(8, 8)):
     """Launches at 1, 2, 1, 2... devices."""

@@ -9,8 +9,6 @@ import pytest
 from scalebench.analysis.gate import with_gate
 from tests.doubles.runs import launch, report_of
 
-pytestmark = pytest.mark.quick
-
 
 def gate(steps_at_two, baseline_launches=1):
     ones = [launch(1, {"real": 0.1}, repeat=repeat) for repeat in range(baseline_launches)]

@@ -14,8 +14,6 @@ from tests.doubles.runs import built, ladder, launch, report_of
 from tests.doubles.work import named, trained
 from tests.support import ROOT
 
-pytestmark = pytest.mark.quick
-
 
 def run(step_s=0.1, batch=8, passes=1, words=(), request=None, flops=None, sizes=(1, 2), **work):
     more = {"built": built(passes=passes), "finished": {"flops_per_sample": flops}}

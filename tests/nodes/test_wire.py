@@ -7,8 +7,6 @@ import pytest
 
 from scalebench.launch.nodes import wire
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def sockets():

@@ -1,11 +1,8 @@
-import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from scalebench.rank import fingerprint
-
-pytestmark = pytest.mark.quick
 
 
 def taken(model, batch, autocast=False):

@@ -9,7 +9,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from scalebench import Workload
 from scalebench.rank.feed import Feed
 
-pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:.*pin_memory")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*pin_memory")
 
 
 @dataclasses.dataclass

@@ -9,8 +9,6 @@ from scalebench.sweep import doctor
 from scalebench.sweep.requests import make_request
 from tests.support import ROOT
 
-pytestmark = pytest.mark.quick
-
 # Private names of Python and NumPy; and a module that is imported only to preload it.
 NOT_TORCH = {"_replace", "_fields", "_asdict", "_exit", "_getframe", "_clear", "_run_exitfuncs"}
 NOT_TORCH |= {"_builtin_open", "_datasource", "_file_openers", "_accessor", "torch._dynamo"}

@@ -15,7 +15,6 @@ from scalebench.settings.plan import Plan, Trial
 from scalebench.sweep.requests import make_request
 from scalebench.sweep.session import header_for
 
-pytestmark = pytest.mark.quick
 OURS = Path(sys.executable).parent
 
 

@@ -7,7 +7,6 @@ from scalebench.settings.job import Job
 from tests.doubles.runs import built, launch, report_of
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("job", "recorded", "wrappers", "said"),
     [

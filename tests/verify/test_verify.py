@@ -108,6 +108,7 @@ def test_a_check_that_could_not_be_made_exits_4(cli, loss, missed):
     assert "Checked: samples, " in done.said and f"Could not be checked: {missed}" in done.said
 
 
+@pytest.mark.slow
 def test_the_command_exits_3_on_a_fault_and_0_on_a_note(cli):
     flags = ["--gpus", 2, "--device", "cpu"]
     fault = cli("verify", WORKLOAD, *flags, "--set", "loss=sum", "--out", "run")

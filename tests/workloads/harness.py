@@ -1,7 +1,6 @@
 """Builds and trains a workload in this process, as one rank would."""
 
 import torch
-from hypothesis import settings
 from PIL import Image
 from torch.utils.data import default_collate
 
@@ -64,6 +63,3 @@ def save_text(path, text, encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode(encoding))
     return path
-
-
-quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -13,7 +13,6 @@ from scalebench.workloads.readers.box_dataset import read_annotations
 from tests.workloads.harness import (
     build,
     first_batch,
-    quick,
     save_image,
     save_text,
     without_gradient,
@@ -213,7 +212,6 @@ def test_icdar_pairs_the_training_split_and_refuses_a_tie(tmp_path):
         icdar.TextImages(tmp_path, 64)
 
 
-@quick
 @given(st.lists(st.tuples(st.integers(0, 79), *[st.floats(0, 1)] * 4), max_size=5))
 def test_yolo_boxes_survive_a_round_trip(tmp_path_factory, boxes):
     text = "\n".join(" ".join(map(repr, box)) for box in boxes)
@@ -222,7 +220,6 @@ def test_yolo_boxes_survive_a_round_trip(tmp_path_factory, boxes):
     np.testing.assert_allclose(back, boxes, atol=1e-9)
 
 
-@quick
 @given(st.lists(st.integers(-50, 5000), min_size=8, max_size=8), FUZZ)
 def test_no_transcription_moves_an_icdar_box(tmp_path_factory, numbers, text):
     line = ",".join([*map(str, numbers), "x" + " ".join(text.split())])
@@ -230,7 +227,6 @@ def test_no_transcription_moves_an_icdar_box(tmp_path_factory, numbers, text):
     assert word.outline.flatten().tolist() == numbers
 
 
-@quick
 @given(FUZZ, st.sampled_from([yolo_folders.parse, icdar.parse]))
 def test_any_text_is_read_or_refused_by_line(tmp_path_factory, text, parse):
     try:

@@ -101,6 +101,7 @@ def test_awkward_classifiers_train_every_parameter_at_cpu_defaults(name, monkeyp
         ("yolov5n", {"image_size": 100}, "multiple of 32"),
         ("bert_base", {"seq_len": 513}, "from 8 to 512"),
         ("bert_base", {"vocab": "vocab.txt"}, "Add --data"),
+        ("bert_base", {"vocab": "~vocab.txt"}, "Add --data"),
         ("gpt2", {"token_dtype": "float"}, "uint16 or uint32"),
         ("deeplabv3_resnet50", {"batch_size": 1}, "batch of 2 or more"),
     ],

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.workloads.readers.squad import Squad
 from scalebench.workloads.readers.token_files import SURVEYED_TOKENS, TokenFiles
-from tests.workloads.harness import build, first_batch, quick, save_text, without_gradient
+from tests.workloads.harness import build, first_batch, save_text, without_gradient
 
 VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "who", "?", "the", "cafe", "cat", "##s", "sat"]
 
@@ -39,7 +39,6 @@ def test_a_question_becomes_berts_input(tmp_path, encoding, stated_start):
     assert sample["span"].tolist() == [6, 7]
 
 
-@quick
 @given(st.integers(0, 400), st.integers(0, 400), st.integers(8, 384))
 def test_the_window_always_holds_the_answer(tmp_path_factory, before, after, length):
     answer = {"text": "cats", "answer_start": 4 * before}
@@ -78,7 +77,6 @@ def test_squad_problems_are_explained(tmp_path, monkeypatch):
         Squad(path, None, 16)
 
 
-@quick
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=3), st.integers(1, 8))
 def test_shards_are_cut_into_whole_sequences(tmp_path_factory, sizes, length):
     folder, expected = tmp_path_factory.mktemp("shards"), []
