@@ -32,7 +32,7 @@ HINTS = (
 )
 """Every name that can make a value secret holds one of these."""
 
-_NO_VALUE = {"", "true", "false", "none", "null", "yes", "no", "on", "off"}
+_NO_VALUE = {"", "true", "false", "none", "null", "yes", "no", "on", "off", "value"}
 # A small number, a tokenizer's special token, a regular expression or a file.
 _SETTING = re.compile(r"\d{1,7}(?:[.,]\d+)*(?:e[-+]?\d+)?|<.*>|\[[A-Z]+\]|[(\\].*|\S*\.[a-z]{2,5}")
 _PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}(?:[_./@-]|$)){1,5}")
