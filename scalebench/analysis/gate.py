@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from scalebench.analysis.failures import RESUME
 from scalebench.analysis.launch_noise import plausible_linearity
+from scalebench.analysis.stats import is_too_wide
 from scalebench.results import Gate, Point, Report
 from scalebench.text import humanize
 
@@ -65,7 +66,9 @@ def _judge(point: Point, baseline: Point, least: float) -> tuple[_Verdict, str]:
     said = f"{size} kept {humanize.percent(point.linearity, 1)}"
     low, high = point.linearity_interval or plausible_linearity(point.linearity, point, baseline)
     bounds = f"{humanize.percent(low, 1)} to {humanize.percent(high, 1)}"
-    if point.linearity_interval is None:
+    if is_too_wide(point.linearity, (low, high)):
+        bounds = "too uncertain for a range"
+    elif point.linearity_interval is None:
         bounds = f"the noise of a single launch allows {bounds}"
     said += f" ({bounds})"
     return "pass" if low >= least else "fail" if high < least else "inconclusive", said

@@ -15,13 +15,15 @@ class WindowKind(NamedTuple):
     """The cause of lost linearity that it takes away, on top of those of the windows above it."""
 
 
+# These windows take turns every few steps, so one label keeps the progress line still.
+_IN_ROUNDS = "taking causes away"
 WINDOW_KINDS = {
     "warmup": WindowKind("warming up"),
     "real": WindowKind("measuring"),
     "reader": WindowKind("reader alone"),
-    "cached": WindowKind("cached data", "cache", "gradients", removes="reader"),
-    "lockstep": WindowKind("no gradient sync", "cache", "steps", removes="communication"),
-    "free": WindowKind("ranks apart", "cache", "nothing", removes="straggler"),
+    "cached": WindowKind(_IN_ROUNDS, "cache", "gradients", removes="reader"),
+    "lockstep": WindowKind(_IN_ROUNDS, "cache", "steps", removes="communication"),
+    "free": WindowKind(_IN_ROUNDS, "cache", "nothing", removes="straggler"),
     # Steps that no figure uses, such as the first after a change of window.
     "between": WindowKind("between windows"),
     # One batch of the warm-up, on either side of the real window: their difference is the drift.

@@ -95,7 +95,13 @@ class Rounds:
                 per_weight_s = (monotonic() - began_s + pace.left_s) / weight
                 left_s = pace.left_s + sum(self._expected_s(t, per_weight_s) for t in later)
                 if not (self._request.repeats or self._request.steps or self._request.epochs):
-                    left_s = max(pace.left_s, min(left_s, self._deadline_s - monotonic()))
+                    room_s = self._deadline_s - monotonic()
+                    if left_s > room_s and not trial.repeat:
+                        # The repeats will not fit, so the sweep ends with this round.
+                        left_s = pace.left_s + sum(
+                            self._expected_s(t, per_weight_s) for t in sharing
+                        )
+                    left_s = max(pace.left_s, min(left_s, room_s))
             activity = f"{label}: {WINDOW_KINDS[pace.window].label if pace else 'starting'}"
             is_prelude = pace is None or pace.window == "warmup"
             self._session.progress(Tick(activity, pace.fps if pace else None, left_s, is_prelude))

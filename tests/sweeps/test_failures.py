@@ -103,7 +103,7 @@ def test_a_slow_first_step_is_no_hang(sweep):
 def test_a_failure_is_not_retried_into_success_and_its_steps_are_kept(sweep, tmp_path):
     once = {"unless": tmp_path / "failed", "mark": tmp_path / "failed"}
     options = {"fault": "sigkill", "at": 8, **once}
-    report = sweep(FAULTY, gpus=2, steps=9, options=options, write_in_place=True)
+    report = sweep(FAULTY, gpus=2, steps=9, explain=False, options=options, write_in_place=True)
     assert report.status == "failed"
     assert report.points[0].failure.steps_saved == 5
 

@@ -81,7 +81,8 @@ def test_fsdp_still_finds_a_slow_rank(sweep):
 
 
 def test_fsdp_with_no_plain_baseline_says_what_it_cannot_separate(sweep):
-    report = sweep("gpt2", gpus="2,3", strategy="fsdp", options={"layers": 1, "vocab_size": 64})
+    small = {"options": {"layers": 1, "vocab_size": 64}, "steps": 1, "warmup": 1}
+    report = sweep("gpt2", gpus="2,3", strategy="fsdp", **small)
     point = report.points[1]
     assert point.lost["unseparated"] + point.lost["reader"] == pytest.approx(1 - point.linearity)
     assert point.tokens_per_s == pytest.approx(32 * point.fps)
