@@ -69,8 +69,8 @@ def _phase_and_rank(excess: dict[str, np.ndarray], total_s: float) -> tuple[str,
 def slowdown(launch: Timing) -> Slowdown | None:
     """The split of the steps into a faster part and a later one that stays slower."""
     wall, starts, workers = launch.step_s, launch.epoch_starts, launch.workers
-    if launch.log and not np.isnan(launch.samples).any():
-        # Per sample, as a batch may grow during a long training.
+    if (launch.samples > 0).all() and (launch.log or (np.diff(launch.samples) >= 0).all()):
+        # Per sample, as a batch may grow. An epoch's short last batch would look slow that way.
         wall = wall * np.median(launch.samples) / launch.samples
     burst = max(1, workers)
     # An epoch's first step holds the restart, or lazy set-up, which is no lasting change.

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scalebench.analysis import stats, telemetry
+from scalebench.analysis.counts import units_rate, with_counts
 from scalebench.analysis.links import link_of
 from scalebench.analysis.logs.describing import with_log
 from scalebench.analysis.timing import Timing
@@ -57,16 +58,15 @@ def point_of(timings: Sequence[Timing], request: Request) -> Point:
     if logs := [timing.log for timing in timings if timing.log]:
         return with_log(point, logs, gpus)
     ranks = _rank_views([timing.data for timing in timings], by_rank, gpus)
-    return _with_ranks(replace(point, ranks=ranks), timings, request)
+    return with_counts(_with_ranks(replace(point, ranks=ranks), timings, request), timings)
 
 
 def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Point:
     """Adds what only our own ranks record."""
-    assert point.fps and point.global_batch is not None
     launches, reals = [t.data for t in timings], [t.by_rank for t in timings]
     built, ranks = launches[0].ranks[0].first(Built), point.ranks
-    units = sum(real["units"].sum() for real in reals) / sum(t.samples.sum() for t in timings)
-    units_per_s = float(point.fps * units) if built and built.unit else None
+    units_per_s = units_rate(point, timings) if built and built.unit else None
+    passes = built.passes if built else 1
     power_w = [rank.gpu.power_w for rank in ranks]
     # Ranks that share a card would each count all its power.
     cards = {(rank.node, rank.card.uuid): rank.gpu.power_w or 0.0 for rank in ranks if rank.card}
@@ -74,7 +74,7 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
     walls = [timing.step_s for timing in timings]
     return replace(
         point,
-        batch_per_device=round(point.global_batch / point.devices / (built.passes if built else 1)),
+        batch_per_device=point.global_batch and round(point.global_batch / point.devices / passes),
         fps_spread=stats.mean(w.std(ddof=1) / w.mean() for w in walls if len(w) > 1),
         units_per_s=units_per_s,
         tokens_per_s=units_per_s if built and built.unit == "tokens" else None,
@@ -82,7 +82,9 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
         host_wait_s=stats.mean(real["host_wait_s"].mean() for real in reals),
         reader_ceiling_fps=stats.mean(map(_ceiling_fps, launches)),
         peak_memory_bytes=max((r.peak_memory_bytes or 0 for r in ranks), default=0) or None,
-        joules_per_sample=None if None in power_w else sum(cards.values()) / point.fps,
+        joules_per_sample=sum(cards.values()) / point.fps
+        if point.fps and None not in power_w
+        else None,
         transports=tuple(sorted({name for done in finished for name in done.transports})),
         epochs=_epoch_views(reals) if request.epochs else (),
         nodes=launches[0].nodes,
@@ -131,11 +133,12 @@ def _epoch_views(reals: Sequence[np.ndarray]) -> tuple[EpochView, ...]:
         parts = [part for real in reals if (part := real[:, real["epoch"][0] == epoch]).size]
         steps = np.concatenate(parts, axis=1)
         wall_s = float(steps["wall_s"].mean(axis=0).sum())
+        is_counted = not np.isnan(steps["samples"]).any()
         views.append(
             EpochView(
                 epoch=int(epoch),
                 steps=parts[0].shape[1],
-                fps=float(steps["samples"].sum() / wall_s),
+                fps=float(steps["samples"].sum() / wall_s) if is_counted else None,
                 wall_s=wall_s / len(parts),
                 first_wait_s=float(np.mean([part["data_s"][:, 0].max() for part in parts])),
                 phases_s={phase: float(steps[f"{phase}_s"].mean()) for phase in PHASES},

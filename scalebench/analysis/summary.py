@@ -1,6 +1,7 @@
 """A stored run becomes its report."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec.structs import replace
@@ -39,12 +40,12 @@ def summarise(run: RunData) -> Report:
     launches = {n: found for n in plan.sizes if (found := _finished(run, Trial(task, n), failures))}
     timings = {n: [timing_of(data, request) for data in launches[n]] for n in launches}
     measured = {n: point_of(timings[n], request) for n in timings}
-    scaling = _scaling(run, [point for point in measured.values() if point.global_batch])
+    scaling = _scaling(run, measured.values())
     solos = {n: _finished(run, reference(plan.batch_sizes[n]), failures) for n in launches}
     cores = run.header.machine.cores if run.header.machine else 1
     windows = {n: WindowCosts.of(launches[n], solos[n], cores) for n in launches}
     for devices, costs in windows.items():
-        if reader := costs.reader_share():
+        if measured[devices].fps and (reader := costs.reader_share()):
             measured[devices] = replace(measured[devices], reader_share=reader.value)
     baseline = plan.sizes[0] if plan.sizes else None
     points = []
@@ -96,20 +97,22 @@ def _unmeasured(run: RunData, plan: Plan, devices: int) -> Point:
     return Point(devices=devices, status="failed", batch_per_device=batch, global_batch=whole)
 
 
-def _scaling(run: RunData, points: list[Point]) -> Scaling:
+def _scaling(run: RunData, points: Iterable[Point]) -> Scaling:
     """By the batches seen: a script or a ready loader need not use the one it is given."""
-    if len(points) < 2:
+    largest = {p.devices: p.global_batch or max(p.global_batch_range or [0]) for p in points}
+    batches = {devices: batch for devices, batch in largest.items() if batch}
+    if len(batches) < 2:
         return "strong" if run.request.global_batch_size else "weak"
-    if len({point.global_batch for point in points}) == 1:
+    if len(set(batches.values())) == 1:
         return "strong"
-    return "weak" if len({(p.global_batch or 0) / p.devices for p in points}) == 1 else "mixed"
+    return "weak" if len({batch / devices for devices, batch in batches.items()}) == 1 else "mixed"
 
 
 def _with_linearity(point: Point, first: Point, timings: dict[int, list[Timing]]) -> Point:
     pair = first, point
     if first.fps and point.fps:
         costs = [each.devices / np.array(each.launch_fps) for each in pair]
-    elif first.step_s and point.step_s:
+    elif first.step_s and point.step_s and point.log:
         # Logs with no batch size: each device is taken to do the same work in a step.
         costs = [np.array([t.mean_s("wall")[0] for t in timings[each.devices]]) for each in pair]
     else:
@@ -124,7 +127,7 @@ def _with_linearity(point: Point, first: Point, timings: dict[int, list[Timing]]
 
 
 def _with_causes(point: Point, own: WindowCosts, baseline: WindowCosts, scaling: Scaling) -> Point:
-    parts = split(own, baseline, scaling != "weak")
+    parts = split(own, baseline, scaling != "weak") if point.linearity else None
     if parts is None:
         return point
     fps_without = {cause: point.devices / cost for cause, cost in parts.cost_without.items()}

@@ -68,14 +68,15 @@ def timing_of(data: TrialData, request: Request) -> Timing:
         return _of_log(data, stretches(data, request))
     real, built = data.window("real"), data.ranks[0].first(Built)
     # The commonest batch, and of equally common ones the largest: an epoch's last may be short.
-    batches, counts = np.unique(real["samples"].sum(axis=0), return_counts=True)
+    samples = real["samples"].sum(axis=0).round()
+    batches, counts = np.unique(samples, return_counts=True)
     return Timing(
         data=data,
         by_rank=real,
         steps=np.ones(real.shape[1]),
         ends=np.arange(1, real.shape[1] + 1),
         phases=PHASES,
-        global_batch=int(batches[counts == counts.max()][-1]),
+        global_batch=None if np.isnan(samples).any() else int(batches[counts == counts.max()][-1]),
         warmup_steps=len(data.ranks[0].window("warmup")),
         workers=built.loader.workers if built else 0,
     )

@@ -1,5 +1,6 @@
 """Every private name of torch that a rank uses. Any release of torch may drop one of them."""
 
+import importlib
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -53,6 +54,9 @@ LOADER_ITERATOR = _probe(_LOADER + "_BaseDataLoaderIter", "see a script's batche
 NEXT_INDEX = _probe(
     _LOADER + "_BaseDataLoaderIter._next_index", "count a script's samples", ("_sampler_iter",)
 )
+RESET = _probe(_LOADER + "_BaseDataLoaderIter._reset", "count a script's samples")
+BACKWARD_ID = _probe("torch._C:_current_graph_task_id", "tell which forward passes train")
+_COMPILED = _probe("torch.nn:Module.compile", "see a compiled model", ("_compiled_call_impl",))
 PRE_FORWARD = _probe(_DDP + "_pre_forward", "see a script's DDP")
 MAP_FETCHER = _probe(_FETCH + "_MapDatasetFetcher", "verify a dataset")
 STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify a stream")
@@ -94,6 +98,21 @@ def name_of(method: Internal) -> str:
 def version_of(tensor: torch.Tensor) -> int:
     """It grows with every write in place."""
     return VERSION.get().__get__(tensor)
+
+
+def versions_of(*tensors: torch.Tensor | None) -> tuple[int, ...]:
+    """A tensor made in inference mode has none."""
+    return tuple(0 if t is None or t.is_inference() else version_of(t) for t in tensors)
+
+
+def import_dynamo() -> None:
+    """Every optimizer imports it anyway."""
+    importlib.import_module("torch._dynamo")
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    _COMPILED.get()
+    return "_orig_mod" in children_of(module) or module._compiled_call_impl is not None
 
 
 def collectives_issued() -> int | None:

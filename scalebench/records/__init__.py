@@ -1,6 +1,7 @@
 """What was observed. These types are the run format; docs/run-format.md describes them."""
 
 from scalebench.records.base import Record
+from scalebench.records.counting import Candidate, Counted, Layout
 from scalebench.records.logs import LogRecord, Meaning, Printed, Source
 from scalebench.records.nodes import (
     Ending,

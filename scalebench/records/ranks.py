@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from scalebench.records.base import Record
+from scalebench.records.counting import Counted
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded
@@ -223,6 +224,7 @@ RankRecord = (
     | Hardware
     | Started
     | Built
+    | Counted
     | Fingerprint
     | Inputs
     | Loaded

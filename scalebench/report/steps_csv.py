@@ -9,6 +9,7 @@ from scalebench.analysis.logs.stretches import stretches
 from scalebench.errors import UsageError
 from scalebench.records import PHASES, WINDOWS
 from scalebench.store.reading import RunData
+from scalebench.store.steps import as_count
 
 _LOGGED = ("epoch", "step", "steps", "step_s", "data_s", "fps", "loss")
 _COUNTS = ("epoch", "samples", "units")
@@ -35,7 +36,7 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
                 known = not math.isnan(step["loss"]) or step["nonfinite"]
                 writer.writerow(
                     [trial.devices, trial.repeat, rank, label, numbers[window]]
-                    + [int(step[name]) for name in _COUNTS]
+                    + [as_count(step[name]) for name in _COUNTS]
                     + [f"{step[name]:.9f}" for name in _SECONDS]
                     + [f"{step['loss']:.6g}" if known else ""]
                 )

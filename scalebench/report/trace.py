@@ -11,6 +11,7 @@ from scalebench.analysis.alignment import aligned_steps
 from scalebench.records import PHASES, WINDOWS
 from scalebench.settings.plan import Plan, Trial
 from scalebench.store.reading import RunData
+from scalebench.store.steps import as_count
 from scalebench.text import humanize
 
 MOST_DETAILED_STEPS = 250_000
@@ -67,7 +68,7 @@ def _slices(steps: np.ndarray, track: Event, with_phases: bool) -> Iterator[Even
     for (index, epoch, samples, loss), marks in zip(facts, edges.tolist(), strict=True):
         window = WINDOWS[index]
         numbers[window] += 1
-        args = {"step": numbers[window], "epoch": int(epoch), "samples": int(samples)}
+        args = {"step": numbers[window], "epoch": int(epoch), "samples": as_count(samples)}
         name = "step" if window == "real" else f"{window} step"
         yield _slice(name, marks[0], marks[-1], track) | {
             "args": args | ({} if math.isnan(loss) else {"loss": loss})

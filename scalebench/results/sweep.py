@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import field
 
-from scalebench.records import CONTROLLED, WINDOW_KINDS, Card
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Card, Layout
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
 from scalebench.results.work import Work
 
@@ -54,7 +54,7 @@ class RankView(Result, frozen=True, kw_only=True):
 class EpochView(Result, frozen=True, kw_only=True):
     epoch: int
     steps: int
-    fps: float
+    fps: float | None
     wall_s: float
     first_wait_s: float
     phases_s: dict[str, float]
@@ -104,6 +104,9 @@ class Point(Result, frozen=True, kw_only=True):
     warmup_steps: int | None = None
     batch_per_device: int | None = None
     global_batch: int | None = None
+    global_batch_range: tuple[int, int] | None = None
+    """In place of `global_batch`, if that ramped up or down during the measured steps."""
+    layout: Layout | None = None
     fps: float | None = None
     fps_interval: Interval | None = None
     fps_spread: float | None = None

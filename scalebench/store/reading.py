@@ -13,6 +13,7 @@ from scalebench.records import (
     FORMAT,
     WINDOWS,
     Attempt,
+    Counted,
     Cut,
     Ending,
     Files,
@@ -115,6 +116,14 @@ class RunData:
         return sorted(self.header.request.keys() - FLAGS.keys())
 
 
+def _recount(steps: np.ndarray, counted: Counted) -> None:
+    """A launch that failed later has steps that were never counted."""
+    steps["samples"] = np.nan
+    for column, settled in (("samples", counted.samples), ("units", counted.tokens)):
+        known = (settled or ())[: len(steps)]
+        steps[column][: len(known)] = known
+
+
 def read_trial(folder: Path) -> TrialData | None:
     """None for a folder whose launch was killed before it began."""
     attempt = read_attempt(folder)
@@ -145,6 +154,8 @@ def read_trial(folder: Path) -> TrialData | None:
         data = RankData(steps, others, layout.rank_log(folder, rank))
         if (finished := data.first(Finished)) and finished.late_warmup:
             steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
+        if counts := data.all(Counted):
+            _recount(steps, counts[-1])
         ranks.append(data)
     nodes = range((devices - 1) // (per_node or devices) + 1)
     telemetry = [read(layout.telemetry(folder, node), NodeRecord) for node in nodes]

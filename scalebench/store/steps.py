@@ -132,6 +132,13 @@ class StepReader:
         return steps
 
 
+def as_count(value: float) -> float | None:
+    """For writing out. Ranks that train on the same samples each hold a fraction of them."""
+    if math.isnan(value):
+        return None
+    return int(value) if value == int(value) else float(value)
+
+
 def _wall_s(steps: np.ndarray) -> np.ndarray:
     return np.sum([steps[f"{phase}_s"] for phase in PHASES], axis=0)
 

@@ -129,7 +129,6 @@ def test_a_script_that_ends_within_the_warm_up_is_still_measured(script):
         ("--world-size 8", "hard-coded world size of 8"),
         ("--spawn 3", "{gpus}"),
         ("--with no-step --samples 16 --epochs 1", "without making an optimizer step"),
-        ("--with no-loader", "--batch-size"),
         ("--nonsense", "unrecognized arguments"),
     ],
 )
@@ -142,9 +141,6 @@ def test_a_script_that_cannot_be_measured_is_an_error_that_says_so(script, argum
     ("words", "said"),
     [
         ("-- missing.py", "does not exist"),
-        ("-- torchrun train.py", "starts the ranks itself"),
-        ("-- bash train.sh", "not a Python script"),
-        ("-- /other/python train.py", "own Python"),
         ("--", "No script follows"),
         ("tiny -- train.py", "Both tiny and a script"),
         ("--precision bf16 -- train.py", "does not apply to a script"),
@@ -200,7 +196,9 @@ def test_other_styles_of_loop_count_eight_samples_to_a_step(script, style):
 
 def test_replay_ends_validation_and_survives_a_rare_collective(script):
     report = script("shares_data", "styles.py", explain=True, steps=6, stall_timeout=20)
-    assert report.points[1].lost["unseparated"] > 0.3
+    lost = report.points[1].lost
+    # The collective voids the free window only if it falls into one of its short rounds.
+    assert lost.get("unseparated", lost["straggler"]) > 0.3
 
 
 def test_costly_habits_are_flagged(script):

@@ -149,6 +149,9 @@ class Rule:
     def findings(self, size: Evidence) -> Iterator[Finding]:
         if self.reads not in ("both", "logs" if size.request.job.is_logged else "ranks"):
             return
+        if not (size.point.fps or size.point.log or self.certain):
+            # Costs are per sample, and the samples are not known.
+            return
         devices, confirmed = size.point.devices, self.certain or len(size.timings) > 1
         for seen in self.check(size):
             yield Finding(id=self.id, devices=devices, confirmed=confirmed, **seen._asdict())

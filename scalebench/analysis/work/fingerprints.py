@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from scalebench.records import Built, Fingerprint, Finished, Inputs
+from scalebench.records import Built, Counted, Fingerprint, Finished, Inputs
 from scalebench.results import Extent, Work
 from scalebench.store.reading import TrialData
 
@@ -27,9 +27,12 @@ def work_of(launches: Sequence[TrialData]) -> Work | None:
     batches = [inputs.tensors for rank in ranks for inputs in rank.all(Inputs)]
     counts = (done.flops_per_sample for rank in firsts for done in rank.all(Finished))
     samples = statistics.median(filter(None, steps["samples"])) if steps["samples"].any() else 0
+    batch = float(samples) / (built.passes if built else 1) or None
+    if counted := firsts[0].first(Counted):
+        batch = counted.batch
     return Work(
         devices=launches[0].trial.devices,
-        batch_per_pass=float(samples) / (built.passes if built else 1) or None,
+        batch_per_pass=batch,
         parameter_shapes_sha256=seen.parameter_shapes_sha256,
         parameters=seen.parameters,
         inputs=seen.inputs,

@@ -1,7 +1,7 @@
 """Where torch tells the observer what a script does. No hook changes what is computed."""
 
+import inspect
 import os
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +12,20 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils.data import DataLoader, IterableDataset
 
 from scalebench.rank import torch_internals
-from scalebench.rank.clock import BACKWARD, SYNC
-from scalebench.rank.script.batches import Stream
+from scalebench.rank.clock import BACKWARD, FORWARD, SYNC
+from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 
-_COLLECTIVES = ("all_reduce", "all_gather", "all_gather_into_tensor", "barrier", "broadcast")
+# Those that this torch lacks are passed over.
+_COLLECTIVES = (
+    *("all_reduce", "all_reduce_coalesced", "reduce", "broadcast", "barrier"),
+    *("all_gather", "all_gather_into_tensor", "all_gather_single"),
+    *("reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"),
+    *("all_to_all", "all_to_all_single"),
+)
 _observers: list[Observer] = []
 
 
@@ -40,40 +45,21 @@ def install_hooks(observer: Observer) -> None:
             lambda call, *a, **k: watch(call, *a, **k) if observer.active else call(*a, **k)
         )
 
-    _hook_loaders(observer, hook)
+    hook_loaders(observer, hook)
+    _hook_models(observer, hook)
     _hook_backward(observer, hook)
     _hook_optimizers(observer, hook)
     _hook_communication(observer, hook)
 
 
-def _hook_loaders(observer: Observer, hook: Any) -> None:
-    opening: list[Stream] = []
-    iterator_class = torch_internals.LOADER_ITERATOR.get()
+def _hook_models(observer: Observer, hook: Any) -> None:
+    observer.forwards.search()
 
-    @hook("__iter__", DataLoader)
-    def _(call: Any, loader: Any) -> Any:
-        stream = Stream(loader)
-        opening.append(stream)
-        try:
-            iterator = observer.read(stream, lambda: call(loader))
-        finally:
-            opening.pop()
-        iterator.scalebench_stream, stream.iterator = stream, weakref.ref(iterator)
-        return iterator
-
-    @hook(torch_internals.name_of(torch_internals.NEXT_INDEX), iterator_class)
-    def _(call: Any, iterator: Any) -> Any:
-        indices = call(iterator)
-        stream = opening[-1] if opening else getattr(iterator, "scalebench_stream", None)
-        indexed = stream and not isinstance(stream.loader.dataset, IterableDataset)
-        if stream and indexed and stream.loader.batch_sampler is not None:
-            stream.asked.append(len(indices))
-        return indices
-
-    @hook("__next__", iterator_class)
-    def _(call: Any, iterator: Any) -> Any:
-        stream = getattr(iterator, "scalebench_stream", None)
-        return observer.draw(stream, lambda: call(iterator)) if stream else call(iterator)
+    @hook("compile", torch)
+    def _(call: Any, *args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        is_function = args and inspect.isfunction(result)
+        return observer.forwards.compiled(result) if is_function else result
 
 
 def _hook_backward(observer: Observer, hook: Any) -> None:
@@ -103,12 +89,13 @@ def _hook_backward(observer: Observer, hook: Any) -> None:
         handle = loss.register_hook(queue_marker) if marked else None
         depth += 1
         try:
-            return call(*args, **kwargs)
+            with observer.forwards.search_paused():
+                return call(*args, **kwargs)
         finally:
             depth -= 1
             if handle:
                 handle.remove()
-            observer.enter(observer.resting_phase)
+            observer.backward_ends()
 
 
 def _hook_optimizers(observer: Observer, hook: Any) -> None:
@@ -148,7 +135,7 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
     def waiting(call: Any, *args: Any, **kwargs: Any) -> Any:
         """A rank that waits for another must not look busy itself."""
         before = observer.phase
-        if before in (BACKWARD, SYNC) or observer.lead is None:
+        if before == SYNC or observer.lead is None:
             return call(*args, **kwargs)
         observer.enter(SYNC)
         try:
@@ -156,8 +143,21 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
         finally:
             observer.enter(before)
 
+    def collective(call: Any, *args: Any, **kwargs: Any) -> Any:
+        in_forward = observer.forwards.open is not None and observer.phase == FORWARD
+        is_late = observer.update.backwards > 0 and observer.phase != FORWARD
+        observer.traffic.note(args, kwargs, in_forward, is_late)
+        return waiting(call, *args, **kwargs)
+
     for name in _COLLECTIVES:
-        hook(name, dist)(waiting)
+        if hasattr(dist, name):
+            hook(name, dist)(collective)
+    hook("wait", dist.Work)(waiting)
+
+    @hook("recv", dist.ProcessGroup)
+    def _(call: Any, *args: Any, **kwargs: Any) -> Any:
+        observer.traffic.has_received = True
+        return call(*args, **kwargs)
 
     @hook(torch_internals.name_of(torch_internals.PRE_FORWARD), DistributedDataParallel)
     def _(call: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:

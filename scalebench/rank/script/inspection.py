@@ -1,5 +1,6 @@
 """What a script turns out to be, once it has taken a step: its device, its model, its habits."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch.utils.data import IterableDataset
 
 from scalebench.errors import UsageError
 from scalebench.rank import fingerprint
+from scalebench.rank.counting import evidence
+from scalebench.rank.counting.layouts import Seen
 from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.observer import Observer, Update
@@ -106,7 +109,9 @@ class GradientWatch:
 
 
 def _models(observer: Observer) -> list[torch.nn.Module]:
-    return [model for ref in observer.models if (model := ref()) is not None]
+    """An optimizer that updates master copies holds no model's parameters, so the calls tell."""
+    held = [model for ref in observer.models if (model := ref()) is not None]
+    return held or observer.forwards.trained_modules()
 
 
 def _parameters(observer: Observer) -> list[Any]:
@@ -123,8 +128,44 @@ def _wrapper(observer: Observer) -> str:
 
 
 def fingerprint_of(observer: Observer, first: Update) -> Fingerprint:
-    inputs = observer.counter.training.inputs if observer.counter.training else None
+    inputs = inputs_of(observer, first)
     return fingerprint.take(_parameters(observer), inputs, first.first_loss, observer.lead())
+
+
+def inputs_of(observer: Observer, update: Update) -> tuple[str, ...] | None:
+    stream = observer.counter.training
+    return update.inputs or (stream.inputs if stream else None)
+
+
+def layout_evidence(observer: Observer, issued: int | None) -> Seen:
+    """`issued` counts the collectives since the first step. It reads the device."""
+    fed, stream, traffic = observer.fed, observer.first_stream, observer.traffic
+    parameters = _parameters(observer)
+    # ZeRO 3 leaves its parameters empty between uses, and notes their size on them.
+    trained = sum(getattr(p, "ds_numel", p.numel()) for p in parameters if p.requires_grad)
+    drawn_shape, drawn = stream.excerpt if stream and stream.excerpt else ((), None)
+    pieces = 1
+    if fed and len(fed.shape) == len(drawn_shape) > 1 and observer.tallies[-1].whole:
+        pieces = round(math.prod(drawn_shape) / max(1, math.prod(fed.shape)))
+    synced = [w for w in observer.wrappers if observer.has_synced]
+    values = fed.excerpt.tolist() if fed and fed.excerpt is not None else []
+    steps = max(1, len(observer.tallies) - 1)
+    is_wrapped = bool(synced) or _wrapper(observer) in ("FSDP", "DeepSpeed")
+    return Seen(
+        fed=evidence.digest_of([fed.excerpt if fed else None]),
+        drawn=evidence.digest_of([drawn]),
+        is_constant=len(set(values)) <= 1,
+        pieces=pieces,
+        mesh_peers=evidence.mesh_peers(parameters, _wrapper(observer) == "FSDP"),
+        activation_peers=traffic.activation_peers,
+        is_later_stage=traffic.has_received and not observer.tallies[-1].is_data,
+        is_wrapped=is_wrapped,
+        ddp_peers=evidence.peers_in(synced[0].process_group) if synced else (),
+        sent_gradients=traffic.carried(trained),
+        has_collectives=issued is None or issued >= steps,
+        has_unseen_collectives=issued is None or issued - traffic.calls >= steps,
+        weights=None if is_wrapped else evidence.weights_digest(parameters),
+    )
 
 
 def describe(observer: Observer, update: Update) -> Built:

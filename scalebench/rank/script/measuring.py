@@ -12,6 +12,8 @@ from scalebench.errors import UsageError
 from scalebench.rank import cache, pacing
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
+from scalebench.rank.counting.evidence import settled
+from scalebench.rank.counting.settling import Stated
 from scalebench.rank.device import Device
 from scalebench.rank.feed import Batch
 from scalebench.rank.group import reduced_on
@@ -24,8 +26,7 @@ from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
 from scalebench.rank.specs import Spec
 from scalebench.rank.wrap import LocalBatchNorms
-from scalebench.records import Finished, Started, Window
-from scalebench.settings import placeholders
+from scalebench.records import INPUT_STEPS, Finished, Inputs, Started, Window
 from scalebench.text import humanize
 
 # The script is described again at this step, as its first need not be a typical one.
@@ -46,7 +47,7 @@ class ScriptDriver:
         self.taken: Counter[Window] = Counter()
         self.last: list[Batch] = []
         self.peak_bytes: int | None = None
-        self.exchanged_nothing = self.is_over = False
+        self.is_over = self.is_described = False
         self.schedule = Schedule(rank, self)
         self._specs = iter(self.schedule)
         self._begin(next(self._specs))
@@ -73,8 +74,6 @@ class ScriptDriver:
         self.steps_left -= 1
         if self.steps == 1:
             self._meet_script()
-        if not update.samples and not self.uses_loader:
-            self._count_stated_batches(update)
         name, epoch = spec.name, max(1, observer.counter.epoch)
         if self.request.epochs and epoch > self.request.epochs and name in ("warmup", "real"):
             # The first step of the epoch after the last is the sign that the last has ended.
@@ -86,6 +85,8 @@ class ScriptDriver:
         facts = Facts(name, epoch, update.samples, 0, update.host_wait_s, spec.round)
         observer.end_step(facts, update)
         self.taken[name] += 1
+        if update.inputs and self.steps <= INPUT_STEPS and spec.batches != "cache":
+            self.rank.out.write(Inputs(update.inputs))
         self.last, observer.batches = observer.batches, []
         if spec.keep and name == spec.name and self.last:
             self.cache.offer(self.last)
@@ -95,8 +96,6 @@ class ScriptDriver:
             self.gradients.step_ended()
         if self.steps == _DESCRIBE_AT:
             self.built = inspection.describe(observer, update)
-            issued = self.group.collectives()
-            self.exchanged_nothing = issued is not None and issued == self.collectives_at_start
         if not self.steps_left:
             self._advance()
 
@@ -117,8 +116,8 @@ class ScriptDriver:
         self.device = inspection.device_in_use(self.rank, self.observer.lead())
         self.rank.out.write(Started(self.device.card()))
         # With some frameworks one rank reads for all, so any rank's loader settles it.
-        self.uses_loader = bool(self.group.most(bool(counter.training and counter.counted)))
-        if self.request.epochs and not self.uses_loader:
+        uses_loader = self.group.most(counter.training is not None)
+        if self.request.epochs and not uses_loader:
             raise UsageError("With no DataLoader, epochs cannot be seen.", "Use --steps.")
 
     def _after_first_step(self, update: Update) -> None:
@@ -130,6 +129,10 @@ class ScriptDriver:
         self.built = inspection.describe(observer, update)
         self.rank.out.write(inspection.fingerprint_of(observer, update))
         self.collectives_at_start = self.group.collectives()
+        observer.traffic.forget_set_up()
+        # Now, in case the script ends early and takes its process group with it.
+        self.seen = inspection.layout_evidence(observer, self.collectives_at_start)
+        observer.is_split = len(self.seen.mesh_peers) > 1
         loader = self.built.loader
         queued_steps = math.ceil(loader.workers * loader.prefetch / self.built.passes)
         self.workers, self.steps_to_empty_queue = map(
@@ -139,20 +142,6 @@ class ScriptDriver:
         observer.on_accelerator = self.device.where.type != "cpu"
         # The first step was timed on the host, as the device was not known until its end.
         observer.clock = self.device.clock(self.rank.out.write).following(observer.clock)
-
-    def _count_stated_batches(self, update: Update) -> None:
-        request = self.request
-        is_given = request.batch_size or request.global_batch_size
-        if not is_given and not placeholders.names_batch(request.job.words):
-            raise UsageError(
-                "The script trains on no DataLoader whose batches can be counted.",
-                "State its batch with --batch-size or --global-batch-size.",
-            )
-        if request.global_batch_size or request.grad_accum > 1:
-            update.passes = request.grad_accum
-        else:
-            update.passes = 1 if update.adversarial else max(1, update.backwards)
-        update.samples = self.rank.launch.batch_size * update.passes
 
     def empty_queue(self) -> float:
         self.observer.pause_prefetching()
@@ -166,6 +155,23 @@ class ScriptDriver:
 
     def end_reading(self) -> None:
         self.peak_bytes = self.device.peak_memory_bytes()
+        now, before = self.group.collectives(), self.collectives_at_start
+        issued = None if now is None or before is None else now - before
+        self.seen = inspection.layout_evidence(self.observer, issued)
+        # Now, so that the figure stands if a controlled window fails.
+        self._describe()
+        self.clock.restart()
+
+    def _describe(self) -> None:
+        if self.gradients.close():
+            self.built = replace(self.built, habits=(*self.built.habits, "needless-find-unused"))
+        self.rank.out.write(self.built)
+        self.is_described = True
+        self._count()
+
+    def _count(self) -> None:
+        stated = Stated.of(self.request, self.rank.launch.batch_size, self.rank.trial.devices)
+        self.rank.out.write(settled(self.rank, self.observer.tallies, stated, self.seen))
 
     def prepare_local_gradients(self) -> bool:
         if not self.observer.wrappers:
@@ -180,11 +186,10 @@ class ScriptDriver:
         if not self.taken:
             raise UsageError(*inspection.NO_STEP)
         self.clock.restart()
-        if self.gradients.close():
-            self.built = replace(self.built, habits=(*self.built.habits, "needless-find-unused"))
-        self.rank.out.write(self.built)
-        if self.exchanged_nothing and self.rank.trial.devices > 1:
-            self.rank.note("The ranks exchanged nothing: this is not data-parallel training.")
+        if not self.is_described:
+            self._describe()
+        elif self.schedule.controlled:
+            self._count()
         return Finished(
             steps=self.clock.recorded,
             peak_memory_bytes=self.peak_bytes or self.device.peak_memory_bytes(),

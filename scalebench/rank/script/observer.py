@@ -27,8 +27,13 @@ from scalebench.rank.clock import (
     Clock,
     Facts,
 )
+from scalebench.rank.counting.calls import Call, excerpt_of, main_input
+from scalebench.rank.counting.evidence import Traffic
+from scalebench.rank.counting.forwards import ForwardWatch
+from scalebench.rank.counting.tallies import Drawn, Tally, leading, tally_of, whole_samples
 from scalebench.rank.nested_tensors import holds_dataclass
 from scalebench.rank.script.batches import BatchCounter, Stream
+from scalebench.records import INPUT_STEPS
 
 _ALIVE_EVERY_S = 0.5
 # After this many updates with no new batch, the script is taken to train on its last one again.
@@ -37,6 +42,8 @@ _REUSE_AFTER = 3
 _REUSE_AFTER_WHILE_OPEN = 64
 # Another optimizer leads once it has trained this often without the first.
 _HAND_OVER_AFTER = 16
+# How often to look for the model again after a step that called none of the known modules.
+_MOST_SEARCHES = 3
 
 
 class Update:
@@ -52,7 +59,12 @@ class Update:
         self.loss: torch.Tensor | None = None
         self.first_loss: Any = None
         """With its graph, in the script's first update only."""
+        self.calls: list[Call] = []
+        self.inputs: tuple[str, ...] | None = None
+        """The types and shapes that its last forward pass was fed, in the first steps only."""
+        self.tally = Tally()
         self.samples = self.passes = 0
+        """Provisional: the count is settled from the tallies of all steps."""
 
 
 class Observer:
@@ -61,7 +73,15 @@ class Observer:
     ) -> None:
         self.clock = clock
         self._on_step, self._on_alive = on_step, on_alive
-        self.active = True
+        self.forwards = ForwardWatch(self._call_begins)
+        self.traffic = Traffic()
+        self.tallies: list[Tally] = []
+        self.fed: Call | None = None
+        """An early call, with an excerpt of its input."""
+        self.first_stream: Stream | None = None
+        self.has_synced = False
+        self.is_split = False
+        """Whether DTensor splits the model's layers between ranks."""
         self.counter = BatchCounter()
         self.update = Update()
         self.lead: Any = None
@@ -73,10 +93,19 @@ class Observer:
         self.phase = OTHER
         self.resting_phase = OTHER
         self._begun = False
-        self._last = (0, 0)
+        self._last = Drawn()
+        self._may_read, self._searches = True, 0
         self._idle_updates = self._steps_without_lead = self._backwards_seen = 0
         self._alive_s = 0.0
         self._thread = threading.get_ident()
+
+    @property
+    def active(self) -> bool:
+        return self.forwards.active
+
+    @active.setter
+    def active(self, active: bool) -> None:
+        self.forwards.active = active
 
     def enter(self, phase: int) -> None:
         """Charges the time so far to the phase that ends here."""
@@ -129,8 +158,19 @@ class Observer:
         if stream.inputs is None:
             stream.inputs = fingerprint.inputs_of(content)
             stream.is_pinnable = not holds_dataclass(content)
-        self.counter.drew(stream, stream.size_of(content), torch.is_grad_enabled())
+            if not self.tallies and (main := main_input((content,), {})) is not None:
+                stream.excerpt = tuple(main.shape), excerpt_of(main)
+        self.counter.drew(stream, content, torch.is_grad_enabled())
         return content
+
+    def _call_begins(self, target: Any, is_trained: bool) -> None:
+        if self._may_read and self.phase == OTHER and self.tallies and not self.counter.training:
+            # With no DataLoader, what precedes the forward pass is the reader's to answer for.
+            self.phase = DATA
+            self.enter(OTHER)
+        self._may_read = False
+        if is_trained and isinstance(target, nn.Module):
+            self.forward_begins(target)
 
     def wrapper_begins(self, wrapper: Any) -> None:
         self.wrappers.add(wrapper)
@@ -155,6 +195,8 @@ class Observer:
         if self.lead is None:
             update.first_loss = loss
         update.synced_backwards += update.will_sync
+        self.has_synced |= update.will_sync
+        self.first_stream = self.first_stream or self.counter.training
         if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
             same_place = update.loss is not None and update.loss.device == loss.device
             loss = loss.detach().reshape(())
@@ -162,6 +204,10 @@ class Observer:
         # A model that is not called as a module shows no start of its forward pass.
         if self.phase in (OTHER, TRANSFER, OPTIMIZER):
             self.phase = FORWARD
+
+    def backward_ends(self) -> None:
+        self.enter(self.resting_phase)
+        self._may_read = True
 
     def optimizer_begins(self) -> None:
         self.enter(OPTIMIZER)
@@ -181,21 +227,60 @@ class Observer:
             return
         self._steps_without_lead = self._backwards_seen = 0
         update = self.update
-        update.samples, batches = self.counter.take()
-        update.passes = min(batches, update.backwards)
-        if self.counter.training and not update.passes:
-            # A second update from one batch belongs to the next step.
-            self._idle_updates += 1
-            limit = _REUSE_AFTER if self.counter.training.is_over else _REUSE_AFTER_WHILE_OPEN
-            if self._idle_updates < limit:
+        calls = self.forwards.take()
+        update.calls += calls
+        looks, size = self.counter.looks(), self.counter.latest_size
+        are_whole = not calls or bool(whole_samples(leading(calls), looks, size))
+        drawn = self.counter.take(are_whole and bool(looks.sizes))
+        if are_whole and self.counter.training and looks.sizes:
+            if drawn.batches and update.backwards:
+                self._idle_updates, self._last = 0, drawn
+            elif self.counter.training.threaded and calls and not calls[0].is_repeat:
+                # The thread may be whole passes ahead, so its batches cannot be told apart.
+                drawn = self._last
+            elif (reused := self._reused(self.counter.training)) is None:
                 return
-            update.samples, update.passes = self._last
-        else:
-            self._idle_updates, self._last = 0, (update.samples, update.passes)
-        self.update = Update()
+            else:
+                drawn = reused
+        tally = tally_of(update.calls, looks, size)
+        update.tally = tally = tally._replace(
+            backwards=update.backwards, adversarial=update.adversarial, drawn=drawn
+        )
+        is_split = self.traffic.has_received or self.traffic.activation_peers or self.is_split
+        update.samples = 0 if is_split else tally.provisional
+        update.passes = min(drawn.batches, update.backwards) if are_whole else tally.passes
+        self._follow_forwards(update)
+        self.traffic.update_ended()
+        self.update, self._may_read = Update(), True
         self._on_step(update)
 
+    def _reused(self, stream: Stream) -> Drawn | None:
+        """An update that drew no batch belongs to the next step, unless that goes on and on."""
+        self._idle_updates += 1
+        limit = _REUSE_AFTER if stream.is_over else _REUSE_AFTER_WHILE_OPEN
+        if self._idle_updates < limit:
+            return None
+        updates = limit if self._idle_updates == limit else 1
+        samples, batches = self._last.samples * updates, self._last.batches * updates
+        return Drawn(samples, batches, is_guess=not stream.is_over)
+
+    def _follow_forwards(self, update: Update) -> None:
+        forwards, steps = self.forwards, len(self.tallies) + 1
+        if own := leading(update.calls):
+            update.inputs = own[-1].inputs
+            if own[-1].excerpt is not None:
+                self.fed = own[-1]
+        forwards.keeps_inputs = steps < INPUT_STEPS
+        # A pipeline's first step feeds its stages dummies, to learn their shapes.
+        forwards.keeps_excerpts = steps < 2
+        if forwards.is_searching:
+            forwards.end_search()
+        elif not own and self._searches < _MOST_SEARCHES:
+            self._searches += 1
+            forwards.search()
+
     def end_step(self, facts: Facts, update: Update) -> None:
+        self.tallies.append(update.tally)
         self.clock.end_step(facts, None if self.scales_loss else update.loss)
 
 

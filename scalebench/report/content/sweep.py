@@ -24,7 +24,14 @@ from scalebench.report.document import (
 from scalebench.results import Point, Report, Reports
 from scalebench.text import humanize
 
-_DISTORTING = ("oversubscribed", "noisy-machine", "throttling", "debug-setting", "suspect-scope")
+_DISTORTING = (
+    "oversubscribed",
+    "noisy-machine",
+    "throttling",
+    "debug-setting",
+    "suspect-scope",
+    "superlinear",
+)
 
 
 def sweep_document(report: Report, **detail: Any) -> Document:
@@ -94,6 +101,8 @@ def _answer(sweep: Sweep) -> list[str]:
         pace = f"{humanize.duration(last.step_s)} a step"
         if last.fps:
             pace = f"{humanize.number(last.fps)} {sweep.report.unit} per second"
+        if not (last.log or (first.fps and last.fps)):
+            return [f"{devices}: {pace}.", "The findings say why there is no linearity."]
         is_alone = len(sweep.report.points) == 1
         needed = "a second size" if is_alone else "the baseline and a larger size"
         return [f"{devices}: {pace}.", f"Linearity needs a result for {needed}."]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from scalebench.analysis.curves import Curves
 from scalebench.records import PHASES
 from scalebench.report.content import charts, saved
@@ -64,12 +66,13 @@ def scaling(sweep: Sweep) -> Section:
 
 
 def sizes_table(report: Report, with_step: bool = False) -> Table:
-    with_step = with_step or report.request.job.is_logged
+    is_uncounted = any(point.is_measured and not point.fps for point in report.points)
+    with_step = with_step or report.request.job.is_logged or is_uncounted
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         "Nodes": lambda p: p.nodes if with_step or report.nodes else None,
         "Batch per device": lambda p: p.batch_per_device,
-        "Global batch": lambda p: p.global_batch,
+        "Global batch": _global_batch,
     }
     layout_columns = len(table(report.points, columns).headers)
     columns |= {
@@ -92,10 +95,29 @@ def sizes_table(report: Report, with_step: bool = False) -> Table:
     return Table(sizes.headers, rows)
 
 
+def _global_batch(point: Point) -> object:
+    span = point.global_batch_range
+    return f"{span[0]:,} to {span[1]:,}" if span else point.global_batch
+
+
+def _layouts(points: list[Point]) -> list[str]:
+    lines = []
+    for point in points:
+        if point.layout and point.layout.data < point.devices:
+            ways = [f"{n}-way {kind}" for kind, n in asdict(point.layout).items() if n > 1]
+            lines.append(
+                f"{point.devices} devices ran {humanize.series(ways)} parallelism. Ranks that "
+                "train on the same samples count them once."
+            )
+    return lines
+
+
 def _method(report: Report, points: list[Point]) -> list[str]:
     """What the figures rest on, and the formula with its numbers."""
     first, last = points[0], points[-1]
     text = f"FPS is {report.unit} per second" if last.fps else "With no batch size, there is no FPS"
+    if not (last.fps or last.log):
+        text = "A size whose samples cannot be added up has no FPS"
     fewest, most = min(p.steps or 0 for p in points), max(p.steps or 0 for p in points)
     launches = humanize.count(min(point.launches for point in points), "launch", "launches")
     if fewest:
@@ -105,9 +127,9 @@ def _method(report: Report, points: list[Point]) -> list[str]:
         text += ". Ranges are 95% intervals over launches"
     elif any(any((point.lost_intervals or {}).values()) for point in points):
         text += ". Ranges are 95% intervals over rounds within a launch"
-    if all(point.global_batch for point in points) and (len(points) > 1 or not last.log):
+    if all(map(_global_batch, points)) and (len(points) > 1 or not last.log):
         text += f". The global batch {_BATCH_MODES[report.scaling]}"
-    lines = [f"{text}."]
+    lines = [f"{text}.", *_layouts(points)]
     if shares := [
         f"{humanize.percent(point.validation_s / point.step_s)} at {point.devices}"
         for point in points
@@ -280,6 +302,8 @@ def _ranks_of(sweep: Sweep, point: Point, is_largest: bool) -> Fold:
 def hardware(sweep: Sweep) -> Section:
     report = sweep.report
     counted = (report.workload and report.workload.unit) or "units"
+    if any(point.tokens_per_s for point in report.points):
+        counted = "tokens"
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         f"{counted}/s, all devices": lambda p: humanize.number(p.units_per_s),
