@@ -21,10 +21,9 @@ def differences(reports: Sequence[Report], changed: set[str]) -> tuple[Differenc
 
     What a run does not say is None, and is no difference.
     """
-    points = likeness.comparable_points(reports)
-    facts = [
-        _job(report, own) | _means(report) for report, own in zip(reports, points, strict=True)
-    ]
+    runs = zip(reports, likeness.comparable_points(reports), strict=True)
+    with_shapes = all(report.work for report in reports)
+    facts = [_job(report, points, with_shapes) | _means(report) for report, points in runs]
     found = []
     for name in dict.fromkeys(name for each in facts for name in each):
         values = tuple(_shown(each.get(name)) for each in facts)
@@ -47,7 +46,7 @@ def _batches(points: Sequence[Point]) -> str | None:
     return each[0] if len(set(each)) == 1 else ", ".join(each)
 
 
-def _job(report: Report, points: Sequence[Point]) -> Facts:
+def _job(report: Report, points: Sequence[Point], with_shapes: bool) -> Facts:
     request, plan, built, work = report.request, report.plan, report.workload, report.work
     facts: Facts = {
         "model": likeness.stated(report, "model") or (request.job.name if plan else None),
@@ -69,9 +68,10 @@ def _job(report: Report, points: Sequence[Point]) -> Facts:
             "SyncBatchNorm": built.sync_bn,
             "samples in the dataset": built.loader.samples and f"{built.loader.samples:,}",
         }
+    if work and with_shapes:
+        facts["parameters"] = fingerprints.parameters_in_words(work)
     if work:
         facts |= {
-            "parameters": fingerprints.parameters_in_words(work),
             "inputs": fingerprints.inputs_in_words(work),
             "optimizer": work.optimizer,
             "FLOPs per sample": max(map(round, work.flops_per_sample), default=None),

@@ -62,6 +62,8 @@ def of_masked_values(request: Request) -> dict[str, str | None]:
     hidden = {"the command": "\0".join(word for word, masked in words if word != masked)}
     for key, value in request.options.items():
         hidden[f"--set {key}"] = "" if value == shown.options[key] else value
+    for name, text in (("--data", request.data), ("--pattern", request.pattern)):
+        hidden[name] = text if text and masking.masked_text(text) != text else ""
     return {name: _keyed_digest(os.fsencode(text)) for name, text in hidden.items() if text}
 
 
