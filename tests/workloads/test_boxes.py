@@ -235,3 +235,9 @@ def test_any_text_is_read_or_refused_by_line(tmp_path_factory, text, parse):
         assert "any.txt, line" in error.message
     else:
         assert all(np.isfinite(row[0]).all() for row in rows)
+
+
+def test_json_nested_without_end_is_refused(tmp_path):
+    path = save_text(tmp_path / "instances.json", '{"info": ' + "[" * 100_000)
+    with pytest.raises(UsageError, match="nested too deeply to be a COCO"):
+        read_annotations(path)

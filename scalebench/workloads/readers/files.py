@@ -131,6 +131,9 @@ def read_json(path: Path, schema: type[T], kind: str) -> T:
         raise UsageError(
             f"{path} is not {kind}: {error}.", "Correct that entry, or give --data another file."
         ) from error
+    except RecursionError as error:
+        message = f"{path} is nested too deeply to be {kind}."
+        raise UsageError(message, "Give --data another file.") from error
 
 
 def prefer_training(paths: Iterable[str], root: Path) -> list[str]:
