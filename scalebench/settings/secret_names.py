@@ -21,7 +21,8 @@ _ORDINARY = """eos bos sos eot eod pad unk sep cls mask per max min num n total 
     target metric monitor index primary group cache data column field partition state model
     full"""
 _ABOUT = """id ids type types dim dims size limit budget count len length dropout level file path
-    dir name env var mode method url endpoint layer layers weight mask padding prefix ratio"""
+    dir name env var mode method url endpoint layer layers weight mask padding prefix ratio
+    error exception warning"""
 _ISSUER_WORDS, _ORDINARY_WORDS, _ABOUT_WORDS = (
     set(words.split()) for words in (_ISSUERS, _ORDINARY, _ABOUT)
 )

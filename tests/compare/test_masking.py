@@ -74,7 +74,8 @@ def test_options_are_judged_by_name_and_value():
 @pytest.mark.parametrize(
     "text",
     [
-        "KeyError: 'image'",
+        "KeyError: 'WORLD_SIZE'",
+        "--set takes KEY=VALUE",
         "Missing key: lr, in full_key: model.optimizer",
         "SyntaxError: unexpected token: end",
         "step 10 | tokens/s: 51,200 | ms/token: 0.25 | forward pass: 31.5 ms",
