@@ -12,10 +12,11 @@ MIN_STEPS = 10
 MAX_STEPS = 1000
 FEWEST_STEPS = 2
 # Long steps average their own noise, so a window of them stops at this time, or at so many steps.
-LONG_WINDOW_S = 8.0
+LONG_WINDOW_S = 6.0
 MIN_LONG_STEPS = 4
 SATURATED_TIMES = 4
 """How many times longer the real window becomes if the reader cannot keep up."""
+_SATURATED_S = 8.0
 _DRIFT_S = 0.4
 LONG_STEP_S = 0.5
 """Beside a step this long, the ranks' unequal start from a barrier needs no step to settle it."""
@@ -33,7 +34,7 @@ MIN_WARMUP = 11
 MIN_WARMUP_S = 0.5
 MAX_WARMUP = 200
 # DDP's timing is nothing beside a long step, so such a warm-up may end after this time.
-LONG_WARMUP_S = 4.0
+LONG_WARMUP_S = 3.0
 # The second forward rebuilds DDP's buckets, so no budget shrinks warm-up below this.
 FEWEST_WARMUP = 2
 WARMUP_SHARE = 0.2
@@ -76,7 +77,7 @@ def window_steps(step_s: float, workers: int, affordable_s: float) -> int:
 
 def saturated_steps(steps: int, step_s: float, workers: int, affordable_s: float) -> int:
     """How many steps to add to a real window that waited for its workers."""
-    room_s = min(LONG_WINDOW_S - steps * step_s, affordable_s)
+    room_s = min(_SATURATED_S - steps * step_s, affordable_s)
     more = min((SATURATED_TIMES - 1) * steps, int(room_s / step_s))
     return max(0, more // workers * workers)
 

@@ -25,7 +25,7 @@ class Rounds:
         self._windows = list(windows)
         self._run_queue = RunQueue(rank.out.write)
         self._means_s: dict[Window, list[float]] = defaultdict(list)
-        self._last: Spec | None = None
+        self._last_sync: Sync = "gradients"
         self._steps_are_long = self._has_local_gradients = False
         self.free_is_void = False
 
@@ -70,10 +70,8 @@ class Rounds:
         self._windows = [name for name in self._windows if WINDOW_KINDS[name].sync not in syncs]
 
     def _needs_settling(self, window: Spec) -> bool:
-        if self._last is None:
-            return True
         # DDP broadcasts buffers in the forward after an exchange, so a switch lags by one step.
-        switches = (window.sync == "gradients") != (self._last.sync == "gradients")
+        switches = (window.sync == "gradients") != (self._last_sync == "gradients")
         return switches or not self._steps_are_long
 
     def _window(self, window: Spec) -> Generator[Spec, None, int | None]:
@@ -97,7 +95,7 @@ class Rounds:
         own = [s for s in clock.recent if (s.window, s.round) == (window.name, window.round)]
         # A rank far quicker than the slowest may have pushed its own steps out of `recent`.
         self._means_s[window.name].append(fmean(s.wall_s for s in own or clock.recent))
-        self._last = window
+        self._last_sync = window.sync
         return None if before is None or after is None else after - before
 
     def _judge_collectives(self, window: Spec, issued: int | None) -> None:

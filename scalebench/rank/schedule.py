@@ -221,6 +221,6 @@ class Schedule:
         each_s = left_s * _USABLE_SHARE / _steps_for(windows, 1) - step_s
         # With --warmup 0 no step has been timed, and the fewest that make a window must do.
         steps = pacing.window_steps(step_s or pacing.WINDOW_S, workers, each_s)
-        if steps < (enough := pacing.enough_steps(step_s)):
-            self._rank.note(f"The time budget left fewer than {enough} steps to a window.")
+        if steps < pacing.enough_steps(step_s):
+            self._rank.note("The time budget cut the measured windows short.")
         return steps
