@@ -31,18 +31,22 @@ _WRITTEN_ON_ANOTHER_NODE = (
     "If the job writes that file on another node, this one cannot see it while your files are "
     "protected: make it before the sweep, or pass --write-in-place."
 )
+_ENLARGE = "enlarge it (docker: --shm-size), or use fewer DataLoader workers."
 _SIGNALS = {
     "SIGKILL": "It may have run out of memory: try a smaller batch or fewer --workers.",
     "SIGILL": "A library may be built for another CPU; running out of memory can look so too.",
     "SIGSEGV": "Native code crashed; the log has the Python stack at that moment.",
-    "SIGBUS": "/dev/shm may be full: enlarge it (docker: --shm-size), or use fewer --workers.",
+    "SIGBUS": f"/dev/shm may be full: {_ENLARGE}",
     "SIGABRT": "A native library gave up; the log has its message.",
 }
-_SHARED_MEMORY = _SIGNALS["SIGBUS"]
+_SHARED_MEMORY_HINTS = {
+    r"(?s)(</torch_|shared memory|/dev/shm).*No space left": f"/dev/shm is full: {_ENLARGE}",
+    "shared memory|Bus error|unable to write to file </torch|/dev/shm/nccl": _SIGNALS["SIGBUS"],
+}
 _HINTS = {
     "Expected to have finished reduction": "Some parameters get no gradient: remove them, or add "
     "--find-unused-parameters.",
-    "shared memory|Bus error|unable to write to file </torch": _SHARED_MEMORY,
+    **_SHARED_MEMORY_HINTS,
     "DataLoader worker.*(killed|exited)": "A loader worker died, perhaps out of memory: try fewer "
     "--workers, or --workers 0 to see its error.",
     "only for scalar outputs": "Have the loss return one number, such as a mean.",
@@ -50,7 +54,10 @@ _HINTS = {
     "Duplicate GPU": "Two ranks share a card: correct --device-ids.",
 }
 # A script has flags of its own, so it gets only the hints that name none of ours.
-_SCRIPT_HINTS = {"only for scalar outputs": _HINTS["only for scalar outputs"]}
+_SCRIPT_HINTS = {
+    **_SHARED_MEMORY_HINTS,
+    "only for scalar outputs": _HINTS["only for scalar outputs"],
+}
 _LINK_ERROR = re.compile("NCCL|Connection (closed|reset)")
 # Where a healthy rank sits while it waits for another.
 _WAITING = re.compile(
@@ -158,6 +165,7 @@ def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failu
         message = f"The command {how}.{said}"
         if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
             kind, action = "out-of-memory", "Give the command a smaller batch."
+        action = _hint(_SHARED_MEMORY_HINTS, said) or action
     elif not data.logged:
         message = f"The command ended with no speed in a known format.{said}"
         action = "Have it print its step times, and name them with --pattern."
@@ -208,8 +216,11 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
 
 def _remedy(error: Raised, request: Request) -> str | None:
     hints = _HINTS if request.job.kind != "script" else _SCRIPT_HINTS
-    fitting = (hint for pattern, hint in hints.items() if re.search(pattern, error.message))
-    return error.remedy or next(fitting, None)
+    return error.remedy or _hint(hints, error.message)
+
+
+def _hint(hints: dict[str, str], message: str) -> str | None:
+    return next((hint for pattern, hint in hints.items() if re.search(pattern, message)), None)
 
 
 def known_remedy(data: TrialData, request: Request) -> str | None:

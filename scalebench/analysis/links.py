@@ -7,7 +7,7 @@ from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.records import Built, Exchanged, Finished, Source, bus_factor
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
-from scalebench.settings.declarations import COLLECTIVES, Settings
+from scalebench.settings.declarations import TIMED_COLLECTIVES, Settings
 from scalebench.settings.plan import Plan
 from scalebench.store.reading import RunData, TrialData
 from scalebench.text import humanize
@@ -38,7 +38,7 @@ def _rows(launches: Sequence[TrialData]) -> list[CommRow]:
     for data in launches:
         for each in _exchanges(data):
             if each.collective != "pair":
-                key = COLLECTIVES.index(each.collective), data.trial.devices, each.size_bytes
+                key = TIMED_COLLECTIVES.index(each.collective), data.trial.devices, each.size_bytes
                 found.setdefault(key, []).append(each)
     rows = []
     for (index, devices, size_bytes), records in sorted(found.items()):
@@ -48,12 +48,12 @@ def _rows(launches: Sequence[TrialData]) -> list[CommRow]:
         algbw = size_bytes / time_s / 1e9
         rows.append(
             CommRow(
-                collective=COLLECTIVES[index],
+                collective=TIMED_COLLECTIVES[index],
                 devices=devices,
                 size_bytes=size_bytes,
                 time_s=time_s,
                 algbw_gb_s=algbw,
-                busbw_gb_s=algbw * bus_factor(COLLECTIVES[index], devices),
+                busbw_gb_s=algbw * bus_factor(TIMED_COLLECTIVES[index], devices),
                 wrong=sum(counts) if counts else None,
             )
         )

@@ -12,7 +12,7 @@ from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings import find
 from scalebench.analysis.findings.rules import Evidence
-from scalebench.analysis.logs.describing import log_notes
+from scalebench.analysis.logs.describing import log_notes, step_work
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
 from scalebench.analysis.timing import Timing, timing_of
@@ -22,6 +22,7 @@ from scalebench.records import Built, Finished
 from scalebench.results import Failure, Point, Report, Scaling, Status
 from scalebench.settings.declarations import DEFAULT_REPEATS
 from scalebench.settings.plan import Plan, Task, Trial, reference, round_of_trials
+from scalebench.settings.request import Request
 from scalebench.store.reading import RunData, TrialData
 from scalebench.text import humanize
 
@@ -52,14 +53,16 @@ def summarise(run: RunData) -> Report:
     for devices in plan.sizes:
         point = measured.get(devices) or _unmeasured(run, plan, devices)
         if devices in measured and baseline in measured:
-            point = _with_linearity(point, measured[baseline], timings)
+            point = _with_linearity(point, measured[baseline], timings, request)
             point = _with_causes(point, windows[devices], windows[baseline], scaling)
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
 
     notes = [f"{failure.message} {failure.action}" for failure in reviewed.changed.values()]
     notes += _size_notes(run, points)
     if request.job.is_logged:
-        notes += log_notes({n: [t.log for t in timings[n] if t.log] for n in timings}, points)
+        notes += log_notes(
+            {n: [t.log for t in timings[n] if t.log] for n in timings}, points, request
+        )
     else:
         notes += _rank_notes(run, plan, points, failures)
     evidence = [
@@ -102,19 +105,21 @@ def _scaling(run: RunData, points: Iterable[Point]) -> Scaling:
     largest = {p.devices: p.global_batch or max(p.global_batch_range or [0]) for p in points}
     batches = {devices: batch for devices, batch in largest.items() if batch}
     if len(batches) < 2:
-        return "strong" if run.request.global_batch_size else "weak"
+        return run.request.scaling or ("strong" if run.request.global_batch_size else "weak")
     if len(set(batches.values())) == 1:
         return "strong"
     return "weak" if len({batch / devices for devices, batch in batches.items()}) == 1 else "mixed"
 
 
-def _with_linearity(point: Point, first: Point, timings: dict[int, list[Timing]]) -> Point:
+def _with_linearity(
+    point: Point, first: Point, timings: dict[int, list[Timing]], request: Request
+) -> Point:
     pair = first, point
     if first.fps and point.fps:
         costs = [each.devices / np.array(each.launch_fps) for each in pair]
-    elif first.step_s and point.step_s and point.log:
-        # Logs with no batch size: each device is taken to do the same work in a step.
+    elif work := step_work(first, point, timings[point.devices][0].log, request):
         costs = [np.array([t.mean_s("wall")[0] for t in timings[each.devices]]) for each in pair]
+        costs[1] /= work
     else:
         return point
     linearity = float(costs[0].mean() / costs[1].mean())

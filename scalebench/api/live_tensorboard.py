@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from scalebench.analysis import curves
-from scalebench.analysis.logs.stretches import from_lines
+from scalebench.analysis.logs.stretches import from_lines, latest
 from scalebench.analysis.readings import readings
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.records import (
@@ -16,8 +16,6 @@ from scalebench.records import (
     HostSample,
     LogRecord,
     NodeRecord,
-    Printed,
-    Source,
 )
 from scalebench.report.tensorboard import EventWriter, require_tensorboard
 from scalebench.store import layout
@@ -121,11 +119,9 @@ class _LogFollower(_LaunchFollower):
 
     def new_rows(self) -> tuple[np.ndarray, float, float] | None:
         self._records += (new := self._lines.new_records())
-        sources = [r for r in self._records if isinstance(r, Source)] if new else []
-        if not sources:
+        if not new:
             return None
-        printed = [r for r in self._records if isinstance(r, Printed)]
-        found = from_lines(printed, sources[-1], self._devices, self._request)
+        found = from_lines(*latest(self._records), self._devices, self._request)
         rows = found.measured[found.measured["seen_s"] > self._shown_s]
         if not (len(rows) and curves.has_steps(found)):
             return None

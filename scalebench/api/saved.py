@@ -25,10 +25,9 @@ from scalebench.results import (
     Verification,
 )
 from scalebench.settings import parsing
-from scalebench.settings.checks import as_request, checked_request
-from scalebench.settings.declarations import Collective
+from scalebench.settings.checks import checked_request
+from scalebench.settings.declarations import TIMED_COLLECTIVES, TimedCollective
 from scalebench.settings.job import Job
-from scalebench.settings.request import values_of
 from scalebench.store.reading import RunData, read_run
 from scalebench.sweep.requests import import_request
 from scalebench.text import humanize
@@ -82,7 +81,7 @@ def import_files(
     *,
     out: PathLike | None = None,
     name: str | None = None,
-    collective: Collective | None = None,
+    collective: TimedCollective | None = None,
     **settings: Any,
 ) -> Report | CommReport | Reports:
     """Makes a run of `{1: "one.log", 8: "eight.log"}`, of a table, or of nccl-tests' output.
@@ -90,10 +89,11 @@ def import_files(
     Settings are the flags of `scalebench import`, with underscores.
     """
     request = import_request(name or "", settings)
-    if collective:
-        request = as_request(request.job, {**values_of(request), "collectives": [collective]})
+    if collective not in (None, *TIMED_COLLECTIVES):
+        message = f"There is no collective named {collective}."
+        raise UsageError(message, f"Name one of {humanize.series(TIMED_COLLECTIVES)}.")
     folders = importing.import_files(
-        files_of(sources), request, None if out is None else folder_of(out)
+        files_of(sources), request, None if out is None else folder_of(out), collective
     )
     if len(folders) > 1:
         reports = tuple(summarise(read_run(folder)) for folder in folders)

@@ -1,5 +1,7 @@
 """--config FILE.yaml: any of a command's flags, each overridden by the command line."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from scalebench.errors import UsageError, did_you_mean
 from scalebench.settings.declarations import EXCLUSIVE
 from scalebench.text.decoding import decode
 
+MAX_CONFIG_BYTES = 64 << 10
+MAX_NESTING = 20
 _NOT_GIVEN = ("", "~", "null")
 _EXAMPLE = "Write one flag to a line, such as `gpus: 1,4,8`."
 
@@ -21,7 +25,8 @@ def read_config(path: Path) -> dict[str, Any]:
 
     try:
         # Text pasted from a web page has no-break spaces.
-        text = decode(path.expanduser().read_bytes()).replace("\u00a0", " ")
+        text = decode(_bytes_of(path)).replace("\u00a0", " ")
+        _check_nesting(yaml.scan(text, Loader=yaml.BaseLoader), path)
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from error
@@ -47,6 +52,26 @@ def read_config(path: Path) -> dict[str, Any]:
         else:
             values[name] = _text(node, where)
     return {name: value for name, value in values.items() if value not in _NOT_GIVEN}
+
+
+def _bytes_of(path: Path) -> bytes:
+    with open(os.path.expanduser(path), "rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        message = f"{path} is over {MAX_CONFIG_BYTES >> 10} KiB, the limit for a config file."
+        raise UsageError(message, f"Check --config. {_EXAMPLE}")
+    return data
+
+
+def _check_nesting(tokens: Iterable[Any], path: Path) -> None:
+    """The composer recurses, and would run out of stack."""
+    depth = 0
+    for token in tokens:
+        depth += token.id in ("[", "{", "<block sequence start>", "<block mapping start>")
+        depth -= token.id in ("]", "}", "<block end>")
+        if depth > MAX_NESTING:
+            where = f"{path}, line {token.start_mark.line + 1}"
+            raise UsageError(f"{where}: this value is nested too deeply.", _EXAMPLE)
 
 
 def _text(node: Any, where: str) -> str:

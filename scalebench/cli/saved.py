@@ -9,7 +9,7 @@ import click
 from scalebench.cli.options import PATH, gate_option, out_option, ranks_option, settings_of
 from scalebench.cli.output import gate_code, json_option, show
 from scalebench.errors import UsageError
-from scalebench.settings.declarations import COLLECTIVES
+from scalebench.settings.declarations import TIMED_COLLECTIVES
 
 
 @click.command(
@@ -135,7 +135,7 @@ Examples:
 @settings_of("import")
 @click.option(
     "--collective",
-    type=click.Choice(COLLECTIVES, case_sensitive=False),
+    type=click.Choice(TIMED_COLLECTIVES, case_sensitive=False),
     metavar="NAME",
     help="What nccl-tests timed.",
 )

@@ -141,9 +141,10 @@ class LoggedCommand(Processes):
 
     def listen(self, timeout_s: float) -> None:
         command = self._command
+        before = self._reader.printed[-1:]
         if block := command.read(timeout_s):
             self._reader.feed(block, time.monotonic())
-        if len(self._reader.printed) > self._written:
+        if self._reader.printed[-1:] != before:
             # An error from before the latest step line was not fatal.
             command.tail = block if command.code is None else block + command.lines.rest()
             self._mark_first_step()
@@ -167,6 +168,8 @@ class LoggedCommand(Processes):
     def _record(self) -> None:
         if result := self._reader.result():
             printed, source = result
+            if self._source and source.format != self._source.format:
+                self._written = 0
             with closing(Appender(self._records)) as out:
                 if source != self._source:
                     out.write(source)

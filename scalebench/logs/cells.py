@@ -1,17 +1,12 @@
-"""A table file becomes rows of cells, and cells become numbers."""
+"""A table's cells become numbers."""
 
-import csv
+import functools
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from scalebench.errors import UsageError
-from scalebench.logs.text import TextFile
-from scalebench.text.decoding import WITH_UNMARKED_UTF16
 
-MAX_TABLE_CHARACTERS = 1 << 20
-Grid = list[list[str]]
 _EMPTY = re.compile(r"|-+|\u2014|/|n/?a|#n/a|null|none|nan|oom|\?", re.I)
 _NUMBER = re.compile(
     r"[~\u2248+]?\s*(\d[\d.,' ]{0,30}|[.,]\d{1,30})([eE][-+]?\d{1,2})?\s*([^\d\s.,][^\d]{0,30})?"
@@ -20,32 +15,11 @@ _LAYOUT = re.compile(r"(\d{1,4}) ?(?:n|nodes?|\u673a) ?[x*]? ?(\d{1,4}) ?(?:g|c|
 _PADDLE_LAYOUT = re.compile(r"n(\d{1,4})c(\d{1,5})")
 _UNIT = r"(?:x|g|[gnxtm]pus?|gcus?|cards?|devices?|\u5361|\u5f20\u5361?)"
 _COUNT = re.compile(rf"(\d{{1,5}})(?:[.,]0+)? ?-?({_UNIT})?(?: ?\(.*\))?")
+_CARD = r"([a-z][a-z ]{0,30}-?\d{1,4}[\w -]{0,30}|\d{4}[a-z ]{0,10})"
+_CARDS = re.compile(
+    rf"(\d{{1,5}})(?: ?[x*\u00d7] ?| (?!x)(?=[a-z])){_CARD}|{_CARD} ?[x*\u00d7] ?(\d{{1,3}})", re.I
+)
 _CHINESE = dict(zip("\u5355\u4e00\u53cc\u4e24\u4e8c\u56db\u516b", "1122248", strict=True))
-
-
-def grids(path: Path) -> Iterator[tuple[Grid, str]]:
-    """The file under each separator in turn; only the right one shows a header."""
-    file, text = TextFile(path, WITH_UNMARKED_UTF16), ""
-    for block in file:
-        text += block
-        if len(text) > MAX_TABLE_CHARACTERS:
-            return
-    lines = unicodedata.normalize("NFKC", text + file.rest).split("\n")
-    for separator in "\t;|, ":
-        rows = lines
-        if separator == " ":
-            # Columns that are lined up are parted by more blanks than a header's words are.
-            gap = r" {2,}" if any("  " in line.strip() for line in lines) else " "
-            rows, separator = [re.sub(gap, "\t", line.strip()) for line in lines], "\t"
-        try:
-            cells = list(
-                csv.reader(map("{}\n".format, rows), delimiter=separator, skipinitialspace=True)
-            )
-        except csv.Error:
-            continue
-        grid = [[" ".join(cell.split()) for cell in row] for row in cells]
-        # Markdown's rule under the header is no row.
-        yield [row for row in grid if re.search(r"[^-:=+\s]", "".join(row))], separator
 
 
 def is_empty(cell: str) -> bool:
@@ -61,6 +35,13 @@ def unit_of(cell: str) -> str:
     return (match[3] or "").strip().lower() if match else ""
 
 
+def cards(cell: str) -> tuple[int, str] | None:
+    """The count and the kind in `8x A100` or `A100 x8`."""
+    match = _CARDS.fullmatch(cell)
+    return match and (int(match[1] or match[4]), (match[2] or match[3]).strip())
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def device_count(cell: str, bare: bool = True) -> tuple[int, int | None] | None:
     """Devices and nodes from `8`, `8 GPUs`, `2n8g` or `N2C16`. `bare` admits a plain number."""
     text = "".join(_CHINESE.get(character, character) for character in cell.lower())
@@ -69,6 +50,8 @@ def device_count(cell: str, bare: bool = True) -> tuple[int, int | None] | None:
     if match := _PADDLE_LAYOUT.fullmatch(text):
         return int(match[2]), int(match[1])
     match = _COUNT.fullmatch(text)
+    if not match and (named := cards(text)):
+        return named[0], None
     return (int(match[1]), None) if match and (bare or match[2] not in (None, "x")) else None
 
 

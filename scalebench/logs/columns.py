@@ -1,5 +1,6 @@
 """What a table's headers mean, in English and Chinese."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -120,7 +121,14 @@ def scope_in(text: str) -> Scope | None:
     return "per-device" if re.search(_EACH, text) else "total" if re.search(_ALL, text) else None
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _meaning(header: str) -> tuple[Kind, Scope | None]:
+    text = _plain(header[:200])
+    if not any(map(str.isalpha, text)):
+        return "other", None
+    kinds = (kind for kind, pattern in _KINDS if re.search(pattern, text))
+    return next(kinds, "other"), scope_in(text)
+
+
 def column(index: int, header: str) -> Column:
-    text = _plain(header)[:200]
-    kind = next((kind for kind, pattern in _KINDS if re.search(pattern, text)), "other")
-    return Column(index, header, kind, scope_in(text))  # type: ignore[arg-type]
+    return Column(index, header, *_meaning(header))

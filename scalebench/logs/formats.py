@@ -1,56 +1,8 @@
 """The step lines that frameworks print, and what their figures mean. docs/import.md lists them."""
 
-import re
-from dataclasses import dataclass
-
-from scalebench.errors import UsageError, did_you_mean
+from scalebench.logs.assemblers import KerasEpochs, MlperfIntervals
+from scalebench.logs.format import entry
 from scalebench.records import Meaning
-from scalebench.text import humanize
-
-NUMBER = r"[-+]?(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?"
-EXAMPLE_PATTERN = r"--pattern 'step (?P<step>\d+).* (?P<step_s>\S+) s/step'"
-_COUNTS = ("epoch", "step", "of", "batch_size", "global_batch", "devices", "samples")
-
-
-def _pattern(template: str) -> re.Pattern[str]:
-    """In a template, <name> is a number for that field, and a space is any run of blanks."""
-
-    def group(match: re.Match[str]) -> str:
-        digits = r"\d{1,15}" if match[1] in _COUNTS else NUMBER
-        return f"(?P<{match[1]}>{digits})"
-
-    return re.compile(re.sub(r"(?<!\?P)<(\w+)>", group, template.replace(" ", r"\s{0,40}")))
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    took: str
-    meaning: Meaning
-    hint: str
-    """Plain text in every step line, which spares most lines the patterns."""
-    line: re.Pattern[str]
-    fields: tuple[re.Pattern[str], ...] = ()
-    """Each is sought on its own, since versions differ in their order."""
-    facts: tuple[re.Pattern[str], ...] = ()
-    """Sought before the first step; groups are named as the fields of Source."""
-    evaluation: tuple[str, ...] = ()
-    """Marks an evaluation, whose time the next step line includes."""
-
-
-def _format(
-    name: str,
-    took: str,
-    meaning: Meaning,
-    hint: str,
-    line: str,
-    *fields: str,
-    facts: tuple[str, ...] = (),
-    evaluation: tuple[str, ...] = (),
-) -> Format:
-    compiled = tuple(map(_pattern, fields)), tuple(map(_pattern, facts))
-    return Format(name, took, meaning, hint, _pattern(line), *compiled, evaluation)
-
 
 _LOSS = r"""(?<![\w.])[Ll]oss['"]?: ['\[]?<loss>"""
 _PADDLE = (r"batch_cost: <step_s>", r"(?:reader|data)_cost: <data_s>", r"\bips: <fps>", _LOSS)
@@ -62,12 +14,31 @@ _MM_FACTS = (
     r"Loaded <samples> images",
     _CARD,
 )
+_MM_FIELDS = (r"(?<![\w.])time: <step_s>", r"data_time: <data_s>", _LOSS)
+_MM_JSON_FIELDS = (
+    '"epoch": <epoch>',
+    '"time": <step_s>',
+    '"data_time": <data_s>',
+    '"loss": <loss>',
+)
 _MM_TOOK = "time and data_time, means over the steps since the line before"
 _MM_EVALUATION = ("(val)", '"mode": "val"')
+_MMENGINE_TOOK = "time and data_time, means of the last 10 steps"
+_MMENGINE = Meaning(covers=10, last_saves=True, batch_is_per_device=True)
+_MMCV = Meaning(last_saves=True, batch_is_per_device=True)
+_DLLOGGER = Meaning("total", "rates", covers=1)
+_DETECTRON = Meaning(None, "running", origin=2, data_is_recent=True)
+_DETECTRON_FACTS = (r"World size: <devices>", r"Starting training from iteration <first_step>")
+_NEMO_FACTS = (r"Starting with <devices> processes",)
+_MLPERF_FACTS = (r'"key": "global_batch_size", "value": <global_batch>',)
+_ONEFLOW_FACTS = (r"(?<!\w)(?:batch_size_per_device|train_batch_size)[\x20.=]{1,80}<batch_size>",)
+_BAR = r"\d{1,3}%\|[^|]{0,400}\| <step>/<of> \[<elapsed_s><"
+_BAR_TOOK = "the bar's steps over its elapsed time; not its rounded or smoothed rate"
+_BAR_LOSS = r"(?<![a-z]_)loss=<loss>"
 _PER_INTERVAL = "batch_cost and ips, per device, means over the steps since the line before"
 
 FORMATS = (
-    _format(
+    entry(
         "PaddleClas, static graph",
         "batch_cost and ips, per device; they are running means, so lines were differenced",
         # Its meters start anew at step 5 of every epoch.
@@ -76,7 +47,7 @@ FORMATS = (
         r"epoch:<epoch> train step:<step>",
         *_PADDLE,
     ),
-    _format(
+    entry(
         "PaddleClas",
         "batch_cost and ips, per device",
         Meaning("per-device", "either", origin=5),
@@ -84,7 +55,7 @@ FORMATS = (
         r"\[Train\]\[Epoch <epoch>/\d+\]\[Iter: <step>/<of>\]",
         *_PADDLE,
     ),
-    _format(
+    entry(
         "PaddleSeg",
         _PER_INTERVAL,
         Meaning("per-device"),
@@ -96,7 +67,7 @@ FORMATS = (
         _LOSS,
         facts=(r"GPUs used: <devices>", r"^batch_size: <batch_size>", _CARD),
     ),
-    _format(
+    entry(
         "PaddleDetection 2",
         _PER_INTERVAL,
         Meaning("per-device", origin=0, carries=True),
@@ -104,16 +75,16 @@ FORMATS = (
         r"Epoch: \[<epoch>\] \[ <step>/<of>\]",
         *_PADDLE,
     ),
-    _format(
+    entry(
         "PaddleDetection 0.4",
         "time, the mean seconds per step since the line before",
-        Meaning(),
+        Meaning(batch_is_per_device=True),
         "iter: ",
         r"\biter: <step>, lr: ",
         r", time: <step_s>",
         _LOSS,
     ),
-    _format(
+    entry(
         "PaddleNLP or PaddleOCR",
         "avg_batch_cost and avg_samples, per device, means since the line before; not ips",
         Meaning("per-device", dilutes=True),
@@ -125,7 +96,7 @@ FORMATS = (
         r"epoch: \[?<epoch>",
         _LOSS,
     ),
-    _format(
+    entry(
         "PaddleOCR 2.0",
         _PER_INTERVAL,
         Meaning("per-device"),
@@ -133,14 +104,15 @@ FORMATS = (
         r"epoch: \[<epoch>/\d+\], iter: <step>",
         *_PADDLE,
     ),
-    _format(
+    entry(
         "NVIDIA DLLogger",
         "each iteration's total_ips, all devices together; not compute_ips, nor the summary",
-        Meaning("total"),
+        _DLLOGGER,
         "DLL ",
         r"DLL [\d-]+ [\d:.]+ - (?:Epoch: <epoch>)? Iteration: <step>",
         r"(?<![\w.])(?:train\.total_ips|total_ips|train\.ips) : <fps>",
         r"(?<![\w.])(?:train\.)?data_time : <data_s>",
+        r"(?<![\w.])(?:train\.)?compute_time : <compute_s>",
         r"(?<![\w.])(?:train\.)?loss : <loss>",
         # Other examples' batch_size is all devices'; the one with a world_size gives each's.
         facts=(
@@ -148,45 +120,59 @@ FORMATS = (
             r"PARAMETER .{0,2000}?\b(?:arch|network) : (?P<model>[\w.-]{1,60})",
         ),
     ),
-    _format(
+    entry(
         "NVIDIA DLLogger, JSON",
-        "each iteration's total_ips, all devices together; not compute_ips, nor the summary",
-        Meaning("total"),
+        "compute_time plus data_time, or else total_ips; not compute_ips, nor the summary",
+        _DLLOGGER,
         "DLLL ",
         r'DLLL \{.{0,400}?"step": \[<epoch>, <step>\]',
         r'"(?:train\.total_ips|total_ips|train\.ips)": <fps>',
         r'"(?:train\.)?data_time": <data_s>',
+        r'"(?:train\.)?compute_time": <compute_s>',
         r'"(?:train\.)?loss": <loss>',
         facts=(
             r'"PARAMETER".{0,2000}?"batch_size": <batch_size>.{0,4000}?"world_size": <devices>',
         ),
     ),
-    _format(
-        "mmcv or mmengine",
+    entry(
+        "mmcv",
         _MM_TOOK,
-        Meaning(last_saves=True),
+        _MMCV,
         "data_time: ",
-        r"(?:Epoch(?:\(train\))? \[<epoch>\]|Iter(?:\(train\))? )\[ <step>/<of>\]",
-        r"(?<![\w.])time: <step_s>",
-        r"data_time: <data_s>",
-        _LOSS,
+        r"(?:Epoch \[<epoch>\]|Iter )\[ <step>/<of>\]",
+        *_MM_FIELDS,
         facts=_MM_FACTS,
         evaluation=_MM_EVALUATION,
     ),
-    _format(
-        "mmcv or mmengine, JSON",
+    entry(
+        "mmengine",
+        _MMENGINE_TOOK,
+        _MMENGINE,
+        "data_time: ",
+        r"(?:Epoch\(train\) \[<epoch>\]|Iter\(train\) )\[ <step>/<of>\]",
+        *_MM_FIELDS,
+        facts=_MM_FACTS,
+        evaluation=(*_MM_EVALUATION, "Saving checkpoint at"),
+    ),
+    entry(
+        "mmcv, JSON",
         _MM_TOOK,
-        Meaning(last_saves=True),
+        _MMCV,
         '"data_time"',
-        r'\{(?:"mode": "train"|"(?:base_)?lr": ).{0,4000}?"(?:iter|step)": <step>',
-        r'"epoch": <epoch>',
-        r'"time": <step_s>',
-        r'"data_time": <data_s>',
-        r'"loss": <loss>',
+        r'\{"mode": "train".{0,4000}?"iter": <step>',
+        *_MM_JSON_FIELDS,
         facts=(*_MM_FACTS, r"gpu_ids = range\(0, <devices>\)"),
         evaluation=_MM_EVALUATION,
     ),
-    _format(
+    entry(
+        "mmengine, JSON",
+        _MMENGINE_TOOK,
+        _MMENGINE,
+        '"data_time"',
+        r'\{"(?:base_)?lr": .{0,4000}?"(?:iter|step)": <step>',
+        *_MM_JSON_FIELDS,
+    ),
+    entry(
         "timm",
         "the rate in brackets, all devices together; it is a running mean, so lines were "
         "differenced",
@@ -197,10 +183,10 @@ FORMATS = (
         r"Data: [\d.]+ \(<data_s>\)",
         _LOSS,
     ),
-    _format(
+    entry(
         "torchvision references",
         "time and data, means of the last 20 steps; not img/s, which omits the wait for data",
-        Meaning(None, "running", window=20, origin=0),
+        Meaning(None, "running", window=20, covers=20, origin=0, batch_is_per_device=True),
         "eta: ",
         r"Epoch: \[<epoch>\] \[ <step>/<of>\] eta: ",
         r"(?<![\w.])time: <step_s>",
@@ -212,7 +198,7 @@ FORMATS = (
             r"Namespace\(.{0,4000}?\bmodel='(?P<model>[\w.-]{1,60})'",
         ),
     ),
-    _format(
+    entry(
         "Megatron",
         "elapsed time per iteration and the global batch; not DeepSpeed's timer lines",
         Meaning("total"),
@@ -223,7 +209,7 @@ FORMATS = (
         r"lm loss: <loss>",
         facts=(r"using world size: <devices>",),
     ),
-    _format(
+    entry(
         "Loss at epoch",
         "period, as the seconds of one step",
         Meaning(),
@@ -231,50 +217,246 @@ FORMATS = (
         r"Loss at epoch <epoch> step <step>: \[?<loss>",
         r"period: <step_s>",
     ),
-    _format(
+    entry(
         "OneFlow-Benchmark",
-        "samples/s, all devices together, a mean over the steps since the line before",
-        Meaning("total"),
+        "samples/s, a mean over the steps since the line before",
+        Meaning("total", scope_varies=True),
         "samples/s:",
         r"train: epoch <epoch>, iter <step>",
-        r"samples/s: <fps>",
+        r"samples/s: <fps>(?:\s<at_s>)?",
         _LOSS,
+        facts=_ONEFLOW_FACTS,
     ),
-    _format(
+    entry(
         "OneFlow models",
         "throughput, a mean over the steps since the line before",
-        Meaning(),
+        Meaning(scope_varies=True),
         "throughput:",
         r"\[train\], epoch: <epoch>/\d+, iter: <step>/<of>",
         r"throughput: <fps>",
+        r"timestamp: <at_s>",
         _LOSS,
+        facts=_ONEFLOW_FACTS,
+    ),
+    entry(
+        "LiBai",
+        "time, a running mean, so lines were differenced; the batch from consumed_samples",
+        _DETECTRON,
+        "consumed",
+        r"iteration: <step>(?:/<of>)? consumed[_\s]samples: <consumed>",
+        r"(?<![\w.])time: <step_s>",
+        r"data_time: <data_s>",
+        r"total_loss: <loss>",
+        facts=_DETECTRON_FACTS,
+    ),
+    entry(
+        "detectron2",
+        "time, a running mean without evaluation, so lines were differenced",
+        _DETECTRON,
+        "total_loss: ",
+        r"\biter: <step> total_loss: ",
+        r"(?<![\w.])time: <step_s>",
+        r"(?<![\w.])data_time: <data_s>",
+        r"total_loss: <loss>",
+        facts=(*_DETECTRON_FACTS, r"IMS_PER_BATCH: <global_batch>", _CARD),
+    ),
+    entry(
+        "torchtitan",
+        "tps, which is tokens a second per device since the line before",
+        Meaning("per-device", counts_tokens=True),
+        "ps: ",
+        r"(?<!validate\s)\bstep: <step> loss: ",
+        r"\b[tw]ps: <tokens_per_s>",
+        _LOSS,
+        facts=(
+            r"global batch size <global_batch>,.{0,60}?sequence length <sequence_length>",
+            r"CUDA capacity: (?P<card>[\w\x20-]{2,60}?)\swith",
+        ),
+        evaluation=("validate step",),
+    ),
+    entry(
+        "nanoGPT",
+        "time, which is that of one step with its accumulation",
+        Meaning(covers=1),
+        "ms, mfu",
+        r"\biter <step>: loss (?:<loss>|nan), time <step_ms>ms, mfu",
+        facts=(
+            r"tokens per iteration will be: <global_tokens>",
+            r"Overriding: block_size = <sequence_length>",
+            r"(?<!Overriding:\s)\bblock_size = <sequence_length>",
+        ),
+        evaluation=(": train loss ",),
+    ),
+    entry(
+        "modded-nanogpt",
+        "train_time, which adds up without validation, so lines were differenced",
+        Meaning(mean="elapsed"),
+        "train_time:",
+        r"\bstep:<step>/<of> .{0,60}?train_time:<elapsed_ms>ms",
+        r"train_loss:<loss>",
+    ),
+    entry(
+        "fairseq",
+        "num_updates over wall, and bsz; not train_wall, which omits the wait for data",
+        Meaning("total", "elapsed"),
+        "num_updates",
+        r'(?<!\w)num_updates(?:=|": "?)<step>',
+        r'(?<!\w)wall(?:=|": "?)<elapsed_s>',
+        r'(?<!\w)bsz(?:=|": "?)<batch>',
+        r'(?<!\w)wpb(?:=|": "?)<tokens>',
+        r'(?<!\w)loss(?:=|": "?)<loss>',
+        facts=(r"training on <devices> (?:GPUs|devices)",),
+        evaluation=("valid on", '"valid_loss"', "aved checkpoint"),
+    ),
+    entry(
+        "NeMo",
+        "train_step_timing, a mean of at most the last five steps",
+        Meaning("total", covers=5),
+        "train_step_timing",
+        r"\bglobal_step\s:\s<step>(?:\.0)?\s",
+        r"train_step_timing in s : <step_s>",
+        r"consumed_samples : <consumed>",
+        r"reduced_train_loss : <loss>",
+        facts=_NEMO_FACTS,
+        evaluation=("Validation",),
+    ),
+    entry(
+        "NeMo 2",
+        "train_step_timing, which is that of one step",
+        Meaning("total", covers=1),
+        "train_step_timing",
+        r"Training epoch \d+, iteration .{0,400}?\bglobal_step: <step>\b",
+        r"train_step_timing in s: <step_s>",
+        r"global_batch_size: <batch>",
+        r"reduced_train_loss: <loss>",
+        facts=_NEMO_FACTS,
+        evaluation=("Validation",),
+    ),
+    entry(
+        "Ultralytics",
+        "each epoch's steps and images over its elapsed time; not the rounded rate",
+        Meaning(mean="elapsed", from_zero=True, by_epoch=True),
+        "G ",
+        r"(?<![\d/])<epoch>/\d+\s+[\d.]+G\s.{0,200}?\d%\D{1,400}?(?:\d\s{0,400}\|)? <step>/<of> "
+        r"(?:\[|[\d.]+[KM]?(?:it/s|s/it)\s)?<elapsed_s>(?:s|<|\s|$)(?!/it)",
+        facts=(
+            r"trainer: .{0,4000}?\bbatch=<global_batch>,",
+            r"\btrain: .{0,4000}?\bbatch_size=<global_batch>,",
+            r"\btrain: Scanning.{0,600}?100%\D{1,400}\d+/<samples>",
+        ),
+    ),
+    entry(
+        "Keras",
+        "each finished epoch's time per step",
+        Meaning(),
+        "/",
+        assembler=KerasEpochs,
+        is_fallback=True,
+    ),
+    entry(
+        "Horovod's synthetic benchmark",
+        "its total, for all devices and the whole run",
+        Meaning("total", "whole"),
+        "Total img/sec",
+        r"Total img/sec on \d+ \w+\(s\): <fps>",
+        facts=(r"Total img/sec on <devices>", r"Batch size: <batch_size>"),
+    ),
+    entry(
+        "tf_cnn_benchmarks",
+        "total images/sec, for all devices and the whole run",
+        Meaning("total", "whole"),
+        "total images/sec",
+        r"total images/sec: <fps>",
+        facts=(r"Batch size: <global_batch> global", r"Model:\s+(?P<model>[\w.-]{1,60})"),
+    ),
+    # Of the fallbacks that a log holds, the first in this table is taken.
+    entry(
+        "Horovod's synthetic benchmark, unfinished",
+        "each iteration's img/sec, per device",
+        Meaning("per-device", "blocks"),
+        "img/sec per",
+        r"Iter #<step>: <fps> img/sec per",
+        facts=(r"Number of \w+: <devices>", r"Batch size: <batch_size>"),
+        is_fallback=True,
+    ),
+    entry(
+        "tf_cnn_benchmarks, unfinished",
+        "images/sec of one process; it is a running mean, so lines were differenced",
+        Meaning(None, "running"),
+        "images/sec: ",
+        r"(?<![\d.])<step>\s+images/sec: <fps> \+/-",
+        is_fallback=True,
+    ),
+    entry(
+        "DeepSpeed",
+        "RunningAvgSamplesPerSec, all devices together; a running mean, so lines were differenced",
+        # Its timer runs only from forward to step, and can be far off.
+        Meaning("total", "running", origin=3, covers=0),
+        "SamplesPerSec",
+        r"global_step=<step>, RunningAvgSamplesPerSec=<fps>",
+        facts=(r"""(?<!\w)train_batch_size(?:"?: |\x20\.+ )<global_batch>""",),
+        evaluation=("Evaluat", "Saving model checkpoint"),
+        is_fallback=True,
+    ),
+    entry(
+        "DeepSpeed, older",
+        "SamplesPerSec, all devices together; a running mean, so lines were differenced",
+        Meaning("total", "running", origin=3),
+        "SamplesPerSec",
+        r"\b\d+/<step>, (?:RunningAvg)?SamplesPerSec=<fps>",
+        is_fallback=True,
+    ),
+    entry(
+        "NeMo, progress bar",
+        "train_step_timing, a mean of at most the last five steps",
+        Meaning("total", covers=5),
+        "train_step_timing",
+        r"Epoch <epoch>:.{0,20}?\d%\|[^|]{0,400}\| <step>/<of> ",
+        r"train_step_timing in s=<step_s>",
+        r"consumed_samples=<consumed>",
+        facts=_NEMO_FACTS,
+        is_fallback=True,
+    ),
+    entry(
+        "MLPerf MLLOG",
+        "each epoch's or block's samples over its time, less evaluation",
+        Meaning("total", "blocks"),
+        ":::MLL",
+        facts=_MLPERF_FACTS,
+        assembler=MlperfIntervals,
+        is_fallback=True,
+    ),
+    entry(
+        "MLPerf MLLOG, throughput",
+        "the throughput that it reports, all devices together",
+        Meaning("total", "blocks"),
+        ":::MLL",
+        r'"(?:throughput|imgs_sec)"(?::|, "value":) <fps>',
+        facts=_MLPERF_FACTS,
+        is_fallback=True,
+    ),
+    entry(
+        "tqdm, an epoch's bar as in Lightning",
+        _BAR_TOOK,
+        Meaning(mean="elapsed", from_zero=True),
+        "%|",
+        r"(?i:^(?!.{0,200}(?:val|test)\w{0,9}\W{1,9}epoch).{0,200}?epoch):? \[?<epoch>"
+        rf"(?:/\d+)?\]?[:\s]{{1,9}}{_BAR}",
+        _BAR_LOSS,
+        facts=_NEMO_FACTS,
+        evaluation=("Validat",),
+        is_fallback=True,
+    ),
+    entry(
+        "tqdm, a run's bar as in the Trainer",
+        _BAR_TOOK,
+        Meaning(mean="elapsed", from_zero=True, among_bars=True),
+        "%|",
+        # Downloads and tokenising have bars too, but those have a title.
+        rf"(?:^ (?:\d+:|\[[^\]]{{1,60}}\](?:<\w{{6}}.)?:?)?|\b(?:Train|Training|Steps):) {_BAR}",
+        _BAR_LOSS,
+        facts=(r"Total train batch size \([^)]{0,80}\) = <global_batch>",),
+        evaluation=("eval_runtime", "Saving model checkpoint"),
+        is_fallback=True,
     ),
 )
-
-GROUPS = ("fps", "step_s", "step_ms", "data_s", "data_ms", "step", "epoch", "batch", "loss")
-ALIASES = {
-    **dict.fromkeys(("ips", "rate", "throughput", "speed", "samples_per_s"), "fps"),
-    **dict.fromkeys(("time", "step_time", "seconds", "time_s", "batch_cost"), "step_s"),
-    **dict.fromkeys(("data", "data_time", "reader", "reader_s", "reader_cost"), "data_s"),
-    **dict.fromkeys(("iter", "iteration"), "step"),
-    **dict.fromkeys(("batch_size", "samples"), "batch"),
-    "time_ms": "step_ms",
-}
-
-
-def users_format(pattern: str) -> Format:
-    remedy = f"For example: {EXAMPLE_PATTERN}"
-    try:
-        # Other languages write a named group with no P.
-        line = re.compile(re.sub(r"\(\?<(?=\w+>)", "(?P<", pattern))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"--pattern is no regular expression: {error}.", remedy) from error
-    names = [ALIASES.get(name, name) for name in line.groupindex]
-    for name in set(names) - set(GROUPS):
-        hint = f"{did_you_mean(name, GROUPS)}The groups are {humanize.series(GROUPS)}."
-        raise UsageError(f"--pattern has a group named {name}, which means nothing.", hint)
-    speeds = [name for name in names if name in GROUPS[:3]]
-    if not speeds:
-        raise UsageError("--pattern needs a group named fps, step_s or step_ms.", remedy)
-    took = f"{humanize.series(speeds)}, each as a mean over the steps since the line before"
-    return Format("your pattern", took, Meaning(), "", line)

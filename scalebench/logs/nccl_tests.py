@@ -8,7 +8,7 @@ from pathlib import Path
 from scalebench.errors import UsageError
 from scalebench.logs.text import TextFile
 from scalebench.records import Exchanged, bus_factor
-from scalebench.settings.declarations import COLLECTIVES, MAX_DEVICES, Collective
+from scalebench.settings.declarations import MAX_DEVICES, TIMED_COLLECTIVES, TimedCollective
 
 _MOST_ROWS = 100_000
 # Both bandwidths are printed to 0.01, and one's error is up to doubled.
@@ -19,7 +19,10 @@ _ROW = re.compile(
     r"(?: +([\d.e+]+) +([\d.]+) +([\d.]+) +(N/A|[\de.+-]+))(?: +\S+){3} +(\S+)"
 )
 _RANK = re.compile(r"# +Rank +(\d{1,6}) .{0,60}? on +(\S+) +device +\d+(?: +\[\S+\] +(.{1,60}))?")
-_NAMED = re.compile(r"(all_?reduce|all_?gather|reduce_?scatter|broadcast|all_?to_?all)", re.I)
+_NAMED = re.compile(
+    r"(all_?reduce|all_?gather|reduce_?scatter|broadcast|all_?to_?all|sendrecv|scatter|gather|reduce)",
+    re.I,
+)
 _STARTS = re.compile(r"Collective test starting: (\w+)|(\w+_perf)\b")
 
 
@@ -52,7 +55,9 @@ def is_nccl_test(path: Path) -> bool:
     return bool(re.search(r"#.{0,200}\balgbw +busbw\b", head))
 
 
-def read_nccl_tests(path: Path, devices: int | None, named: Collective | None) -> list[NcclTest]:
+def read_nccl_tests(
+    path: Path, devices: int | None, named: TimedCollective | None
+) -> list[NcclTest]:
     """One for each table in the file."""
     tests, file = [], TextFile(path)
     rows: list[_Row] = []
@@ -137,30 +142,32 @@ def _ranks_by_bandwidth(rows: list[_Row]) -> int | None:
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _collective(path: Path, title: str, rows: list[_Row], devices: int) -> Collective:
+def _collective(path: Path, title: str, rows: list[_Row], devices: int) -> TimedCollective:
     """By the test's name; else by what its columns allow, which the file's name may narrow."""
     row = max(rows, key=lambda row: row.algbw)
     reduces = row.operation not in (None, "none")
     rooted = row.root is not None and row.root >= 0
-    fits: list[Collective] = ["all_reduce", "reduce_scatter"]
-    if not reduces:
-        fits = ["broadcast"] if rooted else ["all_gather", "all_to_all"]
+    is_equal = row.algbw - row.busbw <= _ROUNDING_GB_S
+    fits: list[TimedCollective] = ["all_reduce", "reduce_scatter"]
+    if rooted and reduces:
+        fits = ["reduce"]
+    elif rooted:
+        fits = ["broadcast"] if is_equal else ["scatter", "gather"]
+    elif not reduces:
+        fits = ["all_gather", "all_to_all"]
     elif devices > 1 and row.algbw >= 0.1:
         crosses_once = row.busbw / row.algbw < 1.5 * (devices - 1) / devices
         fits = ["reduce_scatter" if crosses_once else "all_reduce"]
-    if rooted and not title:
-        if reduces:
-            title = "reduce_perf"
-        elif row.algbw - row.busbw > _ROUNDING_GB_S:
-            # A broadcast's two bandwidths are equal.
-            title = "scatter_perf or gather_perf"
+        if abs(row.algbw - row.busbw) <= _ROUNDING_GB_S:
+            # It prints an operation, though it reduces nothing.
+            fits = ["sendrecv"] if devices > 2 else fits
     name = _NAMED.search(title or path.name)
     spelt = name and name[1].lower().replace("_", "")
-    said = [known for known in COLLECTIVES if known.replace("_", "") == spelt]
+    said = [known for known in TIMED_COLLECTIVES if known.replace("_", "") == spelt]
     if title and not said:
         message = f"{path} is from {title}, which scalebench does not read."
-        raise UsageError(message, f"It reads {', '.join(COLLECTIVES)}.")
-    if said and (title or said[0] in fits):
+        raise UsageError(message, f"It reads {', '.join(TIMED_COLLECTIVES)}.")
+    if said and (title or said[0] in fits or said == ["sendrecv"]):
         return said[0]
     if len(fits) > 1:
         message = f"{path} does not say which collective it timed."

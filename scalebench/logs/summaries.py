@@ -4,7 +4,8 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from scalebench.logs.formats import NUMBER
+from scalebench.logs.format import NUMBER
+from scalebench.logs.trainer import TrainerReport
 from scalebench.records import Meaning, Printed, Source
 from scalebench.text import humanize
 
@@ -20,22 +21,21 @@ _ACCURACY = re.compile(
     r"acc|hmean|iou|f1|top_?\d|bleu|auc|precision|recall|exact_match|(?:^|_)(?:m?ap|[wc]er)(?![a-z])",
     re.I,
 )
-_TRAINER = re.compile(rf"""\b(eval_\w{{1,40}}|train_loss|loss)['"]?\s*[:=]\s*['"]?({NUMBER})""")
+_EVALUATED = re.compile(rf"""\b(eval_\w{{1,40}})['"]?\s*[:=]\s*['"]?({NUMBER})""")
 _VALIDATED = re.compile(rf"(val\.top\d) : ({NUMBER})")
-_RESUMED = "Continuing training from checkpoint"
 
 
 @dataclass
 class Summaries:
     accuracy: dict[str, float] = field(default_factory=dict)
+    is_inflated: bool = False
+    """The Trainer's rate counts steps from before a resume, and the log does not say how many."""
     _rates: dict[int, tuple[str, float]] = field(default_factory=dict)
     """By position, since the end of one block is searched again with the next."""
     _said: dict[str, str] = field(default_factory=dict)
     _tail: str = ""
     _offset: int = 0
-    _least_loss: float = math.inf
-    _train_loss: float = math.inf
-    _resumed: bool = False
+    trainer: TrainerReport = field(default_factory=TrainerReport)
 
     def feed(self, block: str, has_steps: bool) -> None:
         text = self._tail + block
@@ -44,11 +44,10 @@ class Summaries:
                 self._report(text, match)
         if "Summary:" in block:
             self._note_accuracy(_VALIDATED.findall(block))
-        if not has_steps and (
-            "learning_rate" in block or "train_loss" in block or "eval_" in block
-        ):
-            self._trainer(_TRAINER.findall(block))
-        self._resumed |= _RESUMED in block
+        if not has_steps:
+            self.trainer.feed(block)
+        if not has_steps and "eval_" in block:
+            self._note_accuracy([p for p in _EVALUATED.findall(block) if _ACCURACY.search(p[0])])
         self._tail = text[-_REACH:]
         self._offset += len(text) - len(self._tail)
 
@@ -64,14 +63,6 @@ class Summaries:
             self._said |= {key: word or number for key, word, number in pairs}
             self._note_accuracy([(k, n) for k, _, n in pairs if n and _ACCURACY.search(k)])
 
-    def _trainer(self, pairs: list[tuple[str, str]]) -> None:
-        for key, number in pairs:
-            if key == "loss":
-                self._least_loss = min(self._least_loss, float(number))
-            elif key == "train_loss":
-                self._train_loss = float(number)
-        self._note_accuracy([pair for pair in pairs if _ACCURACY.search(pair[0])])
-
     def _note_accuracy(self, pairs: list[tuple[str, str]]) -> None:
         if len(self.accuracy) < 100:
             self.accuracy |= {key: float(n) for key, n in pairs if math.isfinite(float(n))}
@@ -80,7 +71,7 @@ class Summaries:
     def rank(self) -> str | None:
         return self._said.get("local_rank")
 
-    def result(self, file: str) -> tuple[list[Printed], Source] | None:
+    def result(self, file: str, resumed_at: int | None) -> tuple[list[Printed], Source] | None:
         """The speed of the whole run, where it was reported."""
         per_card = [rate for key, rate in self._rates.values() if key == "train_fps_mean"]
         if per_card:
@@ -101,28 +92,26 @@ class Summaries:
         if not self._rates:
             return None
         rates = [rate for _, rate in self._rates.values()]
-        notes = self._resume_notes(file)
+        reported = self._rates[max(self._rates)][1]
+        share = self.trainer.share_trained(resumed_at)
+        if share is None:
+            self.is_inflated = True
+            return None
+        notes = []
+        if share < 1:
+            notes.append(
+                f"The Trainer reports {reported:g} in {file}, but counts steps that it did not "
+                f"time: the run was resumed or stopped early, and only {humanize.percent(share)} "
+                "of them fall within its train_runtime. FPS counts those alone."
+            )
         if max(rates) > 1.01 * min(rates):
-            notes += (f"{file} holds several results; the last was taken.",)
-        return [Printed(fps=self._rates[max(self._rates)][1])], Source(
+            notes.append(f"{file} holds several results; the last was taken.")
+        return [Printed(fps=reported * share)], Source(
             files=(file,),
             format="Hugging Face Trainer",
             took="train_samples_per_second, which is for all devices and the whole run, with its "
             "warm-up, evaluation and saving",
             meaning=Meaning("total", "whole"),
             accuracy=self.accuracy,
-            notes=notes,
-        )
-
-    def _resume_notes(self, file: str) -> tuple[str, ...]:
-        # After a resume the Trainer divides the last part's losses, like its time, among all steps.
-        if self._resumed:
-            sign = "it says so"
-        elif self._train_loss < 0.9 * self._least_loss < math.inf:
-            sign = "its train_loss is below every loss that it logged"
-        else:
-            return ()
-        return (
-            f"The run in {file} looks resumed ({sign}). The Trainer then counts all samples over "
-            "the last part's time, so this rate is too high.",
+            notes=tuple(notes),
         )

@@ -1,130 +1,61 @@
 """Reads device counts and speeds from a table, as people save one."""
 
 import itertools
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from scalebench.errors import UsageError
 from scalebench.logs import cells
-from scalebench.logs.columns import Column, column, rate_multiple, scope_in, seconds_in
-from scalebench.logs.log_reader import printable
+from scalebench.logs.columns import Column, rate_multiple, scope_in, seconds_in
+from scalebench.logs.grids import EXAMPLE, Grid
+from scalebench.logs.headers import Table, tables_in
+from scalebench.logs.text import printable
 from scalebench.records import Meaning, Printed, Source
 from scalebench.settings.declarations import MAX_DEVICES, Scope
 from scalebench.text import humanize
 
-_TITLE_ROWS = 30
 _LABELS = ("series", "model", "card", "precision")
-_UNNAMED = ("other", "model", "card")
-_TOTALS = re.compile(r"(?:grand )?total:?|sum|mean|average|合计|总计|平均值?", re.I)
 # No device gets this much faster by having neighbours.
 _IMPOSSIBLE_GAIN = 1.3
-EXAMPLE = "A table needs samples a second or step times: `gpus,total fps`, `gpus,step time (s)`."
 
 Entry = tuple[int, Printed, Source]
 """A device count, and what the table gives for it."""
 
 
-@dataclass(frozen=True)
-class _Table:
-    path: Path
-    columns: list[Column]
-    rows: cells.Grid
-    devices: Column
-    speeds: list[Column]
-    separator: str
-
-    def cell(self, row: list[str], kind: str) -> str:
-        found = (row[column.index] for column in self.columns if column.kind == kind)
-        return next((cell for cell in found if not cells.is_empty(cell)), "")
-
-
 def read_table(path: Path, fps_is: Scope | None, decimal: str | None) -> dict[str, list[Entry]]:
-    """Each series by its name; empty if the file is no table."""
-    table = next(_tables(path), None)
-    if table is None:
-        return {}
-    groups = _groups(table)
-    if decimal is None:
-        speeds = [[row[c.index] for row in rows] for c in table.speeds for rows in groups.values()]
-        others = [cell for row in table.rows for cell in row if not cells.unit_of(cell)]
-        decimal = cells.decimal_mark(path, speeds, others, table.separator)
-    series = {}
-    for (label, rows), speed in itertools.product(groups.items(), table.speeds):
-        name = " ".join(filter(None, (label, speed.header if len(table.speeds) > 1 else "")))
-        if entries := _entries(table, rows, speed, fps_is, decimal):
-            series[name] = entries
+    """Each series by its name."""
+    tables, notes = tables_in(path)
+    series: dict[str, list[Entry]] = {}
+    for number, table in enumerate(tables, 1):
+        title = (table.title or f"table {number}") if len(tables) > 1 else ""
+        for label, entries in _series(table, fps_is, decimal).items():
+            name = f"{title} {label}".strip()
+            series[f"{name} ({number})" if name in series else name] = [
+                (devices, printed, replace(source, notes=(*source.notes, *notes)))
+                for devices, printed, source in entries
+            ]
     if not series:
         raise UsageError(f"{path} has a header, but no row with a speed.", EXAMPLE)
     return series
 
 
-def _tables(path: Path) -> Iterator[_Table]:
-    grids = list(cells.grids(path))
-    for turned, (grid, separator) in itertools.product((False, True), grids):
-        for start in range(min(len(grid), _TITLE_ROWS)):
-            width = min(200, max(map(len, grid[start : start + 2])))
-            rows = [(row + [""] * width)[:width] for row in grid[start:]]
-            if turned:
-                rows = [list(row) for row in zip(*rows[:200], strict=True) if any(row)]
-            elif not start and width == 2 and all(map(cells.is_number, rows[0])):
-                rows.insert(0, ["devices", "column 2"])
-            if table := rows and _under_header(path, rows[0], rows[1:], separator):
-                if not turned:
-                    _check_widths(table, grid[start + 1 :], len(grid[start]))
-                yield table
+def _series(table: Table, fps_is: Scope | None, decimal: str | None) -> dict[str, list[Entry]]:
+    groups = _groups(table)
+    if decimal is None:
+        speeds = [[row[c.index] for row in rows] for c in table.speeds for rows in groups.values()]
+        others = [cell for row in table.rows for cell in row if not cells.unit_of(cell)]
+        decimal = cells.decimal_mark(table.path, speeds, others, table.separator)
+    series = {}
+    for (label, rows), speed in itertools.product(groups.items(), table.speeds):
+        name = " ".join(filter(None, (label, speed.header if len(table.speeds) > 1 else "")))
+        if entries := _entries(table, rows, speed, fps_is, decimal):
+            series[f"{name} ({speed.index + 1})" if name in series else name] = entries
+    return series
 
 
-def _check_widths(table: _Table, rows: cells.Grid, width: int) -> None:
-    for row in rows:
-        if any(map(cells.is_number, row[width:])):
-            raise UsageError(
-                f"In {table.path}, the row `{table.separator.join(row)}` has more cells than the "
-                "header.",
-                "Put numbers that hold a comma in double quotes, or name every column.",
-            )
-
-
-def _under_header(path: Path, header: list[str], rows: cells.Grid, separator: str) -> _Table | None:
-    rows = [row for row in rows if row != header and not row[0].startswith("#")]
-    rows = [row for row in rows if not _TOTALS.fullmatch(row[0])]
-    columns = [column(index, text) for index, text in enumerate(header)]
-
-    def mostly(test: Any, column: Column) -> bool:
-        filled = [row[column.index] for row in rows if not cells.is_empty(row[column.index])]
-        return 2 * sum(bool(test(cell)) for cell in filled) > len(filled)
-
-    counts = [
-        column
-        for kind in ("devices", "per_node")
-        for column in columns
-        if column.kind == kind and mostly(cells.device_count, column)
-    ]
-    counts += [c for c in columns if mostly(lambda cell: cells.device_count(cell, False), c)]
-    if not counts or cells.device_count(counts[0].header):
-        return None
-    # `GPU` above names heads the kind of card.
-    columns = [
-        replace(c, kind="card") if c.kind == "devices" and c not in counts else c for c in columns
-    ]
-    numeric = [c for c in columns if c is not counts[0] and mostly(cells.is_number, c)]
-    rates = [c for c in numeric if c.kind == "rate"]
-    for speeds in (
-        *([c for c in rates if c.scope == scope] for scope in ("total", None, "per-device")),
-        [c for c in numeric if c.kind == "time"],
-        [replace(c, scope=None) for c in numeric if c.kind in _UNNAMED and c.header],
-    ):
-        if speeds:
-            # Beside a column per device, a plain one is the total.
-            if speeds[0] in rates and {c.scope for c in rates} == {None, "per-device"}:
-                speeds = [replace(c, scope="total") for c in speeds]
-            return _Table(path, columns, rows, counts[0], speeds, separator)
-    return None
-
-
-def _count(table: _Table, row: list[str]) -> tuple[int, int | None]:
+def _count(table: Table, row: list[str]) -> tuple[int, int | None]:
     cell, stated = row[table.devices.index], table.cell(row, "nodes")
     devices, nodes = cells.device_count(cell) or (0, None)
     if stated.isdecimal() and len(stated) < 6 and not nodes:
@@ -139,7 +70,7 @@ def _count(table: _Table, row: list[str]) -> tuple[int, int | None]:
     return devices, nodes
 
 
-def _groups(table: _Table) -> dict[str, cells.Grid]:
+def _groups(table: Table) -> dict[str, Grid]:
     """By the columns that name things, and by any other that tells equal device counts apart."""
     speeds = [c.index for c in table.speeds]
     # A footnote has no speed, and a row of totals no count.
@@ -158,17 +89,17 @@ def _groups(table: _Table) -> dict[str, cells.Grid]:
             if c.kind in (*_LABELS, "nodes", "batch_size") and not row[c.index]:
                 row[c.index] = above[c.index]
 
-    def split(keys: list[Column]) -> dict[str, cells.Grid]:
+    def split(keys: list[Column]) -> dict[str, Grid]:
         varying = [c for c in keys if len({row[c.index] for row in rows}) > 1] or keys[:1]
-        groups: dict[str, cells.Grid] = {}
+        groups: dict[str, Grid] = {}
         for row in rows:
             groups.setdefault(" ".join(row[c.index] for c in varying), []).append(row)
         return groups
 
-    def is_series(group: cells.Grid) -> bool:
+    def is_series(group: Grid) -> bool:
         return len({_count(table, row)[0] for row in group}) > 1
 
-    def repeats(groups: dict[str, cells.Grid]) -> int:
+    def repeats(groups: dict[str, Grid]) -> int:
         return sum(len(g) - len({_count(table, row)[0] for row in g}) for g in groups.values())
 
     # Numbers under `run` count repeats.
@@ -184,7 +115,7 @@ def _groups(table: _Table) -> dict[str, cells.Grid]:
 
 
 def _entries(
-    table: _Table, rows: cells.Grid, speed: Column, fps_is: Scope | None, decimal: str
+    table: Table, rows: Grid, speed: Column, fps_is: Scope | None, decimal: str
 ) -> list[Entry]:
     skipped = [_count(table, row)[0] for row in rows if cells.is_empty(row[speed.index])]
     rows = [row for row in rows if not cells.is_empty(row[speed.index])]
@@ -198,7 +129,9 @@ def _entries(
         )
     values = [_value(table, row, speed, decimal) for row in rows]
     notes = (
-        [f"{table.path} has no figure for {humanize.series(skipped)} devices."] if skipped else []
+        [f"{printable(table.path)} has no figure for {humanize.series(skipped)} devices."]
+        if skipped
+        else []
     )
     scope, took = None, f"`{speed.header}` as the time of a step"
     if speed.kind != "time":
@@ -231,7 +164,7 @@ def _entries(
     return entries
 
 
-def _value(table: _Table, row: list[str], speed: Column, decimal: str) -> float:
+def _value(table: Table, row: list[str], speed: Column, decimal: str) -> float:
     cell = row[speed.index]
     value, unit = cells.number(cell, decimal), cells.unit_of(cell)
     is_time = speed.kind == "time"
@@ -253,7 +186,7 @@ def _value(table: _Table, row: list[str], speed: Column, decimal: str) -> float:
 
 
 def _only_possible_scope(
-    table: _Table, speed: Column, counts: list[tuple[int, int | None]], values: list[float]
+    table: Table, speed: Column, counts: list[tuple[int, int | None]], values: list[float]
 ) -> Scope:
     by_size = sorted(zip((devices for devices, _ in counts), values, strict=True))
     gain = max((value for n, value in by_size if n > by_size[0][0]), default=0) / by_size[0][1]

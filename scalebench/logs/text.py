@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -24,6 +25,11 @@ def _clean(data: bytes) -> str:
     text = decode(data).replace("\u00a0", " ")
     # A search for one character is many times faster than the pattern.
     return _NOISE.sub("", text) if any(mark in text for mark in "\x1b*\ufeff") else text
+
+
+def printable(path: Path) -> str:
+    """A name that is not UTF-8 cannot go into JSON as it is."""
+    return str(path).encode(errors="replace").decode()
 
 
 class Lines:
@@ -56,6 +62,7 @@ class TextFile:
 
     def __init__(self, path: Path, candidates: Candidates = USUAL) -> None:
         self.path = path
+        self._name = printable(Path(path.name))
         self._candidates = candidates
         self.notes: list[str] = []
         self._lines = Lines()
@@ -71,28 +78,35 @@ class TextFile:
             yield self._lines.feed(decoder.decode(chunk).encode() if decoder else chunk)
         if self._lines.too_long:
             lines = humanize.count(self._lines.too_long, "line")
-            self.notes.append(f"Skipped {lines} of over 1 MiB in {self.path.name}.")
+            self.notes.append(f"Skipped {lines} of over 1 MiB in {self._name}.")
 
     @property
     def rest(self) -> str:
         return self._lines.rest()
 
+    def holds_more_than(self, most: int, text: str) -> bool:
+        """Whether `text` stands more often than that in a file that can be read twice."""
+        counts = (chunk.count(text.encode()) for chunk in self._chunks())
+        totals = itertools.accumulate(counts) if self.path.is_file() else ()
+        return any(total > most for total in totals)
+
     def _chunks(self) -> Iterator[bytes]:
         total = 0
         try:
+            size_bytes = self.path.stat().st_size
             with self.path.open("rb", _CHUNK_BYTES) as raw:
                 file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # type: ignore[attr-defined]
                 # read1, so that all before a break in an archive is kept.
                 while chunk := file.read1(_CHUNK_BYTES):
                     total += len(chunk)
-                    if total > MAX_FILE_BYTES:
+                    if max(total, size_bytes) > MAX_FILE_BYTES:
                         raise UsageError(
                             f"{self.path} holds more than {MAX_FILE_BYTES >> 30} GiB of text.",
                             "Keep its step lines with grep, or its start with head -c.",
                         )
                     yield chunk
         except EOFError:
-            self.notes.append(f"The archive {self.path.name} is cut off; what it holds was read.")
+            self.notes = [f"The archive {self._name} is cut off; what it holds was read."]
         except (gzip.BadGzipFile, zlib.error) as error:
             message = f"{self.path} is a damaged gzip file: {error}."
             raise UsageError(message, "Fetch it again, or unpack what is left of it.") from error

@@ -26,6 +26,23 @@ class Printed(Record, tag="printed", frozen=True, gc=False):
     seen_s: float | None = None
     """When a running command printed it, on the host's clock."""
     after_evaluation: bool = False
+    elapsed_s: float | None = None
+    """A clock that adds up the steps' times, and may start again."""
+    consumed: float | None = None
+    """Samples so far, on all devices."""
+    tokens: float | None = None
+    """In the batch."""
+
+
+Mean = Literal[
+    "interval",  # over the steps since the line before
+    "running",  # since the epoch began
+    "either",  # one of those two
+    "rates",  # of the rates of the steps since the line before, which is too high
+    "elapsed",  # none: a clock stands beside the count of steps
+    "blocks",  # over a stretch whose steps are not counted
+    "whole",  # over the run
+]
 
 
 class Meaning(Struct, frozen=True, omit_defaults=True):
@@ -33,8 +50,9 @@ class Meaning(Struct, frozen=True, omit_defaults=True):
 
     scope: Scope | None = None
     """None where it prints no rate, or does not say."""
-    mean: Literal["interval", "running", "either", "whole"] = "interval"
-    """Over the steps since the last line; since the epoch began; one of those two; or the run."""
+    mean: Mean = "interval"
+    covers: int | None = None
+    """The figure is exact only for lines this few steps apart; beyond that, timestamps win."""
     window: int | None = None
     """A running mean forgets steps older than this."""
     origin: int = 1
@@ -45,6 +63,20 @@ class Meaning(Struct, frozen=True, omit_defaults=True):
     """A short interval's sums are still divided by the full one's steps."""
     last_saves: bool = False
     """The last step's time includes a checkpoint."""
+    data_is_recent: bool = False
+    """The wait for data is no running mean, though the step's time is."""
+    from_zero: bool = False
+    """The clock and the count of steps start together."""
+    by_epoch: bool = False
+    """The count lags behind the clock until an epoch's last line."""
+    among_bars: bool = False
+    """Other loops print the same line, and differ only in how many steps they have."""
+    counts_tokens: bool = False
+    """The rate is of tokens, not samples."""
+    scope_varies: bool = False
+    """The framework's scripts differ in it."""
+    batch_is_per_device: bool = False
+    """The program is given one device's batch, so its global batch grows with the devices."""
 
 
 class Source(Record, tag="source", frozen=True, kw_only=True):
@@ -64,6 +96,11 @@ class Source(Record, tag="source", frozen=True, kw_only=True):
     nodes: int | None = None
     samples: int | None = None
     """In the training set."""
+    sequence_length: int | None = None
+    global_tokens: int | None = None
+    """In a step."""
+    first_step: int = 0
+    """Where a resumed run began, and its running mean with it."""
     model: str | None = None
     card: str | None = None
     precision: str | None = None

@@ -10,7 +10,7 @@ from scalebench.records.counting import Counted
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded
-from scalebench.settings.declarations import Collective
+from scalebench.settings.declarations import TimedCollective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
 _PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
@@ -177,7 +177,7 @@ class Listed(Record, tag="listed", frozen=True, kw_only=True):
 class Exchanged(Record, tag="exchanged", frozen=True, kw_only=True):
     """One collective at one size, or a message between a pair of ranks."""
 
-    collective: Collective | Literal["pair"]
+    collective: TimedCollective | Literal["pair"]
     size_bytes: int
     time_s: float
     wrong: int | None = None
@@ -185,10 +185,12 @@ class Exchanged(Record, tag="exchanged", frozen=True, kw_only=True):
     pair: tuple[int, int] | None = None
 
 
-def bus_factor(collective: Collective, devices: int) -> float:
+def bus_factor(collective: TimedCollective, devices: int) -> float:
     """How many times the array crosses the slowest link, so that busbw is that link's speed."""
     share = (devices - 1) / devices
-    return {"all_reduce": 2 * share, "broadcast": 1.0}.get(collective, share)
+    if collective in ("broadcast", "reduce", "sendrecv"):
+        return 1.0
+    return 2 * share if collective == "all_reduce" else share
 
 
 class Finished(Record, tag="finished", frozen=True, kw_only=True):

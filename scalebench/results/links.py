@@ -1,11 +1,11 @@
 """What `comm` answers, measured or read from nccl-tests."""
 
 from scalebench.results.base import Failure, Finding, Result, Saved
-from scalebench.settings.declarations import Collective
+from scalebench.settings.declarations import TimedCollective
 
 
 class CommRow(Result, frozen=True, kw_only=True):
-    collective: Collective
+    collective: TimedCollective
     devices: int
     size_bytes: int
     time_s: float

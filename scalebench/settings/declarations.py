@@ -17,6 +17,9 @@ Scope = Literal["per-device", "total"]
 FilesAre = Literal["ranks", "repeats"]
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
+TimedCollective = Literal[Collective, "sendrecv", "scatter", "gather", "reduce"]
+"""With those that only nccl-tests times."""
+TIMED_COLLECTIVES: tuple[TimedCollective, ...] = get_args(TimedCollective)
 
 MAX_DEVICES = 4096
 MAX_BATCH = 1 << 20
@@ -189,6 +192,18 @@ class Settings(Struct, frozen=True, kw_only=True):
     pattern: Annotated[str | None, Flag(
         "A step line in any other format, with a group named step_s, step_ms or fps.", "REGEX",
         commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+    )] = None
+    line_times: Annotated[Literal["interval", "one-step", "running-mean"] | None, Flag(
+        "What a --pattern line times. Default: the steps since the line before.",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+    )] = None
+    scaling: Annotated[Literal["weak", "strong"] | None, Flag(
+        "With no batch size: weak if it is the same per device, strong if the global one is.",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+    )] = None
+    resumed_at: Annotated[Annotated[int, Meta(ge=0)] | None, Flag(
+        "Where a Hugging Face Trainer's run was resumed, if its log does not say.", "STEP",
+        commands=("import",), alters="sampling",
     )] = None
     fps_is: Annotated[Scope | None, Flag(
         "Where the log does not say.", commands=("run", "import"), jobs=_LOGGED, alters="sampling",

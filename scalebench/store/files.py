@@ -20,6 +20,8 @@ from scalebench.settings.masking import masked
 T = TypeVar("T")
 
 PENDING = ".pending"
+# The last is what JSON that is nested too deeply raises.
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _RESTORE = "Restore the file from a copy, or measure again."
 
 
@@ -79,7 +81,7 @@ def read_whole(path: Path, kind: type[T]) -> T | None:
     data = _read(path)
     try:
         return None if data is None else msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except _UNREADABLE as error:
         raise damaged(path, error) from error
 
 
@@ -112,7 +114,7 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 
 def _decode_lines(path: Path, data: bytes, kind: Any, first_line: int = 1) -> list[Any]:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+    with suppress(*_UNREADABLE):
         return _decoder(kind).decode_lines(data)
     # Slowly this time, to find the line.
     records = []
@@ -120,7 +122,7 @@ def _decode_lines(path: Path, data: bytes, kind: Any, first_line: int = 1) -> li
     for number, line in enumerate(data.splitlines(), first_line):
         try:
             records.append(decode(line))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except _UNREADABLE as error:
             raise UsageError(f"{path}, line {number}, is damaged: {error}.", _RESTORE) from error
     return records
 

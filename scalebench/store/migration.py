@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from scalebench.records import FORMAT, Record, Step
+from scalebench.records import FORMAT, Record, Source, Step
 from scalebench.store import layout
 from scalebench.store.steps import step_array
 
@@ -59,6 +60,27 @@ _TO_NEXT: dict[tuple[str, int], Callable[[Document], Document]] = {
     (layout.HEADER, 1): _header_from_1,
     (layout.ATTEMPT, 1): _attempt_from_1,
 }
+
+
+# Format 1 stored each line's timestamp, so these logs' figures can still be put right.
+_MEANINGS_FROM_1: dict[str, Document] = {
+    "NVIDIA DLLogger": {"mean": "rates", "covers": 1},
+    "NVIDIA DLLogger, JSON": {"mean": "rates", "covers": 1},
+    "mmcv or mmengine": {"covers": 10, "batch_is_per_device": True},
+    "mmcv or mmengine, JSON": {"batch_is_per_device": True},
+    "PaddleDetection 0.4": {"batch_is_per_device": True},
+    "torchvision references": {"covers": 20, "batch_is_per_device": True},
+}
+
+
+def logged_to_newest(records: list[Record]) -> list[Record]:
+    """A log's records state no format; to newer ones this does nothing."""
+    return [
+        replace(each, meaning=replace(each.meaning, **_MEANINGS_FROM_1.get(each.format, {})))
+        if isinstance(each, Source)
+        else each
+        for each in records
+    ]
 
 
 def format_of(document: Document) -> int:

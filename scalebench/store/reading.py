@@ -166,7 +166,9 @@ def read_trial(folder: Path) -> TrialData | None:
         telemetry,
         ending,
         torn,
-        logged=[] if has_ranks else read(folder / layout.LOGGED, LogRecord),
+        logged=[]
+        if has_ranks
+        else migration.logged_to_newest(read(folder / layout.LOGGED, LogRecord)),
         per_node=per_node,
         batch_size=attempt.batch_size,
         folder=folder,

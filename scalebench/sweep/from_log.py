@@ -59,9 +59,13 @@ class Window:
         self._lines, request = len(reader.printed), self._request
         found = from_lines(*result, self._devices, replace(request, steps=None))
         rows = found.measured
+        if reader.is_fallback and not (reader.shows_training and fps_of(rows)):
+            # A better format or a final report may yet come.
+            return False
         if not len(rows):
             # With no scope there will never be a figure, and the report asks for one.
-            return not (found.source.meaning.scope or len(found.warmup) or result[0][-1].step_s)
+            is_timed = result[0][-1].step_s or result[0][-1].elapsed_s is not None
+            return not (found.source.meaning.scope or len(found.warmup) or is_timed)
         self.pace = Pace("real", fps_of(rows) or 0.0, None)
         if request.warmup is None and len(rows) < _FEWEST_LINES:
             return False

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from scalebench.errors import UsageError, did_you_mean
-from scalebench.logs.formats import ALIASES, users_format
+from scalebench.logs.patterns import ALIASES, users_format
 from scalebench.settings import masking, placeholders
 from scalebench.settings.checks import checked_request
 from scalebench.settings.declarations import COLLECTIVES
@@ -98,7 +98,7 @@ def _check_command(request: Request) -> None:
         raise UsageError("The command has a batch placeholder.", "Give -b or --global-batch-size.")
     if request.pattern:
         groups = {ALIASES.get(name, name) for name in users_format(request.pattern).line.groupindex}
-        if not groups & {"step_s", "step_ms"} and request.fps_is is None:
+        if not groups & {"step_s", "step_ms", "elapsed_s"} and request.fps_is is None:
             message = "--pattern does not say whether its rate is per device or for all devices."
             raise UsageError(message, "Add --fps-is per-device or --fps-is total.")
 

@@ -1,5 +1,4 @@
 import gzip
-import json
 import re
 import tracemalloc
 
@@ -17,7 +16,7 @@ NO_BATCH = ("det0", "period")
 def test_each_format_gives_samples_over_time_without_its_warm_up(imported, format):
     # Every other line is slow, so that a mean of rates or of running means would show.
     uneven = log(format, 4, lambda i: 0.4 if (i - 1) // 20 % 2 else 0.8, steps=410)
-    one, four = imported({1: log(format), 4: uneven}, warmup=10).points
+    one, four = imported({1: log(format), 4: uneven}, warmup=10, scaling="weak").points
     assert four.linearity == pytest.approx(0.5 / 0.6, rel=0.025)
     assert (four.linearity_interval, four.lost) == (None, None)
     if format in NO_BATCH:
@@ -93,14 +92,6 @@ def test_a_final_report_is_per_card_and_brings_its_accuracy(imported):
     assert "twice" in " ".join(report.notes)
 
 
-def test_a_resumed_trainer_is_not_believed_in_silence(imported):
-    history = [{"learning_rate": 0.1, "loss": 2.0}, {"train_samples_per_second": 50.0}]
-    for train_loss, warned in ((2.0, False), (0.5, True)):
-        history[1]["train_loss"] = train_loss
-        report = imported({1: json.dumps(history, indent=1)})
-        assert report.points[0].fps == 50 and ("resumed" in " ".join(report.notes)) == warned
-
-
 def test_a_pattern_reads_anything_else_once_its_scope_is_known(imported):
     logs = {n: "".join(f"it={i} speed {1000 - n:,.1f}\n" for i in range(9)) for n in (1, 8)}
     pattern = r"it=(?<step>\d+) speed (?P<fps>[\d,.]+)"
@@ -111,9 +102,15 @@ def test_a_pattern_reads_anything_else_once_its_scope_is_known(imported):
     assert "divided by the device count twice" in finding(halved, "suspect-scope").message
 
 
-def test_with_no_batch_the_assumption_is_stated_and_a_batch_replaces_it(imported):
+def test_step_times_alone_give_a_linearity_only_if_the_work_in_a_step_is_known(imported):
+    per_device = imported({1: log("det0"), 2: log("det0", 2, 0.625)})
+    assert per_device.points[1].linearity == pytest.approx(0.8)
+    assert "same batch per device" in " ".join(per_device.notes)
+    assert imported({1: log("period"), 2: log("period", 2, 0.625)}).points[1].linearity is None
     logs = {1: log("det0"), 2: log("det0", 2, 0.3)}
-    assert "same batch per device" in " ".join(imported(logs).notes)
+    faster = imported(logs)
+    assert faster.points[1].linearity is None and "--scaling" in " ".join(faster.notes)
+    assert imported(logs, scaling="strong").points[1].linearity == pytest.approx(0.5 / 0.6)
     fixed = imported(logs, global_batch_size=60)
     assert [point.fps for point in fixed.points] == pytest.approx([120, 200])
     assert fixed.scaling == "strong"

@@ -16,14 +16,16 @@ from scalebench.report import terminal
 from scalebench.report.content import document_of
 from scalebench.report.screen import Screen
 from scalebench.results import Report
-from tests.doubles.logs import FORMATS, final_report, log, nccl_test
+from tests.doubles.logs import FORMATS, MORE_FORMATS, final_report, log, nccl_test, trainer_state
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-LOGS = [*(log(format, 2, steps=80) for format in FORMATS), final_report(90.5), nccl_test(ranks=2)]
+LOGS = [log(format, 2, steps=80) for format in FORMATS | MORE_FORMATS]
+LOGS += [final_report(90.5), nccl_test(ranks=2), trainer_state(resumed_at=30)]
 TABLES = [
     "Title\nmodel;gpus;batch;total fps\na;1;8;800,5\na;8;8;6.000\nb;1n2g;4;12\n",
     "GPUs,1,2,8\nstep time (ms),100,110,120.5\n",
+    "A\ngpus,total fps\n1x A100,10 \u00b1 1\n2x A100,19\n\nB\ngpus,total fps\n1,20\n2,30\n",
 ]
 ODD = ["0", "-1", "1e999", "1e-30", "nan", "9" * 40, "1", "", ",", ".", '"', "\n", "\x00", "\u0663"]
 
@@ -57,7 +59,7 @@ def check(data, argument):
 
 
 @settings(max_examples=250)
-@given(mangled(LOGS))
+@given(mangled(LOGS) | st.binary(max_size=60))
 def test_a_mangled_log(data):
     check(data, "2={0}/in")
 

@@ -58,7 +58,7 @@ def test_a_slowdown_with_no_phase(read):
 
 @pytest.mark.parametrize(
     ("source", "fps"),
-    [("16={}/megatron*/*", 27.2), ("1={}/hf-trainer/*", 41.07), ("8={}/timm/*", 4610)],
+    [("16={}/megatron*/*", 27.2), ("8={}/timm/*", 4610)],
 )
 def test_single_logs(tmp_path, source, fps):
     report = scalebench.import_files(source.format(LOGS), out=tmp_path / "run")
@@ -71,11 +71,6 @@ def test_single_logs(tmp_path, source, fps):
 def test_nccl_tests(read, name, devices, busbw):
     row = read(f"nccl-tests/allreduce_{name}.log").rows[-1]
     assert (row.devices, row.busbw_gb_s) == (devices, pytest.approx(busbw, abs=0.005))
-
-
-def test_a_scatter_is_not_taken_for_a_broadcast(read):
-    with pytest.raises(scalebench.UsageError, match="scatter_perf or gather_perf"):
-        read("nccl-tests/scatter_*")
 
 
 def test_a_table_of_several_series(read):

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import openpyxl
 import pytest
 
 import scalebench
@@ -120,3 +123,57 @@ def test_a_fixed_global_batch_saturates_in_a_prediction(table):
     assert scalebench.predict(folder, gpus=64).points[0].fps == pytest.approx(256 / (0.5 + 2 / 64))
     with pytest.raises(UsageError, match="too few samples"):
         scalebench.predict(folder, gpus=512)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("FP32\ngpus,fps\n1,10\n2,18\n\nAMP\ngpus,fps\n1,20\n2,30\n", ["FP32", "AMP"]),
+        ("gpus,fps\n1,10\n2,18\ngpus,fps\n1,20\n2,30\n", ["table 1", "table 2"]),
+        ("gpus,fps\n1,10\n2,18\nimg/s,cards\n20,1\n30,2\n", ["table 1", "table 2"]),
+        ("gpus,fps\nFP32,\n1,10\n2,18\nAMP,\n1,20\n2,30\n", ["FP32", "AMP"]),
+        ("gpus,fps,,gpus,fps\n1,10,,2,30\n2,18,,1,20\n", ["table 1", "table 2"]),
+        ("A\nGPUs,1,2\nFPS,10,18\nB\nGPUs,1,2\nFPS,20,30\n", ["A", "B"]),
+        ("gpus,fps\n1x A100,10\n2 \u00d7 A100,18\nRTX 4090 x1,20\n2x RTX 4090,30\n", None),
+        (
+            "gpus;fps\n1;10,0 \u00b1 0,5\n2;18 +/- 1\n\ngpus;fps\n1;20\u00b13%\n2;30 (\u00b12)\n",
+            None,
+        ),
+    ],
+)
+def test_tables_in_one_file_stay_apart(table, text, names):
+    runs = table(text).runs
+    assert [run.points[1].linearity for run in runs] == pytest.approx([0.9, 0.75])
+    assert names in (None, [Path(run.folder).name.replace("-", " ") for run in runs])
+
+
+def test_a_header_that_recurs_at_a_page_break_starts_no_table(table):
+    assert len(table("gpus,fps\n1,10\n2,18\ngpus,fps\n4,30\n").points) == 3
+
+
+def test_no_column_is_dropped(table):
+    header, one, two = (",".join(map(f.format, range(300))) for f in ("m{} fps", "1{}0", "9{}0"))
+    report = table(f"gpus,{header}\n1,{one}\n8,{two}\n", series="m299 fps")
+    assert [point.fps for point in report.points] == pytest.approx([12990, 92990])
+
+
+def test_a_workbook_gives_a_series_for_each_sheet_that_holds_a_table(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    for name, rates in (("a", (1.125, 2.025)), ("b", ("20 \u00b1 1", 30))):
+        sheet = book.create_sheet(name)
+        for row in ((), (None, "GPUs", "total fps"), (None, 1, rates[0]), (None, 2.0, rates[1])):
+            sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    runs = scalebench.import_files(tmp_path / "t.xlsx", out=tmp_path / "run").runs
+    assert [run.points[1].fps for run in runs] == pytest.approx([2.025, 30])
+    (tmp_path / "t.xlsx").write_bytes((tmp_path / "t.xlsx").read_bytes()[:900])
+    with pytest.raises(UsageError, match="no workbook"):
+        scalebench.import_files(tmp_path / "t.xlsx", out=tmp_path / "other")
+
+
+@pytest.mark.parametrize(("name", "factor"), [("sendrecv", 1), ("reduce", 1), ("scatter", 0.75)])
+def test_collectives_that_only_nccl_tests_times(table, name, factor):
+    named = {"collective": name} if name == "scatter" else {}
+    last = table(nccl_test(name, named=False), name="out.txt", **named).rows[-1]
+    assert (last.collective, last.busbw_gb_s) == (name, pytest.approx(10 * factor, rel=1e-3))

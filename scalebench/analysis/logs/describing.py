@@ -9,22 +9,28 @@ from scalebench.analysis import stats
 from scalebench.analysis.findings.rules import NOTABLE_UNCONFIRMED
 from scalebench.analysis.logs.stretches import Stretches
 from scalebench.results import Gpu, LogView, Point
+from scalebench.settings.request import Request
 from scalebench.text import humanize
 
 _THIN_LINES = 3
 _OUTSIDE_SHARE = 0.01
 _WELL_SCALED = 0.9
+_FASTER = 1.3
 
 
 def with_log(point: Point, logs: Sequence[Stretches], cards: Sequence[Gpu]) -> Point:
     first, source = logs[0], logs[0].source
     if source.meaning.mean == "whole":
         point = replace(point, steps=None, warmup_steps=None, fps_over_time=())
-    elif len(first.warmup) + len(first.measured) == 1:
+    elif source.meaning.mean == "blocks":
+        point = replace(point, steps=None, warmup_steps=None)
+    elif len(first.warmup) + len(first.measured) == 1 and source.meaning.mean != "elapsed":
         # One line does not show over how many steps it is a mean.
         point = replace(point, steps=None)
     if point.global_batch and point.global_batch % point.devices == 0:
         point = replace(point, batch_per_device=point.global_batch // point.devices)
+    if point.fps and first.tokens_per_sample:
+        point = replace(point, tokens_per_s=point.fps * first.tokens_per_sample)
     if point.phases_s and point.step_s:
         point = replace(point, reader_share=(point.phases_s["data"] or 0) / point.step_s)
     power_w = [card.power_w for card in cards if card.power_w is not None]
@@ -34,6 +40,8 @@ def with_log(point: Point, logs: Sequence[Stretches], cards: Sequence[Gpu]) -> P
     if source.scope_is_given and source.format != "table":
         took += f" ({source.meaning.scope})"
     outside_s, outside_share = _outside(first.measured)
+    if source.meaning.mean == "blocks":
+        outside_s = outside_share = None
     view = LogView(
         files=tuple(dict.fromkeys(file for log in logs for file in log.source.files)),
         format=source.format,
@@ -53,9 +61,12 @@ def with_log(point: Point, logs: Sequence[Stretches], cards: Sequence[Gpu]) -> P
 
 def _outside(rows: np.ndarray) -> tuple[float | None, float | None]:
     """Time between the first and last timestamps that no step accounts for."""
-    span_s = rows["at_s"][-1] - rows["at_s"][0]
+    spans_s = np.diff(rows["at_s"])
     unshown_s = (rows["passed"] - rows["steps"]) * np.median(rows["step_s"])
-    outside_s = span_s - (rows["steps"] * rows["step_s"] + unshown_s)[1:].sum()
+    # Where lines are missing or were left out, so are their steps' times.
+    is_known = np.diff(rows["step"]) <= rows["steps"][1:]
+    span_s = spans_s[is_known].sum()
+    outside_s = span_s - (rows["steps"] * rows["step_s"] + unshown_s)[1:][is_known].sum()
     if not span_s > 0 or np.isnan(outside_s):
         return None, None
     # Timestamps are often in whole seconds.
@@ -63,7 +74,22 @@ def _outside(rows: np.ndarray) -> tuple[float | None, float | None]:
     return float(outside_s), float(outside_s / span_s)
 
 
-def log_notes(found: dict[int, list[Stretches]], points: list[Point]) -> list[str]:
+def step_work(first: Point, point: Point, log: Stretches | None, request: Request) -> float | None:
+    """With no batch size: a device's work in a step, against the baseline's. None if unknown."""
+    if not (log and first.step_s and point.step_s):
+        return None
+    if request.scaling == "strong":
+        return first.devices / point.devices
+    if request.scaling or point.devices == first.devices:
+        return 1.0
+    # Steps do not get much faster unless the user has made the batch smaller.
+    is_no_faster = first.step_s <= _FASTER * point.step_s
+    return 1.0 if log.source.meaning.batch_is_per_device and is_no_faster else None
+
+
+def log_notes(
+    found: dict[int, list[Stretches]], points: list[Point], request: Request
+) -> list[str]:
     notes: list[str] = []
     sizes_of: dict[str, list[int]] = {}
     for devices, launches in found.items():
@@ -85,15 +111,22 @@ def log_notes(found: dict[int, list[Stretches]], points: list[Point]) -> list[st
     for name in ("format", "model", "card"):
         if len(kinds := {text.lower() for s in sources if (text := getattr(s, name))}) > 1:
             notes.append(f"The logs differ in their {name}: {humanize.series(sorted(kinds))}.")
-    for point in points:
-        if point.linearity is not None and not (point.fps and points[0].fps):
-            notes.append(
-                "No batch size is known, so there is no FPS, and linearity assumes the same "
-                "batch per device at every size. Give -b, or --global-batch-size if that is fixed."
-            )
-        elif point.linearity is None and point.is_measured and points[0].is_measured:
-            notes.append(f"{point.devices} devices cannot be set against the first: give -b.")
-    return notes + _unexplained(points)
+    return notes + _with_no_batch(points, request) + _unexplained(points)
+
+
+def _with_no_batch(points: list[Point], request: Request) -> list[str]:
+    measured = [point for point in points if point.is_measured]
+    if all(point.fps for point in measured):
+        return []
+    note = "No batch size is known, so there is no FPS"
+    if any(point.linearity is None for point in measured) and points[0].is_measured:
+        return [
+            f"{note}, and step times alone give no linearity. Give -b, or --global-batch-size if "
+            "that is fixed; or say which of the two stays the same with --scaling weak or strong."
+        ]
+    if len(measured) > 1 and not request.scaling:
+        note += ". Linearity assumes the same batch per device, which is what this program is given"
+    return [f"{note}. Give -b, or --global-batch-size if that is fixed."]
 
 
 def _unexplained(points: list[Point]) -> list[str]:

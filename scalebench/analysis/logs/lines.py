@@ -5,23 +5,32 @@ from operator import attrgetter
 from statistics import median
 
 import numpy as np
+from msgspec.structs import replace
 
-from scalebench.records import Printed
+from scalebench.records import Meaning, Printed
 from scalebench.text import humanize
 
 _DTYPE = np.dtype([(name, "f8") for name in Printed.__struct_fields__])
 # Ranks print a step within moments of each other; a job that starts again takes longer.
 _RESTART_S = 30.0
 _SAME_PACE = 1.1
+_SAME_TOTAL = 1.02
+# Ranks that print side by side are never this many lines apart.
+_LINES_BACK = 3
 
 
-def line_array(printed: Sequence[Printed], whole: bool) -> tuple[np.ndarray, list[str]]:
+def line_array(printed: Sequence[Printed], meaning: Meaning) -> tuple[np.ndarray, list[str]]:
     """Unknown is NaN. The strings say what was merged or left out."""
-    attempts = _attempts(printed)
+    whole, has_clock = meaning.mean == "whole", meaning.mean == "elapsed"
+    attempts = _attempts(_longest_bar(printed) if meaning.among_bars else printed)
+    rates = [line.fps or 0.0 for line in printed] if whole and meaning.scope == "total" else [0.0]
+    if max(rates) > _SAME_TOTAL * min(rates):
+        attempts = [[line] for line in printed]
     longest = max(reversed(attempts), key=len)
     notes = []
     if len(attempts) > 1:
-        notes.append(f"The job starts {len(attempts)} times in this log; the longest part is used.")
+        used = "last result" if whole else "longest part"
+        notes.append(f"The job starts {len(attempts)} times in this log; the {used} is used.")
     lines = np.empty(len(longest), _DTYPE)
     for name in Printed.__struct_fields__:
         lines[name] = list(map(attrgetter(name), longest))
@@ -29,11 +38,23 @@ def line_array(printed: Sequence[Printed], whole: bool) -> tuple[np.ndarray, lis
         lines["step"] = 0
     elif np.isnan(lines["step"]).any():
         lines["step"] = np.arange(1, len(lines) + 1)
-    merged = _merge_ranks(lines)
-    if (each := round(len(lines) / len(merged))) > 1:
+        # How many steps lie between two timestamps is unknown.
+        lines["at_s"] = np.nan
+    merged = _merge_ranks(lines, has_clock)
+    if (each := round(len(lines) / len(merged))) > 1 and not has_clock:
         what = "The result is" if whole else "Steps are"
         notes.append(f"{what} printed {humanize.count(each, 'time')}; those were taken as ranks.")
     return merged, notes
+
+
+def _longest_bar(printed: Sequence[Printed]) -> list[Printed]:
+    """Training outlasts the other loops. One of those in its midst is an evaluation."""
+    steps = max(printed, key=lambda line: line.elapsed_s or 0).of
+    return [
+        line if before.of == steps else replace(line, after_evaluation=True)
+        for before, line in zip([printed[0], *printed], printed, strict=False)
+        if line.of == steps
+    ]
 
 
 def _attempts(printed: Sequence[Printed]) -> list[list[Printed]]:
@@ -42,7 +63,10 @@ def _attempts(printed: Sequence[Printed]) -> list[list[Printed]]:
     for line in printed:
         if line.step is not None and line.at_s is not None:
             key = line.epoch, line.step
-            if line.at_s - first_s.setdefault(key, line.at_s) > _RESTART_S + (line.step_s or 0):
+            since_s = abs(line.at_s - first_s.setdefault(key, line.at_s))
+            # A bar shows its last step again after an evaluation.
+            is_redrawn = line.elapsed_s and attempts[-1] and attempts[-1][-1].step == line.step
+            if since_s > _RESTART_S + (line.step_s or 0) and not is_redrawn:
                 attempts.append([])
                 first_s = {key: line.at_s}
         attempts[-1].append(line)
@@ -52,16 +76,23 @@ def _attempts(printed: Sequence[Printed]) -> list[list[Printed]]:
 def _unlike_passes(printed: Sequence[Printed]) -> list[list[Printed]]:
     """With no timestamps, steps that come again are a rank's, unless their pace is another."""
     passes: list[list[Printed]] = [[]]
+    places: dict[tuple[int | None, int | None], int] = {}
     for line in printed:
-        is_first = (line.epoch, line.step) == (printed[0].epoch, printed[0].step)
-        if is_first and passes[-1] and passes[-1][-1].step != line.step:
-            passes.append([])
+        # Bars are drawn at step 0 both before and after an epoch.
+        if line.elapsed_s is None or line.step:
+            place = places.setdefault((line.epoch, line.step), len(places))
+            if place < len(places) - (_LINES_BACK if place else 1):
+                passes.append([])
+                places = {(line.epoch, line.step): 0}
         passes[-1].append(line)
+    if printed[0].elapsed_s is not None:
+        # Two clocks cannot be mixed.
+        return passes
     paces = [median(line.step_s or 1 / (line.fps or 1) for line in each) for each in passes]
     return passes if max(paces) > _SAME_PACE * min(paces) else [list(printed)]
 
 
-def _merge_ranks(lines: np.ndarray) -> np.ndarray:
+def _merge_ranks(lines: np.ndarray, has_clock: bool) -> np.ndarray:
     epochs = np.nan_to_num(lines["epoch"])
     order = np.lexsort((lines["step"], epochs))
     lines, epochs = lines[order], epochs[order]
@@ -80,4 +111,8 @@ def _merge_ranks(lines: np.ndarray) -> np.ndarray:
     merged["fps"] = 1 / mean(1 / lines["fps"])
     # Every rank waits for the one whose reader is latest.
     merged["data_s"] = np.fmax.reduceat(lines["data_s"], starts)
+    if has_clock:
+        # A step's first line gives its time, so what comes before its later lines delays the next.
+        later = np.maximum.reduceat(np.where(is_new, 0, lines["after_evaluation"]), starts)
+        merged["after_evaluation"][1:] += later[:-1]
     return merged

@@ -1,24 +1,34 @@
 """Printed lines become stretches of steps, whose times add up whatever the format averaged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from scalebench.analysis.logs import timestamps, totals
 from scalebench.analysis.logs.lines import line_array
-from scalebench.records import Meaning, Printed, Source
+from scalebench.records import Meaning, Printed, Record, Source
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 from scalebench.text import humanize
 
 _COPIED = ("epoch", "step", "of", "data_s", "loss", "at_s", "seen_s", "after_evaluation")
-DTYPE = np.dtype([(name, "f8") for name in (*_COPIED, "steps", "passed", "pace", "step_s", "fps")])
+_DERIVED = ("steps", "passed", "pace", "rounding", "step_s", "fps")
+DTYPE = np.dtype([(name, "f8") for name in (*_COPIED, *_DERIVED)])
 """`steps` are those that the row's figures cover, and `passed` all since the row before. `pace` is
-`step_s` or, where that is unknown, in proportion to it. `fps` is all devices'. Unknown is NaN."""
+`step_s` or, where that is unknown, in proportion to it. `rounding` is that of the printed pace.
+`fps` is all devices'. Unknown is NaN."""
 
 _WARM_RATIO = 1.05
 _LOOK_AHEAD = 20
 _OUTLIER_RATIO = 3
+_COMMON_SHARE = 0.2
+_LINE_TIMES: dict[str | None, tuple[dict[str, Any], str]] = {
+    "one-step": ({"covers": 1}, "the time of one step"),
+    "running-mean": ({"mean": "running"}, "a running mean, so lines were differenced"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,91 +38,208 @@ class Stretches:
     measured: np.ndarray
     global_batch: float | None
     notes: tuple[str, ...]
+    tokens_per_sample: float | None = None
 
 
 def stretches(data: TrialData, request: Request) -> Stretches:
-    printed = [record for record in data.logged if isinstance(record, Printed)]
-    sources = [record for record in data.logged if isinstance(record, Source)]
-    source = sources[-1] if sources else Source(files=(), format="", took="", meaning=Meaning())
-    return from_lines(printed if sources else [], source, data.trial.devices, request)
+    return from_lines(*latest(data.logged), data.trial.devices, request)
+
+
+def latest(records: Sequence[Record]) -> tuple[list[Printed], Source]:
+    """A running command may go on to print a better format, whose lines replace those before."""
+    printed: list[Printed] = []
+    source = None
+    for record in records:
+        if isinstance(record, Printed):
+            printed.append(record)
+        elif isinstance(record, Source):
+            if source and source.format != record.format:
+                printed = []
+            source = record
+    if source is None:
+        return [], Source(files=(), format="", took="", meaning=Meaning())
+    return printed, source
 
 
 def from_lines(printed: list[Printed], source: Source, devices: int, request: Request) -> Stretches:
     if not printed:
         return Stretches(source, np.empty(0, DTYPE), np.empty(0, DTYPE), None, ())
-    lines, notes = line_array(printed, source.meaning.mean == "whole")
+    if request.pattern and request.line_times in _LINE_TIMES and source.meaning.mean == "interval":
+        changes, how = _LINE_TIMES[request.line_times]
+        took = f"each line's figure as {how}"
+        source = replace(source, meaning=replace(source.meaning, **changes), took=took)
+    lines, notes = line_array(printed, source.meaning)
+    source = _with_scope(source, lines, devices, request)
+    meaning = replace(source.meaning, origin=source.meaning.origin + source.first_step)
+    rate_error = totals.rounding(lines["fps"], 0.1) / lines["fps"]
     times = {"per-device": devices, "total": 1, None: 1 if devices == 1 else np.nan}
-    lines["fps"] *= times[source.meaning.scope]
+    lines["fps"] *= times[meaning.scope]
     # With nothing to say otherwise, a batch is one device's, as it is for --batch-size.
-    lines["batch"] *= 1 if source.meaning.scope == "total" else devices
-    if source.meaning.dilutes and not np.isnan(lines["batch"]).any():
+    lines["batch"] *= 1 if meaning.scope == "total" else devices
+    if meaning.dilutes and not np.isnan(lines["batch"]).any():
         part = lines["batch"] / lines["batch"].max()
         for name in ("batch", "step_s", "data_s"):
             lines[name] /= part
-    batch = _global_batch(lines, source, devices, request, notes)
-    rows = _rows(lines, batch)
-    meaning = source.meaning
-    if meaning.mean == "either":
-        running = _fits_running_means(rows, meaning, notes)
-        meaning = replace(meaning, mean="running" if running else "interval")
-        how = "running means, so lines were differenced" if running else "means per interval"
-        source = replace(source, took=f"{source.took}, as {how}")
-    rows = _weighed(rows, meaning)
+    batch = None
+    if meaning.counts_tokens and not source.sequence_length:
+        source = replace(source, unit="tokens/s")
+        notes.append("The log does not give its sequence length, so FPS counts tokens.")
+    else:
+        lines["fps"] /= (meaning.counts_tokens and source.sequence_length) or 1
+        batch = _global_batch(lines, source, devices, request, notes)
+    if meaning.mean == "elapsed":
+        rows = _clocked_rows(lines, source, batch, notes)
+    else:
+        rows = _rows(lines, batch, meaning, rate_error)
+        if meaning.mean == "either":
+            running = _fits_running_means(rows, meaning, notes)
+            meaning = replace(meaning, mean="running" if running else "interval")
+            how = "running means, so lines were differenced" if running else "means per interval"
+            source = replace(source, took=f"{source.took}, as {how}")
+        rows = _weighed(rows, meaning, notes)
+        if meaning.mean == "rates" and not np.isnan(lines["step_s"]).all():
+            meaning = replace(meaning, covers=None)
+        if meaning.mean not in ("whole", "blocks"):
+            rows = timestamps.checked(rows, meaning, notes)
     warm = _warm_lines(rows, request.warmup) if meaning.mean != "whole" else 0
     measured = _without_odd_lines(rows[warm:], meaning, notes)
     if request.steps:
         if 0 < (done := int(measured["steps"].sum())) < request.steps and meaning.mean != "whole":
             notes.append(f"The command ended after {done} of the {request.steps} steps asked for.")
         measured = measured[: np.searchsorted(np.cumsum(measured["steps"]), request.steps) + 1]
-    return Stretches(source, rows[:warm], measured, batch, tuple(notes))
+    tokens = _known_median(lines["tokens"] / lines["batch"]) or source.sequence_length
+    return Stretches(source, rows[:warm], measured, batch, tuple(notes), tokens)
+
+
+def _known_median(values: np.ndarray) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else None
+
+
+def _with_scope(source: Source, lines: np.ndarray, devices: int, request: Request) -> Source:
+    if not source.meaning.scope_varies:
+        return source
+    batch = (source.batch_size or 0) * devices or _given_batch(devices, request)
+    if batch and (scope := timestamps.scope_by_timestamps(lines, devices, batch)):
+        took = f"{source.took} ({scope}, as its timestamps and its batch show)"
+        return replace(source, meaning=replace(source.meaning, scope=scope), took=took)
+    # No better than a person's word, so that a linearity which belies it is pointed out.
+    return replace(source, scope_is_given=True)
+
+
+def _given_batch(devices: int, request: Request) -> int | None:
+    if isinstance(request.batch_size, int):
+        return request.batch_size * devices * request.grad_accum
+    return request.global_batch_size
 
 
 def _global_batch(
     lines: np.ndarray, source: Source, devices: int, request: Request, notes: list[str]
 ) -> float | None:
     own: float | None = source.global_batch or (source.batch_size or 0) * devices or None
+    if source.global_tokens and source.sequence_length:
+        own = source.global_tokens / source.sequence_length
+    given = _given_batch(devices, request)
     products = lines["fps"] * lines["step_s"]
-    if len(printed := lines["batch"][~np.isnan(lines["batch"])]):
-        own = float(np.median(printed))
-    elif len(known := np.flatnonzero(~np.isnan(products))):
+    known = np.flatnonzero(~np.isnan(products))
+    if printed := _known_median(lines["batch"]) or _batch_by_samples_consumed(lines):
+        own = printed
+    elif len(known) and source.meaning.mean == "rates":
+        # A mean of rates is least too high where the steps were most even.
+        least = devices * round(float(products[known].min()) / devices)
+        own = own or (None if given else least or None)
+    elif len(known):
         # The longest times have lost least to rounding.
         slowest = known[np.argsort(lines["step_s"][known])[-3 if len(known) > 2 else -1 :]]
         unit = devices if source.meaning.scope == "per-device" else 1
         own = unit * round(float(np.median(products[slowest])) / unit) or None
-    given = request.global_batch_size
-    if isinstance(request.batch_size, int):
-        given = request.batch_size * devices * request.grad_accum
     if own and given and abs(own - given) > 0.01 * own:
         notes.append(f"The log's global batch is {own:g}; the {given} given was not applied.")
     return own or given
 
 
-def _rows(lines: np.ndarray, batch: float | None) -> np.ndarray:
+def _batch_by_samples_consumed(lines: np.ndarray) -> float | None:
+    told = lines[~np.isnan(lines["consumed"])]
+    steps, samples = np.diff(told["step"]), np.diff(told["consumed"])
+    steps, samples = steps[steps > 0], samples[steps > 0]
+    if not samples.sum() > 0:
+        return None
+    usual = float(np.median(samples / steps))
+    if usual > 0 and np.mean(samples / steps == usual) > 0.8:
+        return usual
+    # A bar rounds the count to three digits, which only a long stretch makes up for.
+    is_long = samples.sum() > told["consumed"][-1] / 2
+    return round(samples.sum() / steps.sum()) or None if is_long else None
+
+
+def _clocked_rows(
+    lines: np.ndarray, source: Source, batch: float | None, notes: list[str]
+) -> np.ndarray:
+    if (lines["after_evaluation"] > 0).any():
+        notes.append("Left out the stretches whose time includes an evaluation or a save.")
+    lines, steps = totals.timed_by_clock(lines, source.meaning)
+    if source.meaning.by_epoch and source.samples and batch:
+        # An epoch's last batch is short.
+        is_whole = (steps == lines["of"]) & (steps == np.ceil(source.samples / batch))
+        lines["batch"] = np.where(is_whole, source.samples / steps, batch)
+    rows = _rows(lines, batch, source.meaning, np.zeros(len(lines)))
+    rows["steps"] = rows["passed"] = steps
+    return rows
+
+
+def _rows(
+    lines: np.ndarray, batch: float | None, meaning: Meaning, rate_error: np.ndarray
+) -> np.ndarray:
     rows = np.full(len(lines), np.nan, DTYPE)
     for name in _COPIED:
         rows[name] = lines[name]
     step_s, fps = lines["step_s"], lines["fps"]
     samples = np.where(np.isnan(lines["batch"]), batch or np.nan, lines["batch"])
+    if meaning.mean == "rates":
+        fps = np.where(np.isnan(step_s), fps, np.nan)
     # A rate has more digits than a short time does, which counts once means are differenced.
     finer = np.isnan(step_s) | (np.abs(samples / fps - step_s) <= 0.0005)
     rows["step_s"] = np.where(finer & ~np.isnan(samples / fps), samples / fps, step_s)
     rows["fps"] = np.where(np.isnan(fps), samples / step_s, fps)
     untimed = np.isnan(rows["step_s"]).all()
     rows["pace"] = 1 / rows["fps"] if untimed else rows["step_s"]
+    rows["rounding"] = np.where(finer, rate_error * rows["pace"], totals.rounding(step_s, 0.001))
     return rows[~np.isnan(rows["pace"])]
 
 
-def _weighed(rows: np.ndarray, meaning: Meaning) -> np.ndarray:
+def _print_interval(gaps: np.ndarray) -> float:
+    """Steps from one line to the next. Where lines are missing, most gaps may be longer."""
+    if not len(gaps):
+        return np.inf
+    median = float(np.median(gaps))
+    sizes, counts = np.unique(gaps, return_counts=True)
+    common = sizes[(counts >= _COMMON_SHARE * len(gaps)) & (sizes <= median)]
+    return next((size for size in common if np.mean(gaps % size == 0) > 0.9), median)
+
+
+def _starts_anew(rows: np.ndarray, is_running: bool) -> np.ndarray:
+    anew = np.diff(rows["step"], prepend=np.inf) <= 0
+    if is_running:
+        anew |= np.diff(np.nan_to_num(rows["epoch"]), prepend=0) != 0
+    return anew
+
+
+def _weighed(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> np.ndarray:
     """Sets how many steps each row stands for, and undoes a running mean."""
     is_running = meaning.mean == "running"
     rows = rows[rows["step"] >= meaning.origin] if is_running else rows.copy()
     if not len(rows):
         return rows
-    gaps = np.diff(rows["step"], prepend=np.inf)
-    anew = gaps <= 0
-    if is_running:
-        anew |= np.diff(np.nan_to_num(rows["epoch"]), prepend=0) != 0
-    usual = np.median(gaps[~anew]) if not anew.all() else np.inf
+    if is_running and not meaning.window:
+        counted, anew = rows["step"] - meaning.origin + 1, _starts_anew(rows, True)
+        keep = totals.far_enough_apart(rows["pace"] * counted, rows["rounding"] * counted, anew)
+        evaluations = np.cumsum(rows["after_evaluation"])[keep]
+        rows = rows[keep]
+        rows["after_evaluation"] = np.diff(evaluations, prepend=0)
+    gaps, anew = np.diff(rows["step"], prepend=np.inf), _starts_anew(rows, is_running)
+    # An epoch's last line comes early.
+    is_regular = ~anew & (rows["step"] != rows["of"])
+    usual = _print_interval(gaps[is_regular if is_regular.any() else ~anew])
     counted = rows["step"] - meaning.origin + 1
     own = np.maximum(1, np.where(anew, counted, gaps))
     # The last epoch's final steps, which no line has shown.
@@ -122,15 +249,20 @@ def _weighed(rows: np.ndarray, meaning: Meaning) -> np.ndarray:
     rows["steps"] = (
         own if is_running else np.minimum(rows["passed"] if meaning.carries else own, usual)
     )
-    if meaning.mean == "whole":
+    if meaning.mean in ("whole", "blocks"):
         rows["steps"] = rows["passed"] = 1
+    elif not is_running and (missing := (gaps - usual)[~anew & (gaps >= 2 * usual)].sum()):
+        notes.append(
+            f"Lines are missing: {humanize.count(int(missing), 'step')} lie in gaps, and each "
+            f"line counts only for the {humanize.count(usual, 'step')} before it."
+        )
     if not is_running:
         return rows
     summed = ~anew & (counted <= (meaning.window or np.inf))
     samples = rows["fps"] * rows["pace"]
-    for name in ("pace", "step_s", "data_s"):
-        totals = rows[name] * counted
-        rows[name] = np.where(summed, np.diff(totals, prepend=0) / own, rows[name])
+    for name in ("pace", "step_s") if meaning.data_is_recent else ("pace", "step_s", "data_s"):
+        sums = rows[name] * counted
+        rows[name] = np.where(summed, np.diff(sums, prepend=0) / own, rows[name])
     # Only rounding, or lines that do not belong together, can make a total fall.
     rows, samples = rows[rows["pace"] > 0], samples[rows["pace"] > 0]
     rows["fps"] = samples / rows["pace"]
@@ -140,7 +272,8 @@ def _weighed(rows: np.ndarray, meaning: Meaning) -> np.ndarray:
 def _fits_running_means(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> bool:
     """PaddleClas printed those until 2024, in the same words. Only its timestamps can tell."""
     rows = rows[rows["step"] >= meaning.origin]
-    readings = [_weighed(rows, replace(meaning, mean=mean)) for mean in ("running", "interval")]
+    means = ("running", "interval")
+    readings = [_weighed(rows, replace(meaning, mean=mean), []) for mean in means]
 
     def misfit(read: np.ndarray) -> float:
         errors = np.diff(read["at_s"]) - (read["steps"] * read["step_s"])[1:]
@@ -207,7 +340,7 @@ def what_is_missing(found: Stretches, name: str) -> tuple[str, str] | None:
     if len(found.warmup):
         steps = humanize.count(int(found.warmup["passed"].sum()), "step")
         return f"{name} holds {steps}, all within the warm-up.", "Lower --warmup."
-    if found.source.meaning.scope is None:
+    if found.source.meaning.scope is None and found.source.meaning.mean != "elapsed":
         message = f"{name} does not say whether its rate is per device or for all devices."
         return message, "Add --fps-is per-device or --fps-is total."
     return f"{name} ends before its first timed step.", "Let the job train for longer."
