@@ -15,6 +15,10 @@ from scalebench.results import ComparedSize, Comparison, Entry, Point, Report, V
 from scalebench.text import humanize
 
 _WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "pass")
+_DOUBTS = (
+    *("noisy-machine", "throttling", "debug-setting", "suspect-scope"),
+    *("superlinear", "not-data-parallel", "count-unsettled"),
+)
 
 
 def compare(
@@ -180,15 +184,10 @@ def _notes(labels: Sequence[str], reports: Sequence[Report]) -> list[str]:
             "baseline and so flatters linearity: compare FPS."
         )
     for label, report in zip(labels, reports, strict=True):
-        doubts = (
-            *("noisy-machine", "throttling", "debug-setting"),
-            *("suspect-scope", "not-data-parallel"),
-        )
-        if seen := [id for id in doubts if any(finding.id == id for finding in report.findings)]:
+        if seen := [id for id in _DOUBTS if any(finding.id == id for finding in report.findings)]:
             notes.append(f"{label} has the finding {humanize.series(seen)}; see its report.")
-        if any(point.is_measured and not point.fps for point in report.points):
-            remedy = "import it again with -b" if report.command == "import" else "see its report"
-            notes.append(f"{label} has no count of samples, and so no FPS: {remedy}.")
+        if report.request.job.is_logged and any(p.is_measured and not p.fps for p in report.points):
+            notes.append(f"{label} has no batch size, and so no FPS: make it again with -b.")
         if report.request.kind == "command" and any(
             point.peak_memory_bytes for point in report.points
         ):

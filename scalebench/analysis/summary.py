@@ -77,6 +77,7 @@ def summarise(run: RunData) -> Report:
         points=tuple(points),
         findings=find(evidence),
         repeats=None if run.header.command == "import" else run.repeats,
+        work_changed=bool(reviewed.changed),
         work=work_of(next(iter(launches.values()), [])),
         files=reviewed.digests if any(data.files for data in kept.values()) else None,
         masked_digests=run.header.masked_digests,

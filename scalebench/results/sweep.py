@@ -186,6 +186,8 @@ class Report(Saved, frozen=True, kw_only=True):
     gate: Gate | None = None
     repeats: int | None = None
     """How many launches each size was to have; None in an imported run."""
+    work_changed: bool = False
+    """A launch is left out, as its work was not that of the others. A note says how."""
     work: Work | None = None
     """As the smallest measured size saw it; None where no fingerprint was recorded."""
     files: dict[str, str] | None = None

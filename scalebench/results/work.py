@@ -25,6 +25,8 @@ class Work(Result, frozen=True, kw_only=True):
     batch_per_pass: float | None
     parameter_shapes_sha256: str | None
     parameters: int | None
+    """Those of rank 0."""
+    parameters_on_all_ranks: int
     inputs: tuple[str, ...] | None
     """The tensors of the first batch."""
     extents: dict[str, Extent]

@@ -228,10 +228,19 @@ def read_request(folder: Path) -> Request:
     return _request_of(read_header(folder), folder)
 
 
+def _trial_folders(folder: Path) -> list[Path]:
+    """Not by glob, which takes a folder that it cannot read for an empty one."""
+    try:
+        entries = list((folder / layout.TRIALS).iterdir())
+    except FileNotFoundError:
+        return []
+    return sorted(path for path in entries if path.match("n*-a*") and not path.is_file())
+
+
 def read_run(folder: Path) -> RunData:
     header = read_header(folder)
     request = _request_of(header, folder)
-    attempts = filter(None, map(read_trial, sorted(folder.glob(f"{layout.TRIALS}/n*-a*/"))))
+    attempts = filter(None, map(read_trial, _trial_folders(folder)))
     trials = {data.trial: data for data in sorted(attempts, key=attrgetter("attempt"))}
     setup = read_whole(folder / layout.SETUP, Setup)
     if trials and setup is None:

@@ -1,6 +1,7 @@
 """Whatever goes wrong, the user gets a cause and a remedy, and their text stays text."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -44,6 +45,15 @@ def test_a_full_disk_behind_the_output():
 def test_a_name_that_cannot_be_used_is_a_mistake(cli, words):
     done = cli(*words, "--json")
     assert done.code == 2 and done.json["error"]["remedy"]
+
+
+@pytest.mark.quick
+def test_a_run_whose_launches_cannot_be_read_is_not_called_interrupted(cli, tmp_path):
+    shutil.copytree(RUN, tmp_path / "run", ignore=shutil.ignore_patterns("trials"))
+    # Unlike a lack of rights, a loop stops root too.
+    (tmp_path / "run" / "trials").symlink_to("trials")
+    done = cli("report", "run")
+    assert done.code == 2 and "Cannot use run/trials" in done.said
 
 
 @pytest.mark.quick

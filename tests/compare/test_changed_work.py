@@ -44,7 +44,8 @@ def config(*states, **more):
 def test_a_launch_of_other_work_is_left_out(works, launches, said):
     report = sweep(*works)
     assert [point.launches for point in report.points] == launches and said in report.notes[0]
-    assert report.status == "partial" and with_gate(report, 0.1).gate.verdict == "inconclusive"
+    assert report.work_changed and report.status == "partial"
+    assert with_gate(report, 0.1).gate.verdict == "inconclusive"
 
 
 def lengths(seed):

@@ -25,6 +25,7 @@ def work_of(launches: Sequence[TrialData]) -> Work | None:
     seen, built, steps = firsts[0].all(Fingerprint)[0], firsts[0].first(Built), firsts[0].steps
     ranks = [rank for launch in launches for rank in launch.ranks[:_MOST_RANKS]]
     batches = [inputs.tensors for rank in ranks for inputs in rank.all(Inputs)]
+    by_rank = (each for rank in launches[0].ranks for each in rank.all(Fingerprint)[:1])
     counts = (done.flops_per_sample for rank in firsts for done in rank.all(Finished))
     samples = statistics.median(filter(None, steps["samples"])) if steps["samples"].any() else 0
     batch = float(samples) / (built.passes if built else 1) or None
@@ -35,6 +36,7 @@ def work_of(launches: Sequence[TrialData]) -> Work | None:
         batch_per_pass=batch,
         parameter_shapes_sha256=seen.parameter_shapes_sha256,
         parameters=seen.parameters,
+        parameters_on_all_ranks=sum(each.parameters or 0 for each in by_rank),
         inputs=seen.inputs,
         extents=_extents(batches or [seen.inputs or ()]),
         precision=seen.precision,
@@ -74,7 +76,7 @@ def same_parameters(first: Work, second: Work, may_shard: bool) -> bool | None:
     if may_shard and few.devices < many.devices:
         whole, part = few.parameters or 0, many.parameters or 0
         # ZeRO-3 leaves its parameters empty between uses.
-        if part == 0 or part < whole <= math.ceil(part * many.devices / few.devices):
+        if part == 0 or part < whole <= many.parameters_on_all_ranks:
             return None
     return False
 

@@ -105,7 +105,7 @@ def _ranking(comparison: Comparison) -> Section:
     costs = {place.run: place for place in comparison.by_cost}
 
     def figure(place: Place | None) -> Cell | None:
-        return place and ranged(humanize.number, place.value, place.interval)
+        return ranged(humanize.number, place.value, place.interval) if place else None
 
     columns: dict[str, Callable[[int], object]] = {
         "Run": lambda run: comparison.labels[run],

@@ -78,6 +78,8 @@ def _verdict(sweep: Sweep) -> Verdict:
         details.append(f"These figures may be distorted: see {humanize.series(doubts)}.")
     if points and not report.findings:
         details.append("No findings.")
+    if report.work_changed:
+        details.append("The work changed during the sweep, which stopped it: see the notes.")
     if report.status == "partial":
         details.append("The run is partial.")
     # No linearity is good or bad in itself, so only a failure or a gate colours the verdict.
