@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from scalebench.analysis.gate import with_gate
 from tests.doubles.runs import launch, report_of
@@ -12,7 +13,9 @@ from tests.doubles.runs import launch, report_of
 
 def gate(steps_at_two, baseline_launches=1):
     ones = [launch(1, {"real": 0.1}, repeat=repeat) for repeat in range(baseline_launches)]
-    return with_gate(report_of(*ones, launch(2, {"real": steps_at_two})), 0.9).gate
+    report = report_of(*ones, launch(2, {"real": steps_at_two}))
+    # Or the launches that two devices lack would make it an unfinished run.
+    return with_gate(replace(report, repeats=1), 0.9).gate
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,12 @@ import pytest
 import scalebench
 from scalebench import UsageError
 from scalebench.launch import digests
+from scalebench.launch.nodes.place import find_place
+from scalebench.records import Hardware
+from scalebench.sweep import nodes
 from scalebench.sweep.requests import make_request
-from scalebench.sweep.session import Session
+from scalebench.sweep.session import Session, header_for
+from tests.support import PLANTED
 
 WORKLOAD = """
 import torch, scalebench
@@ -90,3 +94,15 @@ def test_the_digest_of_a_secret_takes_the_key(tmp_path, monkeypatch, content):
     first, again, other = taken("one key"), taken("one key"), taken("another key")
     assert first == again and first[0][-32:] != other[0][-32:]
     assert first[1]["the command"][-32:] != other[1]["the command"][-32:]
+
+
+@pytest.mark.quick
+def test_nodes_see_that_their_masked_values_differ():
+    def terms(password):
+        request = make_request(PLANTED, options={"password": password})
+        hardware = Hardware("cpu", "gloo", (), True, {})
+        place = find_place(2, 1, "127.0.0.1", 29500)
+        return nodes._hello(header_for("run", request), request, hardware, place).terms
+
+    assert terms("hunter2") == terms("hunter2") != terms("hunter3")
+    assert "hunter" not in str(terms("hunter2"))
