@@ -85,6 +85,8 @@ class Case:
         batch = (
             {"global_batch_size": GLOBAL_BATCH} if self.fixed_global_batch else {"batch_size": 1}
         )
+        # Sleeps are steady at once. A shared disk is left to the defaults, which lengthen for it.
+        lengths = {} if "disk" in self.planted else {"warmup": 4, "steps": 10}
         scalebench.run(
             PLANTED,
             gpus=[1, self.ranks],
@@ -96,8 +98,7 @@ class Case:
             out=folder / "run",
             agent=agent,
             **batch,
-            # Sleeps need no warm-up, but a shared disk's queues need the default one.
-            **{"warmup": None if "disk" in self.planted else 4, **self.flags},
+            **{**lengths, **self.flags},
         )
         (folder / "done").touch()
 

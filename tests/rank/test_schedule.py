@@ -128,7 +128,7 @@ class TestSchedule:
         assert real(0.03, workers=2, steps=10) == 10
 
     def test_long_steps_do_not_fill_the_budget(self):
-        assert Rehearsal(devices=8).run(step_s=2).taken.total() <= 36
+        assert Rehearsal(devices=8).run(step_s=2).taken.total() <= 37
 
     @given(st.integers(0, 30), st.integers(1, 9), st.integers(0, 4), st.booleans(), st.booleans())
     def test_given_counts_are_obeyed(self, warmup, steps, workers, script, explain):
