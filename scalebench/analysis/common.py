@@ -3,6 +3,7 @@
 from typing import Any
 
 from scalebench.analysis.failures import RESUME, way_past_protection
+from scalebench.analysis.pauses import is_spoiled, paused_s
 from scalebench.records import Built, Note
 from scalebench.results import Failure, RequestView
 from scalebench.store.reading import RunData
@@ -19,7 +20,7 @@ def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
     firsts = [rank for data in run.trials.values() for rank in data.ranks[:1]]
     said = [note.text for rank in firsts for note in rank.all(Note)]
     torn = [f"Dropped a torn last line of {p}." for data in run.trials.values() for p in data.torn]
-    notes = [*notes, *_file_notes(run)]
+    notes = [*notes, *_file_notes(run), *_pause_notes(run)]
     if run.unknown_settings:
         names = humanize.series(run.unknown_settings)
         notes = [*notes, f"A newer scalebench made this run. This one does not know its {names}."]
@@ -41,6 +42,21 @@ def saved_fields(run: RunData, notes: list[str]) -> dict[str, Any]:
         ),
         "notes": tuple(dict.fromkeys([*(setup.plan.notes if setup else ()), *notes, *said, *torn])),
     }
+
+
+def _pause_notes(run: RunData) -> list[str]:
+    """For what the `paused` finding cannot cover: a size with no figure, or with no steps."""
+    notes = []
+    for trial, data in run.trials.items():
+        if not any(data.pauses):
+            continue
+        launch = f"A launch of {humanize.count(trial.devices, 'device')}"
+        paused = f"{launch} was paused for {humanize.duration(paused_s(data.pauses))}"
+        if is_spoiled(data, run.request):
+            notes.append(f"{paused}, which left too few steps. {RESUME}")
+        elif trial.task in ("comm", "reader"):
+            notes.append(f"{paused}, so one of its speeds may be too low. Measure again.")
+    return notes
 
 
 def _file_notes(run: RunData) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from scalebench.analysis.logs.stretches import stretches, what_is_missing
+from scalebench.analysis.pauses import is_spoiled, paused_s
 from scalebench.records import (
     EXIT_CANNOT_RECORD,
     Asked,
@@ -67,7 +68,7 @@ _WAITING = re.compile(
 
 def verdict(data: TrialData, request: Request) -> Failure | None:
     """None only if every rank wrote its last record, has all its steps, and exited with 0."""
-    failure = _cause(data, request)
+    failure = _cause(data, request) or _spoiled(data, request)
     if failure is None:
         return None
     if data.ending and data.ending.protection and failure.kind in ("exception", "early-exit"):
@@ -124,6 +125,11 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
             message=ending.lost.message,
             action=f"Check that node{' and its link' if ending.lost.silent else ''}. {RESUME}",
         )
+    if ending.reason == "stopped":
+        limit = humanize.duration(ending.limit_s)
+        message = f"The job was stopped (SIGSTOP, or a scheduler) and not continued within {limit}."
+        action = f"Find what stopped it; --start-timeout sets how long to wait. {RESUME}"
+        return Failure(rank=None, kind="signal", message=message, action=action)
     if data.trial.task == "logged":
         return _command_failure(data, request, ending)
     # A rank that raises stays alive, so one that has died did so on its own account.
@@ -144,6 +150,15 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
             message = "The rank's record of its steps is incomplete."
             return Failure(rank=rank, kind="early-exit", message=message, action=RESUME)
     return None
+
+
+def _spoiled(data: TrialData, request: Request) -> Failure | None:
+    if not is_spoiled(data, request):
+        return None
+    length = humanize.duration(paused_s(data.pauses))
+    message = f"The job was paused for {length}, which left too few steps to measure."
+    action = f"Find what stops or suspends it. {RESUME}"
+    return Failure(rank=None, kind="interrupted", message=message, action=action)
 
 
 def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failure | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from scalebench.analysis.stats import largest, mean
 from scalebench.analysis.timing import Timing
-from scalebench.records import GpuSample, HostSample, Started
+from scalebench.records import GpuSample, HostSample, Paused, Started
 from scalebench.results import Gpu, Host
 from scalebench.store.reading import RankData
 
@@ -27,8 +27,18 @@ def _span(launch: Timing, node: int, to_the_end: bool = False) -> Span:
     return real["end_s"][0] - real["wall_s"][0], last["end_s"][-1]
 
 
+def _longest_unpaused(span: Span, pauses: Sequence[Paused]) -> Span:
+    """Running totals stand still in a pause, so a rate across one would be too low."""
+    parts = [span]
+    for pause in pauses:
+        before = [(began_s, min(ended_s, pause.began_s)) for began_s, ended_s in parts]
+        after = [(max(began_s, pause.ended_s), ended_s) for began_s, ended_s in parts]
+        parts = [part for part in before + after if part[0] < part[1]]
+    return max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
+
+
 def _within(launch: Timing, node: int, kind: Any, to_the_end: bool = False) -> list[Any]:
-    began_s, ended_s = _span(launch, node, to_the_end)
+    began_s, ended_s = _longest_unpaused(_span(launch, node, to_the_end), launch.data.pauses[node])
     samples: list[Any] = [each for each in launch.data.telemetry[node] if isinstance(each, kind)]
     return [sample for sample in samples if began_s <= sample.at_s <= ended_s]
 

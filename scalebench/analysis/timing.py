@@ -9,7 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from scalebench.analysis.logs.stretches import Stretches, stretches
+from scalebench.analysis.logs.stretches import Stretches
+from scalebench.analysis.pauses import unpaused_log
 from scalebench.records import PHASES, Built
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
@@ -65,7 +66,7 @@ class Timing:
 def timing_of(data: TrialData, request: Request) -> Timing:
     """The launch must have succeeded, so that it has at least one stretch."""
     if request.job.is_logged:
-        return _of_log(data, stretches(data, request))
+        return _of_log(data, unpaused_log(data, request))
     real, built = data.window("real"), data.ranks[0].first(Built)
     # The commonest batch, and of equally common ones the largest: an epoch's last may be short.
     samples = real["samples"].sum(axis=0).round()

@@ -20,6 +20,7 @@ import psutil
 
 from scalebench.launch import environment
 from scalebench.launch.messages import LAUNCH, Launch
+from scalebench.launch.pauses import PauseWatch
 from scalebench.launch.processes import REAP_S, Processes, State, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.logs.log_reader import LogReader
@@ -36,6 +37,8 @@ IsEnough = Callable[[LogReader], bool]
 _TAIL_CHARACTERS = 20_000
 # A command that floods its output must not keep the supervisor from its deadlines.
 _READ_BYTES = 1 << 20
+# Finding a command's processes walks the whole process table.
+_LIST_EVERY_S = 1.0
 _TRACEBACK = "Traceback (most recent call last)"
 _ERROR_LINE = re.compile(r"^.*(?:\w*Error\b[:(]|Exception:|[Oo]ut of memory|error:|Killed).*", re.M)
 
@@ -138,6 +141,16 @@ class LoggedCommand(Processes):
         self._marks = launch.environ.get(inside.MARKS)
         self._first_line_s: float | None = None
         self._command = Command(launch)
+        self._pids: list[int] = []
+        self._listed_s = 0.0
+        # Its launcher runs on while its ranks are stopped, and nothing says which is which.
+        self.pauses = PauseWatch(self._recent_pids, holds_job=any)
+
+    def _recent_pids(self) -> list[int]:
+        if not self._pids or time.monotonic() - self._listed_s > _LIST_EVERY_S:
+            self._pids = [process.pid for process in self._command.descendants()]
+            self._listed_s = time.monotonic()
+        return self._pids
 
     def listen(self, timeout_s: float) -> None:
         command = self._command
@@ -148,6 +161,7 @@ class LoggedCommand(Processes):
             # An error from before the latest step line was not fatal.
             command.tail = block if command.code is None else block + command.lines.rest()
             self._mark_first_step()
+            self.pauses.saw_progress()
             self._record()
         if command.code is not None and self.alive:
             self.codes[0] = command.code

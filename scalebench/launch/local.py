@@ -9,6 +9,7 @@ from typing import Protocol
 
 from scalebench.launch import lifeline
 from scalebench.launch.messages import QUESTION, Event, Launch, Spawned, printed_file, stack_file
+from scalebench.launch.pauses import PauseWatch
 from scalebench.launch.processes import POLL_S, REAP_S, Processes, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import host
@@ -32,6 +33,7 @@ class LocalRanks(Processes):
     def __init__(self, launch: Launch, telemetry: Telemetry, starter: Starter) -> None:
         super().__init__(launch.ranks)
         self.pids: dict[int, int] = {}
+        self.pauses = PauseWatch(self._living_pids)
         self.folder, self._scratch = Path(launch.folder), Path(launch.scratch)
         self._starter, self._telemetry = starter, telemetry
         self._logs = {rank: MaskedLog(layout.rank_log(self.folder, rank)) for rank in self.ranks}
@@ -39,6 +41,10 @@ class LocalRanks(Processes):
         os.mkfifo(self._scratch / QUESTION, 0o600)
         self._lifeline = os.fdopen(lifeline.hold(self._scratch), "rb")
         starter.start(launch)
+
+    def _living_pids(self) -> list[int]:
+        # A copy, as another thread asks.
+        return [pid for rank, pid in self.pids.copy().items() if rank not in self.codes]
 
     def listen(self, timeout_s: float) -> None:
         for event in self._starter.events(timeout_s):

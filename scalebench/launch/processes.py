@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Literal
 
 from scalebench.launch.agent import AgentDied
+from scalebench.launch.pauses import PauseWatch
 from scalebench.probes import host
 from scalebench.records import LostNode, RankExit
 
@@ -24,6 +25,7 @@ class Processes(ABC):
         self.ranks = ranks
         self.codes: dict[int, int] = {}
         """The exit codes of the ranks that have ended."""
+        self.pauses = PauseWatch()
         self._oom_kills_before = host.oom_kills()
 
     @abstractmethod

@@ -89,6 +89,7 @@ def started(
         else:
             processes = LocalRanks(launch, telemetry, agent)
         stack.callback(processes.kill)
+        stack.enter_context(processes.pauses.watching(telemetry.record))
         yield processes
         if protected and any(processes.codes.get(rank) != 0 for rank in processes.ranks):
             protected.failure = protecting.last_output(folder)

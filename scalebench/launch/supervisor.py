@@ -1,5 +1,6 @@
 """Sees one launch through, on all its nodes: watches it, ends it and records how it ended."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +23,12 @@ from scalebench.store import layout
 from scalebench.store.files import write_whole
 from scalebench.store.reading import TrialData, read_trial
 from scalebench.store.writing import new_attempt
+from scalebench.text import humanize
 
 _GRACE_S = 0.3
 """After a first failure: a killed rank's exit may be reported later than its peers' errors."""
 _GRACE_ACROSS_NODES_S = 1.5
+_TELL_OF_STOP_S = 5.0
 
 
 def supervise(
@@ -81,7 +84,9 @@ class _Supervisor:
         self._folder = folder
         self._on_pace = on_pace
         self._ranks = range(self._nodes[-1].ranks.stop)
-        self._began_s = time.monotonic()
+        self._pauses, self._longest_stop_s = nodes[0].pauses, request.start_timeout
+        self._has_told_of_stop = False
+        self._began_s = self._pauses.now_s()
         self._watchdog = Watchdog(folder, len(self._ranks), request, self._began_s)
 
     @property
@@ -126,19 +131,32 @@ class _Supervisor:
         watchdog = self._watchdog
         while True:
             self._listen()
-            now_s = time.monotonic()
+            now_s = self._pauses.now_s()
             watchdog.look(now_s)
             states = {node.state(watchdog.finished) for node in self._nodes}
             if states == {"exited"}:
                 return self._ending("exited")
             if watchdog.raised or "failed" in states:
-                until_s = now_s + (_GRACE_ACROSS_NODES_S if len(self._nodes) > 1 else _GRACE_S)
+                grace_s = _GRACE_ACROSS_NODES_S if len(self._nodes) > 1 else _GRACE_S
+                until_s = time.monotonic() + grace_s
                 while self._alive and time.monotonic() < until_s:
                     self._listen()
                 return self._ending("failed")
             if watchdog.overdue(now_s, self._alive):
                 return self._stalled(now_s)
+            if self._pauses.held_s > self._longest_stop_s:
+                return self._ending("stopped", limit_s=self._longest_stop_s)
+            self._tell_of_stop()
             self._on_pace(watchdog.pace())
+
+    def _tell_of_stop(self) -> None:
+        is_long = self._pauses.held_s > _TELL_OF_STOP_S
+        if is_long and not self._has_told_of_stop:
+            message = "The job is stopped. scalebench waits up to %s for it to be continued."
+            logging.getLogger("scalebench").warning(
+                message, humanize.duration(self._longest_stop_s)
+            )
+        self._has_told_of_stop = is_long
 
     def _stalled(self, now_s: float) -> Ending:
         # All at once, since each node takes a moment to answer, or a minute if it is lost.
@@ -163,7 +181,7 @@ class _Supervisor:
         return Ending(
             reason="node-lost" if is_cause else reason,
             ranks=ranks or tuple(RankExit(codes.get(rank)) for rank in self._ranks),
-            wall_s=time.monotonic() - self._began_s,
+            wall_s=self._pauses.now_s() - self._began_s,
             limit_s=limit_s,
             oom_kills=sum(kills) if kills else None,
             lost=lost if is_cause else None,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scalebench.probes import cards, host
-from scalebench.records import Neighbours
+from scalebench.records import Neighbours, Paused
 from scalebench.store import layout
 from scalebench.store.files import Appender
 
@@ -39,6 +39,9 @@ class Telemetry:
             self._out.write(host.sample(rank_pids))
             cost_s = time.thread_time() - before_s
             self._host_due_s = now_s + max(PERIOD_S, _REST_PER_COST * cost_s)
+
+    def record(self, pause: Paused) -> None:
+        self._out.write(pause)
 
     def close(self) -> None:
         self._out.close()

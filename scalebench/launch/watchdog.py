@@ -59,6 +59,7 @@ class Watchdog:
         self.raised: set[int] = set()
         self.under_way = False
         """Whether the launch has finished its first step."""
+        self._began_s = now_s
         self._longest_s = 0.0
         self._first_line_s = 0.0
         self._recent: deque[_Step] = deque(maxlen=32)
@@ -101,7 +102,9 @@ class Watchdog:
             self.under_way = True
             self.progress_s = [now_s] * len(self.progress_s)
         self.progress_s[rank] = now_s
-        self._longest_s = max(self._longest_s, float(steps["wall_s"].max()))
+        # `now_s` leaves pauses out, and a step's own time does not.
+        longest_s = min(float(steps["wall_s"].max()), now_s - self._began_s)
+        self._longest_s = max(self._longest_s, longest_s)
         if rank > 0:
             return
         for number, samples, wall_s in steps[["window", "samples", "wall_s"]].tolist():

@@ -4,12 +4,14 @@ from scalebench.records.base import Record
 from scalebench.records.counting import Candidate, Counted, Layout
 from scalebench.records.logs import LogRecord, Meaning, Printed, Source
 from scalebench.records.nodes import (
+    SHORTEST_GAP_S,
     Ending,
     GpuSample,
     HostSample,
     LostNode,
     Neighbours,
     NodeRecord,
+    Paused,
     RankExit,
     Reason,
 )

@@ -7,7 +7,14 @@ from msgspec import Struct
 from scalebench.records.base import Record
 
 Reason = Literal[
-    "exited", "failed", "stalled", "no-start", "interrupted", "launcher-died", "node-lost"
+    "exited",
+    "failed",
+    "stalled",
+    "no-start",
+    "interrupted",
+    "launcher-died",
+    "node-lost",
+    "stopped",
 ]
 
 
@@ -45,7 +52,21 @@ class Neighbours(Record, tag="neighbours", frozen=True):
     processes: int
 
 
-NodeRecord = HostSample | GpuSample | Neighbours
+SHORTEST_GAP_S = 0.5
+"""If scalebench loses less time than this, a crowded host can be the cause."""
+
+
+class Paused(Record, tag="paused", frozen=True):
+    """Something stood still for `length_s`, between two moments of the host's monotonic clock."""
+
+    what: Literal["job", "scalebench", "machine"]
+    """`machine` is a suspension that only the wall clock shows."""
+    began_s: float
+    ended_s: float
+    length_s: float
+
+
+NodeRecord = HostSample | GpuSample | Neighbours | Paused
 
 
 class RankExit(Struct, frozen=True, omit_defaults=True):

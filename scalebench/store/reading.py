@@ -1,6 +1,7 @@
 """Reads a run folder back, with steps as arrays so that a thousand ranks fit in memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -13,15 +14,19 @@ from scalebench.records import (
     FORMAT,
     WINDOWS,
     Attempt,
+    Built,
     Counted,
     Cut,
     Ending,
+    Exchanged,
     Files,
     Finished,
     Header,
     LogRecord,
     NodeRecord,
+    Paused,
     RankRecord,
+    Reading,
     Record,
     Setup,
     Window,
@@ -31,6 +36,7 @@ from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
 from scalebench.store import layout, migration
 from scalebench.store.files import damaged, read_lines, read_whole
+from scalebench.store.pauses import leave_out
 from scalebench.store.steps import STEP_DTYPE, StepReader, stacked
 from scalebench.version import VERSION
 
@@ -76,6 +82,15 @@ class TrialData:
     batch_size: int = 0
     folder: Path | None = None
     files: Files | None = None
+    paused_steps: int = 0
+    """How many steps pauses have taken out of the real window."""
+    earlier_pauses: tuple[list[list[Paused]], ...] = ()
+    """Those of each attempt that this one has replaced."""
+
+    @property
+    def pauses(self) -> list[list[Paused]]:
+        """For each node."""
+        return [[r for r in records if isinstance(r, Paused)] for records in self.telemetry]
 
     def node_of(self, rank: int) -> int:
         return rank // self.per_node if self.per_node else 0
@@ -159,7 +174,7 @@ def read_trial(folder: Path) -> TrialData | None:
         ranks.append(data)
     nodes = range((devices - 1) // (per_node or devices) + 1)
     telemetry = [read(layout.telemetry(folder, node), NodeRecord) for node in nodes]
-    return TrialData(
+    launch = TrialData(
         attempt.trial,
         attempt.attempt,
         ranks,
@@ -174,6 +189,35 @@ def read_trial(folder: Path) -> TrialData | None:
         folder=folder,
         files=read_whole(folder / layout.FILES, Files),
     )
+    return _without_pauses(launch) if ranks and any(launch.pauses) else launch
+
+
+def _without_pauses(data: TrialData) -> TrialData:
+    by_node, ranks = data.pauses, data.ranks
+    pauses = [by_node[data.node_of(rank)] for rank in range(len(ranks))]
+    gone = leave_out([rank.steps for rank in ranks], pauses, ranks[0].first(Built))
+    # The reader's ceiling and the link are timed after the real window, and no record says when.
+    is_late = any(
+        pause.ended_s > real["end_s"][-1]
+        for rank, own in zip(ranks, pauses, strict=True)
+        if len(real := rank.window("real"))
+        for pause in own
+    )
+    if is_late:
+        ranks = [
+            replace(rank, records=[r for r in rank.records if type(r) not in (Reading, Exchanged)])
+            for rank in ranks
+        ]
+    return replace(data, ranks=ranks, paused_steps=gone)
+
+
+def _latest(attempts: Iterable[TrialData]) -> dict[Trial, TrialData]:
+    trials: dict[Trial, TrialData] = {}
+    for data in sorted(attempts, key=attrgetter("attempt")):
+        earlier = trials.get(data.trial)
+        pauses = (*earlier.earlier_pauses, earlier.pauses) if earlier else ()
+        trials[data.trial] = replace(data, earlier_pauses=tuple(filter(any, pauses)))
+    return trials
 
 
 def _read_versioned(path: Path, kind: type[T]) -> T | None:
@@ -241,7 +285,7 @@ def read_run(folder: Path) -> RunData:
     header = read_header(folder)
     request = _request_of(header, folder)
     attempts = filter(None, map(read_trial, _trial_folders(folder)))
-    trials = {data.trial: data for data in sorted(attempts, key=attrgetter("attempt"))}
+    trials = _latest(attempts)
     setup = read_whole(folder / layout.SETUP, Setup)
     if trials and setup is None:
         raise UsageError(f"{folder / layout.SETUP} is missing.", "Restore it from a copy.")

@@ -1,7 +1,5 @@
 """`scalebench comm`: one launch for each device count."""
 
-from time import monotonic
-
 from scalebench.analysis.failures import verdict
 from scalebench.progress import Notice, Tick
 from scalebench.settings.plan import Trial
@@ -13,7 +11,7 @@ def measure_links(session: Session) -> None:
     plan, request = session.setup.plan, session.request
     to_do = [Trial("comm", n, repeat) for repeat in range(request.repeats or 1) for n in plan.sizes]
     while to_do:
-        allowance_s = (session.began_s + request.time_budget - monotonic()) / len(to_do)
+        allowance_s = (session.began_s + request.time_budget - session.now_s()) / len(to_do)
         trial = to_do.pop(0)
         tick = Tick(f"collectives among {humanize.count(trial.devices, 'device')}")
         data = session.launch(trial, allowance_s, lambda _, tick=tick: session.progress(tick))  # type: ignore[misc]

@@ -1,7 +1,5 @@
 """`scalebench reader`: what the model consumes on one device, then what N readers can give."""
 
-from time import monotonic
-
 from scalebench.launch.watchdog import Pace
 from scalebench.progress import Tick
 from scalebench.settings.plan import Layout, Trial, reference
@@ -24,5 +22,5 @@ def measure_readers(session: Session) -> None:
     # Readers need no device, so eight can be tried on a machine that has one card.
     # A script's do, since only training shows which loader it trains on.
     layout = Layout(readers if session.request.job.is_workload else 0)
-    left_s = session.began_s + budget_s - monotonic()
+    left_s = session.began_s + budget_s - session.now_s()
     session.launch(Trial("reader", readers, layout=layout), left_s, on_readers)

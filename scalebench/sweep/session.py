@@ -2,21 +2,24 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic, time
+from time import time
 
 from msgspec.structs import replace
 
+from scalebench.analysis.pauses import deserves_another_launch
 from scalebench.analysis.work.changes import review
 from scalebench.errors import UsageError
 from scalebench.launch import digests
 from scalebench.launch.agent import Agent
 from scalebench.launch.nodes.leader import Cluster
 from scalebench.launch.nodes.place import Place
+from scalebench.launch.pauses import PauseWatch
 from scalebench.launch.protecting import guarding
 from scalebench.launch.supervisor import supervise
 from scalebench.launch.watchdog import Pace
@@ -58,6 +61,11 @@ class Session:
     launches: dict[Trial, TrialData] = dataclasses.field(default_factory=dict)
     """The latest attempt at each trial, those of a resumed run included."""
     guard: Guard | None = None
+    clock: PauseWatch = dataclasses.field(default_factory=PauseWatch)
+
+    def now_s(self) -> float:
+        """The budget's clock. It leaves out pauses, and launches that were repeated for one."""
+        return self.clock.now_s()
 
     def left_out(self) -> dict[Trial, Failure]:
         """The launches whose work is not the run's."""
@@ -69,7 +77,7 @@ class Session:
         """Runs a trial that is kept in the run folder."""
         named, known = digests.named_files(self.request), self.left_out().keys() - {trial}
         began_s = time()
-        data = self._supervise(trial, allowance_s, on_pace)
+        data = self._despite_pauses(trial, allowance_s, on_pace)
         assert data.folder
         numbers = (each.files.number for each in self.launches.values() if each.files)
         modules = (m for rank in data.ranks[:1] for it in rank.all(Loaded) for m in it.modules)
@@ -84,6 +92,21 @@ class Session:
             if changed not in known and trial.task in ("train", "reference", "logged"):
                 self.progress(Notice(f"{failure.message} The sweep stops here."))
                 raise WorkChanged
+        return data
+
+    def _despite_pauses(
+        self, trial: Trial, allowance_s: float, on_pace: Callable[[Pace | None], None]
+    ) -> TrialData:
+        for repeated in itertools.count():
+            began_s = self.now_s()
+            data = self._supervise(trial, allowance_s, on_pace)
+            if not deserves_another_launch(data, self.request, repeated):
+                break
+            self.clock.give_back(self.now_s() - began_s)
+            self.progress(Notice("The job was paused, so this launch is measured again."))
+        # The clock has seen for itself when this process stood still, but not when the job did.
+        stops_s = (sum(p.length_s for p in pauses if p.what == "job") for pauses in data.pauses)
+        self.clock.give_back(max(stops_s, default=0.0))
         return data
 
     def _supervise(
@@ -127,11 +150,13 @@ def open_session(
     place: Place | None = None,
 ) -> Iterator[Session]:
     """An agent that is passed in outlives the session, and saves the next one torch's import."""
-    began_s = monotonic()
+    clock = PauseWatch()
+    began_s = clock.now_s()
     header = header_for(command, request)
     if resume and out is None:
         out = _latest_like(header)
     with ExitStack() as stack:
+        stack.enter_context(clock.watching())
         label = Path(request.job.source).stem if request.job.source else request.job.target
         writer = stack.enter_context(closing(RunWriter(out, label)))
         stored = read_run(writer.folder) if resume and writer.holds_run else None
@@ -151,12 +176,12 @@ def open_session(
                 agent = agent or stack.enter_context(preflight.new_agent(request))
                 hardware = preflight.find_hardware(agent, request, guard)
             if place and place.nodes > 1:
-                joining_s = monotonic()
+                joining_s = clock.now_s()
                 cluster = stack.enter_context(
                     nodes.lead(header, request, hardware, place, progress)
                 )
                 # Waiting for a late node is not the measurement's time.
-                began_s += monotonic() - joining_s
+                began_s += clock.now_s() - joining_s
             others = cluster.others if cluster else []
             setup = stored.setup if stored else None
             if setup is None:
@@ -177,7 +202,9 @@ def open_session(
         for note in plan.notes:
             progress(Notice(note))
         setup, launches = replace(setup, plan=plan), dict(stored.trials) if stored else {}
-        yield Session(request, setup, writer, agent, progress, began_s, cluster, launches, guard)
+        yield Session(
+            request, setup, writer, agent, progress, began_s, cluster, launches, guard, clock
+        )
 
 
 def _kinds(others: Sequence[Node]) -> list[list[str | None]]:
