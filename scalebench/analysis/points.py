@@ -119,7 +119,8 @@ def _rank_views(
                 card=started.card if started else None,
                 phases_s={phase: float(seconds[rank]) for phase, seconds in phases_s.items()},
                 free_step_s=stats.mean(free[rank].mean() for free in frees if free.size),
-                peak_memory_bytes=max(done.peak_memory_bytes or 0 for done in finished) or None,
+                peak_memory_bytes=max((f.peak_memory_bytes or 0 for f in finished), default=0)
+                or None,
                 gpu=gpu,
                 node=launches[0].node_of(rank),
             )

@@ -12,6 +12,7 @@ from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings import find
 from scalebench.analysis.findings.rules import Evidence
+from scalebench.analysis.late_failures import has_whole_real_window, up_to_real_window
 from scalebench.analysis.logs.describing import log_notes, step_work
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
@@ -36,6 +37,9 @@ def summarise(run: RunData) -> Report:
     reviewed = review(run.trials.values(), request)
     failures |= reviewed.changed
     kept = {trial: data for trial, data in run.trials.items() if trial not in reviewed.changed}
+    late = _late_failures(kept, failures, run.request)
+    kept |= {trial: up_to_real_window(kept[trial]) for trial in late}
+    failures |= dict.fromkeys(late)
     run = dataclasses.replace(run, trials=kept)
     task: Task = "logged" if request.job.is_logged else "train"
     launches = {n: found for n in plan.sizes if (found := _finished(run, Trial(task, n), failures))}
@@ -55,6 +59,8 @@ def summarise(run: RunData) -> Report:
         if devices in measured and baseline in measured:
             point = _with_linearity(point, measured[baseline], timings, request)
             point = _with_causes(point, windows[devices], windows[baseline], scaling)
+        own = (failure for trial, failure in late.items() if trial.devices == devices)
+        point = replace(point, controlled_failure=next(own, None))
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
 
     notes = [f"{failure.message} {failure.action}" for failure in reviewed.changed.values()]
@@ -71,7 +77,7 @@ def summarise(run: RunData) -> Report:
         if point.is_measured
     ]
     return Report(
-        status=_status(run, points, failures),
+        status=_status(run, points, failures | late),
         scaling=scaling,
         baseline=baseline,
         points=tuple(points),
@@ -83,6 +89,20 @@ def summarise(run: RunData) -> Report:
         masked_digests=run.header.masked_digests,
         **saved_fields(run, notes),
     )
+
+
+def _late_failures(
+    trials: dict[Trial, TrialData], failures: Failures, request: Request
+) -> dict[Trial, Failure]:
+    """Those that came after the real window, whose figure is kept."""
+    whole = {t.devices for t in trials if t.task == "train" and failures[t] is None}
+    return {
+        trial: failure
+        for trial, data in trials.items()
+        if (failure := failures[trial]) and has_whole_real_window(data, request)
+        # A size's causes need the windows of all its launches, and --resume repeats this one.
+        if not (failure.kind == "interrupted" and trial.devices in whole)
+    }
 
 
 def _finished(run: RunData, trial: Trial, failures: Failures) -> list[TrialData]:
@@ -194,12 +214,26 @@ def _size_notes(run: RunData, points: list[Point]) -> list[str]:
     return notes
 
 
+def _late_note(point: Point, failure: Failure) -> str:
+    how = "was interrupted" if failure.kind == "interrupted" else "failed"
+    note = (
+        f"A launch of {humanize.count(point.devices, 'device')} {how} after its real window, so "
+        "its FPS stands but the causes of lost linearity are unknown."
+    )
+    if failure.kind == "interrupted":
+        return f"{note} {failure.action}"
+    on_rank = "" if failure.rank is None else f"Rank {failure.rank}: "
+    log = f" See {failure.log}." if failure.log else ""
+    return f"{note} {on_rank}{failure.message.rstrip('.')}.{log} --no-explain skips those windows."
+
+
 def _rank_notes(run: RunData, plan: Plan, points: list[Point], failures: Failures) -> list[str]:
     notes = []
     for trial, failure in failures.items():
         if trial.task == "reference" and failure and failure.kind != "interrupted":
             batch = run.trials[trial].batch_size
             notes.append(f"One device alone failed at batch {batch}: {failure.message}")
+    notes += [_late_note(p, p.controlled_failure) for p in points if p.controlled_failure]
     request = run.request
     for point in points:
         asked = plan.batch_sizes.get(point.devices)

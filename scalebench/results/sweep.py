@@ -143,6 +143,8 @@ class Point(Result, frozen=True, kw_only=True):
     fps_over_time: tuple[float, ...] = ()
     """The first launch's steps, in at most 200 equal groups."""
     failure: Failure | None = None
+    controlled_failure: Failure | None = None
+    """It came after the real window, so the figures stand and only their causes are unknown."""
     launch_fps: tuple[float, ...] = ()
     nodes: int | None = None
     link: Link | None = None

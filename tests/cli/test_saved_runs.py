@@ -41,7 +41,10 @@ def test_other_damage_is_an_error_with_file_and_line(cli, run):
 
 def test_a_lost_step_is_no_success(run):
     steps = (run / RECORDS).with_suffix(".steps")
-    steps.write_bytes(steps.read_bytes()[:-1])
+    whole = steps.read_bytes()
+    steps.write_bytes(whole[:-1])
+    assert scalebench.load(run).status == "partial"
+    steps.write_bytes(whole[: whole.index(b"\n") + 500])
     assert scalebench.load(run).points[1].status == "failed"
 
 

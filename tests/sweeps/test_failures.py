@@ -14,16 +14,19 @@ from tests.support import FAULTY, SHORT, Program, finding
 
 @pytest.fixture
 def failure_of(sweep):
-    def run(fault, settings=(), **options):
+    def run(fault, settings=(), is_late=False, **options):
         before = set(psutil.Process().children(recursive=True))
         options = {"fault": fault, "size": 3, **options}
         report = sweep(FAULTY, gpus=3, options=options, **dict(settings))
         (point,) = report.points
-        assert (report.status, point.status, point.fps) == ("failed", "failed", None)
+        if is_late:
+            assert (report.status, point.status, point.steps) == ("partial", "ok", 3)
+        else:
+            assert (report.status, point.status, point.fps) == ("failed", "failed", None)
         # All that may be new is the agent's forkserver and its resource tracker.
         new = set(psutil.Process().children(recursive=True)) - before
         assert not [p for p in new if p.is_running() and p.parent().parent().ppid() == os.getpid()]
-        return point.failure
+        return point.controlled_failure if is_late else point.failure
 
     return run
 
@@ -67,7 +70,7 @@ def test_a_loader_worker_fails_its_own_rank(failure_of, fault, cause):
 
 @pytest.mark.parametrize(
     "options",
-    [{"rank": 2}, {"rank": 0, "in": "backward"}, {"rank": 1, "at": 16}],
+    [{"rank": 2}, {"rank": 0, "in": "backward"}, {"rank": 1, "at": 16, "is_late": True}],
     ids=["in forward", "in backward", "while the others run free"],
 )
 def test_a_hang_is_ended_with_the_stuck_ranks_stack(failure_of, options):

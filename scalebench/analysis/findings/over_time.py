@@ -162,8 +162,8 @@ def non_finite_loss(size: Evidence) -> Iterator[Seen]:
         (int(bad[0]) + 1, rank)
         for launch in size.launches
         for rank, own in enumerate(launch.ranks)
-        for steps in [np.concatenate([own.window("warmup"), own.window("real")])]
-        if len(bad := np.flatnonzero(steps["nonfinite"]))
+        for flags in [[own.window(name)["nonfinite"] for name in ("warmup", "real")]]
+        if len(bad := np.flatnonzero(np.concatenate(flags)))
     ]
     if firsts:
         step, rank = min(firsts)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from scalebench.analysis.failures import verdict
+from scalebench.analysis.late_failures import has_whole_real_window
 from scalebench.analysis.work import files, fingerprints
 from scalebench.records import same_content
 from scalebench.results import Failure, Work
@@ -31,7 +32,12 @@ class Review:
 
 
 def review(launches: Iterable[TrialData], request: Request) -> Review:
-    finished = sorted((data for data in launches if verdict(data, request) is None), key=_when)
+    finished = [
+        data
+        for data in launches
+        if verdict(data, request) is None or has_whole_real_window(data, request)
+    ]
+    finished.sort(key=_when)
     inputs = files.named_inputs(finished)
     works = {data.trial: work for data in finished if (work := fingerprints.work_of([data]))}
     varying = {n for work in works.values() for n, each in work.extents.items() if each.deviation}
