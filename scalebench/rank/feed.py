@@ -185,8 +185,6 @@ class Feed:
             self._loader.collate_fn = collate
             # Persistent workers that the workload has started have the old collate function.
             torch_internals.forget_workers(self._loader)
-        if not self._counted:
-            rank.note("This loader batches in its own way, so samples were counted from shapes.")
         self.epoch = 0
         self.running: Any = None
         self._pool: list[Batch] = []
@@ -195,6 +193,15 @@ class Feed:
             self._pool = list(itertools.islice(self._read(), POOL_BATCHES))
             if isinstance(rank, JoinedRank) and rank.device.pins_memory:
                 self._pool = [b._replace(content=pinned(b.content)) for b in self._pool]
+
+    @property
+    def guesses(self) -> bool:
+        """Whether the loader batches in its own way, so that its batches' counts are guesses."""
+        return not self._counted
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._loader.batch_size
 
     def describe(self) -> Loader:
         loader, data = self._loader, self._workload.data

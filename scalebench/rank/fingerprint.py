@@ -1,6 +1,8 @@
 """Says what a rank trained, from its first step."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,13 +35,21 @@ def precision_of(loss: Any) -> str | None:
 
 
 def take(
-    parameters: list[Any], inputs: tuple[str, ...] | None, loss: Any, optimizer: Any
+    parameters: list[Any],
+    inputs: tuple[str, ...] | None,
+    loss: Any,
+    optimizer: Any,
+    models: Sequence[torch.nn.Module] = (),
 ) -> Fingerprint:
-    shapes = str([list(parameter.shape) for parameter in parameters])
+    # ZeRO 3 leaves its parameters empty between uses, and notes their shapes on them.
+    whole = [list(getattr(parameter, "ds_shape", parameter.shape)) for parameter in parameters]
     is_whole = not any(map(torch_internals.is_flat_shard, parameters))
+    count = sum(map(math.prod, whole)) if is_whole else torch_internals.flattened_count(models)
     return Fingerprint(
-        parameter_shapes_sha256=hashlib.sha256(shapes.encode()).hexdigest() if is_whole else None,
-        parameters=sum(parameter.numel() for parameter in parameters) if is_whole else None,
+        parameter_shapes_sha256=hashlib.sha256(str(whole).encode()).hexdigest()
+        if is_whole
+        else None,
+        parameters=count,
         inputs=inputs or None,
         precision=precision_of(loss),
         optimizer=type(optimizer).__name__,

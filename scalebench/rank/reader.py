@@ -109,6 +109,8 @@ def search_settings(
     """Doubles the workers while that helps, then tries more prefetch and more threads."""
     seconds = min(_READING_S, rank.left_s / 30)
     rates: dict[int, float] = {}
+    if loader.batch_sampler is None:
+        rank.note("This loader batches in its own way, so samples were counted from shapes.")
 
     def read(workers: int, prefetch: int, threads: int = 1) -> float:
         feed = Feed(with_workers(loader, workers, prefetch, threads), workload, rank)

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -138,6 +138,13 @@ def gradient_types(node: Any) -> list[torch.dtype]:
 def is_flat_shard(parameter: torch.Tensor) -> bool:
     """Whether the older FSDP has flattened it, so that its shape depends on the rank."""
     return any(getattr(parameter, mark, False) for mark in ("_is_flat_param", "_fsdp_flattened"))
+
+
+def flattened_count(models: Sequence[torch.nn.Module]) -> int | None:
+    """The parameters of models in the older FSDP, before it flattened and sharded them."""
+    flats = (getattr(module, "_flat_param", None) for model in models for module in model.modules())
+    distinct = {id(flat): flat for flat in flats if flat is not None}
+    return sum(sum(getattr(flat, "_numels", ())) for flat in distinct.values()) or None
 
 
 def children_of(module: torch.nn.Module) -> Any:

@@ -9,6 +9,8 @@ from scalebench.rank import cache, fingerprint, pacing
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
 from scalebench.rank.collectives import record_link
+from scalebench.rank.counting.settling import Stated
+from scalebench.rank.counting.workloads import WorkloadCount
 from scalebench.rank.epochs import whole_epochs
 from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
 from scalebench.rank.flops import flops_per_sample
@@ -64,6 +66,12 @@ class WorkloadDriver:
         self.taken: Counter[Window] = Counter()
         self.last: list[Batch] = []
         self.peak_bytes: int | None = None
+        self.count: WorkloadCount | None = None
+        if self.feed.guesses:
+            asked = Stated(
+                rank.launch.batch_size, self.request.grad_accum, rank.trial.devices, False
+            )
+            self.count = WorkloadCount(asked, self.feed.batch_size)
 
     def run(self) -> Finished:
         rank = self.rank
@@ -73,6 +81,7 @@ class WorkloadDriver:
                 self._read(spec)
             else:
                 self._train(spec)
+        self._record_count()
         record_link(rank, self.built.gradient_bytes, rank.device)
         flops = None
         if rank.trial.devices == rank.plan.sizes[0] and not self.is_reference:
@@ -104,6 +113,8 @@ class WorkloadDriver:
         for source in itertools.islice(sources, spec.steps):
             self.last = trainer.step(name, source, sync, round)
             taken += 1
+            if self.count:
+                self.count.step_ended(self.clock.recorded + self.clock.unrecorded - 1, self.last)
             if keep:
                 keep_batches(self.last)
             if taken <= to_describe:
@@ -117,6 +128,10 @@ class WorkloadDriver:
         for _ in range(spec.steps or 0):
             batches = [self.reader.pull("between") for _ in range(self.request.grad_accum)]
             self.cache.offer([b._replace(content=put(b.content), placed=True) for b in batches])
+
+    def _record_count(self) -> None:
+        if self.count and self.taken.total():
+            self.rank.out.write(self.count.record(has_own_unit=self.workload.count is not None))
 
     def _record_fingerprint(self) -> None:
         trainer, inputs = self.trainer, fingerprint.inputs_of(self.last[0].content)
@@ -147,7 +162,11 @@ class WorkloadDriver:
             # The batches kept for replay are scalebench's, not the job's.
             self.peak_bytes = max(self.peak_bytes or 0, peak_bytes - self.cache.size_bytes())
         if self.schedule.controlled and not self.is_reference and self.built.loader.kind != "pool":
-            rank.out.write(self.reader.measure(self.group, min(_READER_S, rank.left_s / 10)))
+            # Now too, so that the figure stands if a controlled window fails.
+            self._record_count()
+            reading = self.reader.measure(self.group, min(_READER_S, rank.left_s / 10))
+            if self.count is None or self.count.bears_out_guesses:
+                rank.out.write(reading)
         self.feed.close()
 
     def prepare_local_gradients(self) -> bool:
@@ -163,5 +182,7 @@ class WorkloadDriver:
             for _ in range(pacing.FEWEST_WARMUP):
                 trainer.step("between", self.cache.replay())
             self.local_trainer = trainer
+            if self.count:
+                self.count.forwards.search()
         self.batch_norms = LocalBatchNorms([self.local_trainer.replica.plain])
         return True

@@ -29,9 +29,9 @@ class Candidate(Struct, frozen=True, kw_only=True):
 class Counted(Record, tag="counted", frozen=True, kw_only=True):
     """It replaces the provisional counts in this rank's steps. The last one holds."""
 
-    samples: tuple[float, ...] | None
+    samples: tuple[float | None, ...] | None
     """For each step. Ranks that train on the same samples share them out. None if unsettled."""
-    tokens: tuple[float, ...] | None = None
+    tokens: tuple[float | None, ...] | None = None
     batch: int | None = None
     """Samples in this rank's usual pass."""
     source: str | None = None

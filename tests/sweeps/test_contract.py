@@ -97,10 +97,12 @@ def test_an_awkward_workload_survives_the_controlled_windows(watch):
     assert watch("awkward", gpus="1,2", explain=True, stall_timeout=20).points[1].lost
 
 
-def test_a_loader_with_its_own_iteration_is_counted_from_its_batches_and_says_so(watch):
+def test_a_loader_with_its_own_iteration_is_counted_from_what_the_model_is_fed(watch):
     report = watch("lists_of_images")
     assert report.points[0].batch_per_device == 5
-    assert any("counted from shapes" in note for note in report.notes)
+    assert report.points[0].fps * report.points[0].step_s == pytest.approx(
+        report.points[0].global_batch
+    )
 
 
 def test_a_file_imports_its_neighbours_and_its_own_models_folder(sweep, tmp_path):

@@ -54,7 +54,9 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
     assert point.fps and point.phases_s
     wanted_fps = point.fps / (1 - share)
     message = f"The reader costs {humanize.percent(share)} of each step"
-    if point.reader_share is None:
+    if size.built.loader.kind == "none":
+        message += ": that is the time before the forward pass, as no DataLoader was seen."
+    elif point.reader_share is None:
         message += ", by the ranks' own timers."
     else:
         message += (
@@ -120,6 +122,11 @@ def _copy_advice(size: Evidence) -> str:
 def _reader_advice(size: Evidence, wanted_fps: float) -> str:
     point, loader, host = size.point, size.built.loader, size.point.host
     in_all = loader.workers * size.ranks_on_node
+    if loader.kind == "none":
+        return (
+            "Read the next batch in the background, or with a DataLoader and num_workers. Logging "
+            "or saving between an update and the next forward pass counts here too."
+        )
     if loader.kind == "iterable" and point.devices * max(1, loader.workers) > 1:
         return (
             "scalebench shards a stream by having each rank read all of it, which causes this. "

@@ -77,7 +77,7 @@ def main_input(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
 
 
 def items_in(args: Any) -> int:
-    first = args[0] if args else None
+    first: Any = args[0] if args else None
     if type(first) in (list, tuple) and all(isinstance(item, torch.Tensor) for item in first):
         # Three dimensions are one image. With two items, the list may as well be a pair.
         return len(first) if {item.dim() for item in first} == {3} else 0

@@ -70,6 +70,7 @@ class ForwardWatch:
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._unhooked: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._calls: list[Call] = []
+        self._waiting: list[Call] = []
         self._call: Call | None = None
         self._thread = threading.get_ident()
         self._backward_id = torch_internals.BACKWARD_ID.get()
@@ -206,6 +207,9 @@ class ForwardWatch:
             return None
         call = Call(id(target), tuple(main.shape), calls.items_in(args))
         call.is_data = not main.requires_grad
+        if self._backward_id() >= 0:
+            # Checkpointing may break off its second call, which then has no output.
+            call.output = "constant"
         if ids is not None:
             call.axis = 0
         elif known.axis is not None or known.is_sequence_first:
@@ -255,5 +259,9 @@ class ForwardWatch:
         """The calls since the last time that were trained on."""
         made, self._calls = self._calls, []
         reached = [call for call in made if call.backward is not None or call.output == "unseen"]
+        unreached = [call for call in made if call.backward is None and call.output == "watched"]
+        # A GAN's generator is called before its critic's update, and trained after it.
+        late = [call for call in self._waiting if call.backward is not None]
+        self._waiting = unreached if reached else []
         # A view that is changed in place loses its hooks.
-        return reached or [call for call in made if call.output == "watched"]
+        return reached + late or unreached

@@ -92,7 +92,9 @@ def arrange(ranks: Sequence[Seen], global_batch: int | None = None) -> Arrangeme
     if layout.data == 1:
         return arrangement
     is_duplicated = _same(ranks, firsts, "fed")
-    if not _shares_gradients(ranks, is_duplicated):
+    # A weight that DTensor splits between replicas gets the gradients of all of them.
+    is_sharded = len(ranks[0].mesh_peers) > tensor * sequence
+    if not is_sharded and not _shares_gradients(ranks, is_duplicated):
         return arrangement._replace(fault="not-data-parallel")
     if is_duplicated and not ranks[firsts[0]].is_constant:
         return arrangement._replace(fault="duplicate-samples")

@@ -15,8 +15,8 @@ from scalebench.settings.request import Request
 
 # Frameworks fetch this many batches ahead at most.
 LOOKAHEAD = 2
-# The share of the drawn samples that must have been fed for the two counts to agree.
-_AGREEING = 0.8
+# The two counts agree if no more of the drawn samples than this have not been fed.
+_UNFED_SHARE = 0.2
 _AXES = ("the inputs' first dimension", "the inputs' second dimension", "the inputs' list")
 
 
@@ -71,24 +71,33 @@ def settle(tallies: Sequence[Tally], stated: Stated | None) -> Reading | list[Ca
     axes = [axis for axis in range(len(_AXES)) if all(tally.totals[axis] for tally in later)]
     known = {tally.axis for tally in later}
     likely = [axis for axis in axes if known == {axis}] or axes
-    if all(tally.are_rows for tally in later):
-        axes = [0]
-    if not has_loader:
-        return _choose(_readings(tallies, likely), _readings(tallies, axes), stated)
-    drawn = sum(tally.drawn.samples + tally.drawn.beside for tally in tallies)
-    fed = {axis: sum(tally.totals[axis] for tally in tallies) for axis in axes}
-    agreeing = [axis for axis in axes if _AGREEING * drawn <= fed[axis] <= drawn]
-    if agreeing := [axis for axis in agreeing if axis in likely] or agreeing:
-        return _fed(tallies, agreeing[0])
-    unused = LOOKAHEAD * max(tally.drawn.samples for tally in tallies)
-    is_cut = any(not tally.drawn.batches for tally in later) or axes == [0]
-    within = [axis for axis in likely if fed[axis] <= drawn]
-    if is_cut and (within := [a for a in within if axes == [0] or drawn - fed[a] <= unused]):
-        return _choose(_readings(tallies, within), _readings(tallies, axes), stated)
-    loader = [_drawn(tallies)] if all(tally.drawn.batches for tally in later) else []
-    shown = loader + _readings(tallies, likely)
-    chosen = _by_flags(shown + _readings(tallies, axes), stated) if stated else None
-    return chosen or _candidates(shown)
+    are_rows = all(tally.are_rows for tally in later)
+    # The layout of token ids may be a guess. That an image's channels match a flag means nothing.
+    possible = _readings(tallies, axes if later[0].tokens and not are_rows else likely)
+    if has_loader:
+        drawn = sum(tally.drawn.samples + tally.drawn.beside for tally in tallies)
+        unfed = {axis: drawn - sum(tally.totals[axis] for tally in tallies) for axis in axes}
+        for axis in likely if are_rows else likely + axes:
+            if 0 <= unfed[axis] <= _UNFED_SHARE * drawn:
+                return _fed(tallies, axis)
+        # A loader that reads in blocks has given what the loop has yet to cut up.
+        has_blocks = not all(tally.drawn.batches for tally in later)
+        block = max(tally.drawn.samples for tally in tallies)
+        most = drawn if are_rows else LOOKAHEAD * block if has_blocks else -1
+        fitting = [axis for axis in likely if 0 <= unfed[axis] <= most]
+        if not fitting:
+            shown = _readings(tallies, likely)
+            shown = shown if has_blocks else [_drawn(tallies), *shown]
+            return (stated and _by_flags(shown + possible, stated)) or _candidates(shown)
+        likely = fitting
+    readings = _readings(tallies, likely)
+    # Where the loader shows what a sample is, a flag that names another batch raises no doubt.
+    if len(_candidates(readings)) == 1 and (stated is None or are_rows):
+        return readings[0]
+    if stated is None:
+        return _candidates(readings)
+    flags = Candidate(source="the flags", batch=stated.batch, update=stated.batch * stated.passes)
+    return _by_flags(readings + possible, stated) or [*_candidates(readings), flags]
 
 
 def _reading(
@@ -155,21 +164,12 @@ def _candidates(readings: Sequence[Reading]) -> list[Candidate]:
     return list(distinct.values())
 
 
-def _choose(
-    likely: Sequence[Reading], possible: Sequence[Reading], stated: Stated | None
-) -> Reading | list[Candidate]:
-    candidates = _candidates(likely)
-    if stated is None:
-        return likely[0] if len(candidates) == 1 else candidates
-    flags = Candidate(source="the flags", batch=stated.batch, update=stated.batch * stated.passes)
-    return _by_flags([*likely, *possible], stated) or [*candidates, flags]
-
-
 def _by_flags(readings: Sequence[Reading], stated: Stated) -> Reading | None:
     """A script may take the stated batch for a pass, for an update, or for all ranks together."""
     update = stated.batch * stated.passes
     tests: list[Callable[[Candidate], bool]] = [
-        lambda seen: seen.batch == stated.batch and seen.update == update and stated.fixes_update,
+        lambda seen: stated.fixes_update and (seen.batch, seen.update) == (stated.batch, update),
+        lambda seen: stated.fixes_update and seen.update == update,
         lambda seen: seen.batch == stated.batch,
         lambda seen: seen.update == update,
         lambda seen: stated.batch in (seen.batch * stated.ranks, seen.update * stated.ranks),

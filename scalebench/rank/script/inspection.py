@@ -119,6 +119,11 @@ def _parameters(observer: Observer) -> list[Any]:
     return list(weights.values()) or parameters_of(observer.lead())
 
 
+def _size(parameter: Any) -> int:
+    """ZeRO 3 leaves its parameters empty between uses, and notes their size on them."""
+    return getattr(parameter, "ds_numel", parameter.numel())
+
+
 def _wrapper(observer: Observer) -> str:
     if observer.wrappers:
         return "DDP"
@@ -129,7 +134,8 @@ def _wrapper(observer: Observer) -> str:
 
 def fingerprint_of(observer: Observer, first: Update) -> Fingerprint:
     inputs = inputs_of(observer, first)
-    return fingerprint.take(_parameters(observer), inputs, first.first_loss, observer.lead())
+    parameters, models = _parameters(observer), _models(observer)
+    return fingerprint.take(parameters, inputs, first.first_loss, observer.lead(), models)
 
 
 def inputs_of(observer: Observer, update: Update) -> tuple[str, ...] | None:
@@ -141,8 +147,7 @@ def layout_evidence(observer: Observer, issued: int | None) -> Seen:
     """`issued` counts the collectives since the first step. It reads the device."""
     fed, stream, traffic = observer.fed, observer.first_stream, observer.traffic
     parameters = _parameters(observer)
-    # ZeRO 3 leaves its parameters empty between uses, and notes their size on them.
-    trained = sum(getattr(p, "ds_numel", p.numel()) for p in parameters if p.requires_grad)
+    trained = sum(_size(p) for p in parameters if p.requires_grad)
     drawn_shape, drawn = stream.excerpt if stream and stream.excerpt else ((), None)
     pieces = 1
     if fed and len(fed.shape) == len(drawn_shape) > 1 and observer.tallies[-1].whole:
@@ -175,8 +180,8 @@ def describe(observer: Observer, update: Update) -> Built:
         "sync-every-batch": update.synced_backwards >= update.passes > 1 and not update.adversarial,
     }
     return Built(
-        parameters=sum(p.numel() for p in parameters),
-        gradient_bytes=sum(p.numel() * p.element_size() for p in parameters if p.requires_grad),
+        parameters=sum(map(_size, parameters)),
+        gradient_bytes=sum(_size(p) * p.element_size() for p in parameters if p.requires_grad),
         buffer_bytes=sum(b.numel() * b.element_size() for w in wrappers for b in w.buffers()),
         loader=_loader(observer),
         unit=None,

@@ -94,7 +94,7 @@ def hook_loaders(observer: Observer, hook: Any) -> None:
                 return generated(stream, result)
             return result
 
-    def watch_all(kind: type) -> None:
+    def watch_all(kind: Any) -> None:
         for subclass in kind.__subclasses__():
             watch_all(subclass)
         watch_passes(kind)
