@@ -51,7 +51,7 @@ def added_time(targets: Targets) -> None:
     ours_s = launch.window("real")["wall_s"].reshape(blocks, BLOCK)[:, :-1].mean(axis=1)
     added_us = 1e6 * statistics.median(ours_s - bare_s)
     figure = f"{added_us:.0f} us, on a bare step of {1e6 * statistics.median(bare_s):.0f} us"
-    targets.check("time added to a step", figure, added_us <= 50)
+    targets.check("time added to a step", figure, added_us <= 25)
 
 
 def overhead(targets: Targets) -> None:
@@ -125,7 +125,7 @@ def report(targets: Targets) -> None:
 
     wall_s, peak_gb = cost(1024, 1000)
     figure = f"{wall_s:.1f} s, {peak_gb:.2f} GB"
-    targets.check("report on 1,024 ranks x 1,000 steps", figure, wall_s <= 10 and peak_gb <= 1)
+    targets.check("report on 1,024 ranks x 1,000 steps", figure, wall_s <= 2 and peak_gb <= 1)
     more_s, more_gb = cost(1024, 10_000)
     figure = f"{more_s / wall_s:.1f} x the time, {more_gb / peak_gb:.1f} x the memory"
     targets.check("ten times the steps", figure, more_s <= 10 * wall_s and more_gb <= 10 * peak_gb)
