@@ -1,7 +1,5 @@
 """Runs the sizes in rounds, smallest first, within the time budget."""
 
-from time import monotonic
-
 from msgspec.structs import replace
 
 from scalebench.analysis.failures import verdict
@@ -62,7 +60,7 @@ class Rounds:
             return True
         # Two launches give intervals too wide to be worth their time: it is all of them or one.
         to_do = [trial for later in range(repeat, self._repeats) for trial in self._to_do(later)]
-        return sum(map(self._expected_s, to_do)) <= self._deadline_s - monotonic()
+        return sum(map(self._expected_s, to_do)) <= self._deadline_s - self._session.now_s()
 
     def _weight(self, trial: Trial) -> float:
         """How long a launch takes, relative to others: CPU ranks take turns on the cores."""
@@ -81,7 +79,7 @@ class Rounds:
         later = [t for r in range(self._repeats) for t in self._to_do(r) if t != trial]
         # Repeats give way first, so by default one round may take all that is left.
         sharing = [t for t in later if self._request.repeats or t.repeat == trial.repeat]
-        weight, began_s = self._weight(trial), monotonic()
+        weight, began_s = self._weight(trial), self._session.now_s()
         allowance_s = (self._deadline_s - began_s) * weight
         allowance_s /= weight + sum(map(self._weight, sharing))
         label = humanize.count(trial.devices, "device")
@@ -92,10 +90,10 @@ class Rounds:
         def on_pace(pace: Pace | None) -> None:
             left_s = None
             if pace and pace.left_s is not None:
-                per_weight_s = (monotonic() - began_s + pace.left_s) / weight
+                per_weight_s = (self._session.now_s() - began_s + pace.left_s) / weight
                 left_s = pace.left_s + sum(self._expected_s(t, per_weight_s) for t in later)
                 if not (self._request.repeats or self._request.steps or self._request.epochs):
-                    room_s = self._deadline_s - monotonic()
+                    room_s = self._deadline_s - self._session.now_s()
                     if left_s > room_s and not trial.repeat:
                         # The repeats will not fit, so the sweep ends with this round.
                         left_s = pace.left_s + sum(
@@ -111,4 +109,4 @@ class Rounds:
             self._failed.add(replace(trial, repeat=0))
             self._session.progress(Notice(f"{label} failed: {failure.message}"))
         else:
-            self._took_s[trial] = monotonic() - began_s
+            self._took_s[trial] = self._session.now_s() - began_s

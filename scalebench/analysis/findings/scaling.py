@@ -43,7 +43,8 @@ def _was_kept_off_cpu(size: Evidence, window: Window, rank: int, by_rank: np.nda
 @rule("straggler")
 def straggler(size: Evidence) -> Iterator[Seen]:
     cost = size.cost_by_experiment("straggler")
-    window: Window = "free" if cost else "real"
+    ran_free = all(launch.window("free").size for launch in size.launches)
+    window: Window = "free" if cost and ran_free else "real"
     steps = [launch.window(window) for launch in size.launches]
     works = [work_s(each) - each["validation_s"] for each in steps]
     cost = cost or size.cost_by_timers([work.max(axis=0) - _lower_median(work) for work in works])

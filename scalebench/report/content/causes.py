@@ -44,6 +44,15 @@ def _remainder(point: Point) -> float:
     return 1 - point.linearity - sum(point.resolved.values())
 
 
+def _remainder_points(point: Point) -> int:
+    """What the rounded shares leave of the rounded total, so that the figures shown add up."""
+    assert point.linearity is not None
+    if not round(100 * _remainder(point)):
+        return 0
+    shown = sum(round(100 * share) for share in point.resolved.values())
+    return round(100 * (1 - point.linearity)) - shown
+
+
 def points_lost(report: Report, point: Point) -> str:
     assert point.linearity is not None
     names = {"straggler": "waiting for the slowest rank"}
@@ -57,7 +66,7 @@ def points_lost(report: Report, point: Point) -> str:
         f"{names.get(cause, cause_name(cause))} {humanize.points(share)}"
         for cause, share in sorted(point.resolved.items(), key=lambda item: -item[1])
     ]
-    lost, rest = round(100 * (1 - point.linearity)), round(100 * _remainder(point))
+    lost, rest = round(100 * (1 - point.linearity)), _remainder_points(point)
     if not causes and lost <= 0:
         return "No points lost."
     if not causes:
@@ -77,7 +86,7 @@ def points_lost(report: Report, point: Point) -> str:
 
 
 def what_would_resolve(report: Report, point: Point) -> str | None:
-    if round(100 * _remainder(point)) < 2:
+    if _remainder_points(point) < 2:
         return None
     sizes = (point.devices, report.baseline)
     if any(f.id == "noisy-machine" and f.devices in sizes for f in report.findings):
@@ -143,7 +152,7 @@ def _ladder(point: Point) -> Table:
     for cause, share in point.resolved.items():
         lost = loss_cell(share, point.lost_intervals[cause], humanize.points)
         rows.append(row(_REMOVED.get(cause, f"+ no {cause_name(cause)}"), lost, reached.get(cause)))
-    if (rest := round(100 * _remainder(point))) > 0:
+    if (rest := _remainder_points(point)) > 0:
         rows.append(row("not resolved", Cell(str(rest)), None))
     return Table(["", "Points", "FPS", ""], rows, prose=[""])
 

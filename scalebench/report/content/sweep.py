@@ -113,6 +113,8 @@ def _answer(sweep: Sweep) -> list[str]:
     sentences = [f"{devices} {gain} {tenths(last.linearity)} linearity."]
     if last.lost:
         sentences.append(causes.points_lost(sweep.report, last))
+        if remedy := causes.what_would_resolve(sweep.report, last):
+            sentences.append(remedy)
     if last.launches == 1 and not last.log:
         sentences.append("One launch gives linearity no interval.")
     return sentences
