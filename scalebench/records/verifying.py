@@ -11,6 +11,8 @@ class Pass(Record, tag="pass", frozen=True):
     """In the order asked for, up to a limit; None for a stream."""
     batches: int | None = None
     made_at: str | None = None
+    is_endless: bool = False
+    """Whether its sampler has no length, and goes on from epoch to epoch."""
 
 
 class Fetched(Record, tag="fetched", frozen=True):

@@ -99,6 +99,22 @@ def test_an_unmodified_script(verify, tmp_path, faults, ids, line):
 
 
 @pytest.mark.parametrize(
+    ("faults", "ids"),
+    [
+        ("zero endless", set()),
+        (
+            "zero unsent endless unsharded no-set-epoch",
+            {"replicas-diverge", "duplicate-samples", "same-order-every-epoch"},
+        ),
+    ],
+)
+def test_a_sharded_optimizer_and_a_loader_that_never_ends(verify, faults, ids):
+    result = verify([str(SCRIPT), *faults.split()])
+    assert {found.id for found in result.findings} == ids
+    assert result.status == ("fault" if ids else "ok")
+
+
+@pytest.mark.parametrize(
     ("loss", "missed"),
     [("noisy", "gradients and updates."), ("nan", "gradients, updates, replicas and finite.")],
 )

@@ -5,7 +5,7 @@ from typing import Any
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.verify import arithmetic, data
-from scalebench.records import Built, Compared, Pass
+from scalebench.records import Built, Compared, Counted, Layout, Pass
 from scalebench.results import Finding, Verification, Verified
 from scalebench.store.reading import RunData, TrialData
 from scalebench.text import humanize
@@ -22,12 +22,12 @@ def summarise_verify(run: RunData) -> Verification:
         failure = verdict(one, request) if one else NEVER_RAN
     compared = one.ranks[0].first(Compared) if one else None
     checks = (
-        data.shared_samples(many),
-        data.augmentation(many),
+        _if_data_parallel(data.shared_samples(many), many),
+        _if_data_parallel(data.augmentation(many), many),
         data.order(many),
         data.step_counts(many),
         *arithmetic.gradients_and_updates(compared, many.trial.devices, run.setup.plan, request),
-        arithmetic.replicas(many),
+        _if_data_parallel(arithmetic.replicas(many), many),
         *arithmetic.finite(many, one if compared else None),
         *arithmetic.batch_norm(compared, many, request),
     )
@@ -44,8 +44,29 @@ def summarise_verify(run: RunData) -> Verification:
         checks=checks,
         findings=_findings(checks, many.trial.devices),
         failure=failure,
-        **saved_fields(run, [] if request.global_batch_size else _fewer_updates(many)),
+        **saved_fields(
+            run, [] if request.global_batch_size or _layout(many) else _fewer_updates(many)
+        ),
     )
+
+
+def _layout(many: TrialData) -> Layout | None:
+    """None unless the ranks split the model or its sequences among them."""
+    counted = many.ranks[0].first(Counted)
+    layout = counted.layout if counted else None
+    return layout if layout and layout.data < many.trial.devices else None
+
+
+def _if_data_parallel(check: Verified, many: TrialData) -> Verified:
+    """Ranks of one model-parallel group share their samples, and differ in their weights."""
+    layout = _layout(many)
+    if layout is None:
+        return check
+    if layout.data == 1:
+        reason = "The ranks are one model-parallel group, and train on the same samples."
+        return Verified(check.name, "unchecked", reason, applies=False)
+    reason = "Model-parallel groups are not compared with each other."
+    return Verified(check.name, "unchecked", reason)
 
 
 def _findings(checks: tuple[Verified, ...], devices: int) -> tuple[Finding, ...]:

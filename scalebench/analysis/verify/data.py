@@ -124,6 +124,8 @@ def order(many: TrialData) -> Verified:
 def step_counts(many: TrialData) -> Verified:
     name, firsts = "step counts", _firsts(many)
     counts = [seen.batches for seen in firsts]
+    if firsts and all(seen.is_endless for seen in firsts):
+        return Verified(name, "unchecked", "The sampler never ends.", applies=False)
     if not counts or None in counts:
         reason = "The end of the stream was not reached." if counts else _NO_LOADER
         return Verified(name, "unchecked", reason)

@@ -21,7 +21,7 @@ from scalebench.errors import UsageError
 from scalebench.launch.messages import printed_file
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import launcher_effects
-from scalebench.rank.script.controls import StopScript
+from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
@@ -49,7 +49,7 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
     install_hooks(watcher.observer)
     atexit._clear()
     try:
-        _run_until_stopped(rank)
+        _run_until_stopped(rank, watcher.observer)
         watcher.observer.active = False
         finished = watcher.finish()
         atexit._run_exitfuncs()
@@ -58,11 +58,16 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
     return finished
 
 
-def _run_until_stopped(rank: Rank) -> None:
+def _run_until_stopped(rank: Rank, observer: Observer) -> None:
     try:
         _run(launcher_effects.prepare(rank))
     except StopScript:
         pass
+    except (StopIteration, RuntimeError) as error:
+        # A script whose loader never ends is not prepared for `verify` to end it.
+        is_cut = isinstance(observer, ControllingObserver) and observer.cut is not None
+        if not (is_cut and isinstance(error.__cause__ or error, StopIteration)):
+            raise
     except SystemExit as error:
         if error.code:
             message = f"The script exited with {error.code!r}. {_last_words(rank)}"

@@ -1,12 +1,12 @@
 """Watches DataLoaders: which samples each is asked for, and what its dataset draws at random."""
 
-import itertools
 import random
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from scalebench.rank import torch_internals
@@ -18,8 +18,11 @@ from scalebench.store.files import Appender
 from scalebench.text.stack_frames import users_line
 
 MOST_INDICES = 100_000
+_MOST_READ_ON = 2_000_000
+_HEAD = 8
 _FETCHES = 4
 _PROBES = 4
+Indices = tuple[int, ...]
 
 
 class DataWatch:
@@ -31,6 +34,7 @@ class DataWatch:
         self._fetches: Counter[tuple[int, int]] = Counter()
         self._seeds: dict[str, list[Any]] = {}
         self._seeded_at: str | None = None
+        self._first: _ReadAhead | None = None
         self._watch_seeding()
         self._watch_loaders()
         for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
@@ -101,11 +105,40 @@ class DataWatch:
 
     def record_pass(self, loader: Any, iterator: Any, batches: int | None = None) -> None:
         """Says that this pass is one of training. `batches` is a stream's length, if known."""
-        ahead, indices = torch_internals.indices_of(iterator), None
-        if isinstance(ahead, _ReadAhead):
-            indices, batches = ahead.indices, ahead.batches or length_of(loader)
+        ahead = torch_internals.indices_of(iterator)
+        if not isinstance(ahead, _ReadAhead):
+            self._write_pass(loader, None, batches)
+        elif ahead is self._first:
+            self._record_next_order(loader, ahead)
+        else:
+            self._first = self._first or ahead
+            indices = one_epoch(ahead.indices, _share_of(loader))
+            batches = ahead.batches or length_of(loader)
+            is_endless = batches is None and indices != ahead.indices
+            self._write_pass(loader, indices, batches, is_endless)
+
+    def record_later_epoch(self, loader: Any) -> None:
+        """For a script that made one pass, if its sampler goes on from epoch to epoch by itself."""
+        first = self._first
+        if first and one_epoch(first.indices, _share_of(loader)) != first.indices:
+            self._record_next_order(loader, first)
+
+    def _record_next_order(self, loader: Any, ahead: "_ReadAhead") -> None:
+        """What was read ahead was drawn before the script's set_epoch, so this reads further."""
+        share = _share_of(loader)
+        if share <= _MOST_READ_ON:
+            first = one_epoch(ahead.indices, share)
+            later = ahead.read_on(3 * share) or ahead.indices[len(first) :]
+            # Where epochs begin is not known, so the first one's beginning is looked for.
+            head = first[:_HEAD]
+            recurs = any(later[at : at + len(head)] == head for at in range(len(later)))
+            self._write_pass(loader, first if recurs else later[: len(first)], None)
+
+    def _write_pass(
+        self, loader: Any, indices: Indices | None, batches: int | None, is_endless: bool = False
+    ) -> None:
         made_at = getattr(loader, "scalebench_made_at", None)
-        self._out.write(Pass(id(loader.dataset), indices, batches, made_at))
+        self._out.write(Pass(id(loader.dataset), indices, batches, made_at, is_endless))
 
     def record_contents(self, loader: Any) -> None:
         """Equal indices are equal samples only in equal datasets. This spoils the generators."""
@@ -120,25 +153,42 @@ class DataWatch:
         self._out.write(Contents(tuple(contents), len(dataset)))
 
 
+def _share_of(loader: Any) -> int:
+    """A rank's samples in one epoch; 0 if the dataset has no length."""
+    samples = len(loader.dataset) if hasattr(loader.dataset, "__len__") else 0
+    return samples // (dist.get_world_size() if dist.is_initialized() else 1)
+
+
+def one_epoch(indices: Indices, share: int) -> Indices:
+    """A sampler may run on into further epochs, in which a rank rightly gets others' samples."""
+    # A dropped last batch lets the next epoch begin early, so only half is surely the first's.
+    half = indices[: (share + 1) // 2]
+    runs_on = len(set(indices)) < len(indices) and len(indices) > 1.5 * share
+    # Repeats from the start are sampling with replacement.
+    return half if half and runs_on and len(set(half)) == len(half) else indices
+
+
 class _ReadAhead:
     def __init__(self, source: Any) -> None:
-        read, indices = [], []
-        self.batches: int | None = None
-        for batch in source:
-            read.append(batch)
+        self._source, self._read = iter(source), deque[Any]()
+        self.indices = self.read_on(MOST_INDICES)
+        self.batches = len(self._read) if len(self.indices) < MOST_INDICES else None
+
+    def read_on(self, count: int) -> Indices:
+        """About this many more indices. The loader is given them all the same."""
+        indices: list[Any] = []
+        for batch in self._source:
+            self._read.append(batch)
             indices.extend(batch if isinstance(batch, list) else [batch])
-            if len(indices) >= MOST_INDICES:
+            if len(indices) >= count:
                 break
-        else:
-            self.batches = len(read)
-        self.indices = tuple(map(_as_number, indices))
-        self._rest = itertools.chain(read, source)
+        return tuple(map(_as_number, indices))
 
     def __iter__(self) -> "_ReadAhead":
         return self
 
     def __next__(self) -> Any:
-        return next(self._rest)
+        return self._read.popleft() if self._read else next(self._source)
 
 
 def _as_number(index: Any) -> int:

@@ -14,8 +14,11 @@ def weights(
     """A shard differs from its neighbours by design, so sharded parameters are left out."""
     sums, not_finite = {}, []
     for name, parameter in parameters:
-        p = parameter.detach()
-        is_shard = hasattr(p, "device_mesh") or torch_internals.is_flat_shard(parameter)
+        # ZeRO 3 keeps a parameter's shard beside it.
+        zero_shard = getattr(parameter, "ds_tensor", None)
+        p = (parameter if zero_shard is None else zero_shard).detach()
+        is_split = zero_shard is not None or hasattr(p, "device_mesh")
+        is_shard = is_split or torch_internals.is_flat_shard(parameter)
         if not bool(getattr(p, "to_local", p.detach)().isfinite().all()):
             # A frozen one may well be a mask that holds infinities.
             if parameter.requires_grad:
