@@ -1,4 +1,4 @@
-"""torch.distributed.pipelining: a stage on each rank, and three micro-batches in an update."""
+"""torch.distributed.pipelining: two blocks on one or two ranks, in three micro-batches."""
 
 import torch
 import torch.distributed as dist
@@ -8,7 +8,8 @@ from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 dist.init_process_group("gloo")
 rank, stages = dist.get_rank(), dist.get_world_size()
 is_last = rank == stages - 1
-part = layers(1 if is_last else FEATURES)
+blocks = torch.nn.Sequential(layers(FEATURES), layers())
+part = blocks[rank * len(blocks) // stages : (rank + 1) * len(blocks) // stages]
 stage = PipelineStage(part, rank, stages, torch.device("cpu"))
 schedule = ScheduleGPipe(stage, 3, loss_fn=torch.nn.functional.mse_loss)
 optimizer = torch.optim.AdamW(part.parameters())
