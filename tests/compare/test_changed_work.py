@@ -10,13 +10,13 @@ from tests.doubles.runs import ladder, launch, report_of
 from tests.doubles.work import named, trained
 
 
-def sweep(*works, batches=(8, 8)):
+def sweep(*works, batches=(8, 8), **request):
     """Launches at 1, 2, 1, 2... devices."""
     launches = [
         trained(launch(1 + i % 2, ladder(0.1), batches[i % 2], i // 2), **work)
         for i, work in enumerate(works)
     ]
-    return report_of(*launches, job=Job("script", "/t.py", ("t.py",)))
+    return report_of(*launches, job=Job("script", "/t.py", ("t.py",)), **request)
 
 
 def shaped(text):
@@ -34,6 +34,7 @@ def config(*states, **more):
         ([config("a"), config("b")], [1, 0], "c.json has changed"),
         ([config("a"), config("a", "b")], [1, 0], "c.json has changed"),
         ([config("a", "b"), config("b")], [0, 1], "c.json has changed"),
+        ([config("a", "b"), config("b", "c")], [0, 0], "c.json has changed"),
         ([{}, {"parameters": 2000}], [1, 0], "parameters went from 1,000"),
         ([{}, {"parameters": 100}], [1, 0], "parameters went from 1,000"),
         ([shaped("float32[8, 224]"), shaped("float32[8, 64]")], [1, 0], "to float32[8, 64]"),
@@ -64,7 +65,6 @@ def lengths(seed):
         [{}, {"parameters": None, "precision": None}],
         [{"modules": {"net": "a"}}, {"modules": {"net": "a", "only_when_parallel": "b"}}],
         [{}, config("made by the job"), config("and written again"), config("and again")],
-        [config("a", "b"), config("b", "c")],
         [config("a"), config("a", "a")],
     ],
 )
@@ -72,3 +72,9 @@ def lengths(seed):
 def test_a_look_alike_is_the_same_work(works, batches):
     report = sweep(*works, batches=batches)
     assert report.status == "ok" and report.points[1].linearity
+
+
+def test_a_file_that_an_unprotected_job_writes_in_every_launch_is_its_output():
+    report = sweep(config("a", "b"), config("b", "c"), write_in_place=True)
+    assert (report.status, report.files) == ("ok", {})
+    assert sweep(config("a", "b"), config("b"), write_in_place=True).work_changed

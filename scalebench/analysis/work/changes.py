@@ -38,7 +38,7 @@ def review(launches: Iterable[TrialData], request: Request) -> Review:
         if verdict(data, request) is None or has_whole_real_window(data, request)
     ]
     finished.sort(key=_when)
-    inputs = files.named_inputs(finished)
+    inputs = files.named_inputs(finished, request)
     works = {data.trial: work for data in finished if (work := fingerprints.work_of([data]))}
     varying = {n for work in works.values() for n, each in work.extents.items() if each.deviation}
     known: dict[str, files.UsedFile] = {}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scalebench.records import Loaded, Module, NamedFile
+from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 
 # No job writes these in the course of training.
@@ -31,7 +32,7 @@ def _named(launch: TrialData) -> dict[str, NamedFile]:
     return {file.name: file for file in launch.files.named} if launch.files else {}
 
 
-def named_inputs(launches: Sequence[TrialData]) -> set[str]:
+def named_inputs(launches: Sequence[TrialData], request: Request) -> set[str]:
     """The named files that the job does not write. Launches are in the order of time."""
     recorded = [launch for launch in launches if launch.files]
     if not recorded:
@@ -43,7 +44,9 @@ def named_inputs(launches: Sequence[TrialData]) -> set[str]:
         # A write that only the ranks see is theirs, kept from the real file by its protection.
         written = {name for rank in launch.ranks for it in rank.all(Loaded) for name in it.written}
         names -= {name for name in written & named.keys() if not named[name].was_saved}
-    # Where nothing protects a file, the job's own is saved in every launch, and the user's is not.
+    if not (request.write_in_place or request.job.kind == "command"):
+        return names
+    # No rank tells of these writes. The job's own come in every launch, and the user's do not.
     saved = {name for name in names if all(n[name].was_saved for n in by_launch if name in n)}
     return names - {name for name in saved if not name.endswith(_SOURCES)}
 
