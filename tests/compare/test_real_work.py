@@ -41,7 +41,7 @@ def test_a_module_saved_during_a_sweep_stops_it_until_that_is_undone(sweep, tmp_
     file.write_text(WORKLOAD)
     neighbour.write_text("WIDTH = 4\n")
     (tmp_path / "notes.txt").write_text("from last week")
-    options = {"notes": tmp_path / "notes.txt", "api_key": "hunter2"}
+    options = {"notes": tmp_path / "notes.txt", "api_key": "hunter2", "num_token": 1024}
     settings = {"repeats": 2, "workers": 0, "explain": False, "out": tmp_path / "run"}
 
     def save_first(session, trial, *more):
@@ -61,6 +61,8 @@ def test_a_module_saved_during_a_sweep_stops_it_until_that_is_undone(sweep, tmp_
     neighbour.write_text("WIDTH = 4\n")
     with pytest.raises(UsageError, match="masked value in --set api_key has changed"):
         sweep(file, resume=True, options=options | {"api_key": "hunter3"}, **settings)
+    with pytest.raises(UsageError, match=r"num_token=1024 and is now .* num_token=128"):
+        sweep(file, resume=True, options=options | {"num_token": 128}, **settings)
     whole = sweep(file, resume=True, options=options, **settings)
     assert (whole.status, [point.launches for point in whole.points]) == ("ok", [2, 2])
     assert set(whole.files) == {"mine.py", "settings_next_door.py"}
