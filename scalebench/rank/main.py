@@ -53,16 +53,14 @@ def main(launch: Launch, index: int) -> int:
             rank: Rank
             if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:
                 rank = Rank(launch, index, out)
-                modules = OwnModules(launch)
+                modules = OwnModules(launch, index, out)
                 finished = start.run_script(rank, SCRIPT_TASKS[launch.trial.task](rank))
             else:
                 rank = JoinedRank(launch, index, out)
-                modules = OwnModules(launch)
+                modules = OwnModules(launch, index, out)
                 finished = TASKS[launch.trial.task](rank)
             rank.group.leave()
-            # Another node's ranks all load the same files, so one speaks for them.
-            if launch.node == 0 or launch.local(index) == 0:
-                out.write(modules.record())
+            modules.record_writes()
             out.write(finished)
             return 0
         except WriteError:

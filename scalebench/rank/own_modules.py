@@ -12,16 +12,21 @@ from scalebench.launch import digests
 from scalebench.launch.messages import Launch
 from scalebench.rank.script.patching import patch
 from scalebench.records import Loaded, Module
+from scalebench.store.files import Appender
 from scalebench.text.stack_frames import is_users
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 class OwnModules:
-    def __init__(self, launch: Launch) -> None:
-        self._request = launch.request
+    """Each is recorded at once, since a launch that dies later may still give its figures."""
+
+    def __init__(self, launch: Launch, index: int, out: Appender) -> None:
+        self._request, self._out = launch.request, out
+        # Another node's ranks all load the same files, so one speaks for them.
+        self._writer_pid = os.getpid() if launch.node == 0 or launch.local(index) == 0 else None
         self._named = digests.named_files(launch.request)
-        self._modules: dict[str, Module] = {}
+        self._seen: set[Path] = set()
         source = launch.request.job.source
         homes = [os.getcwd(), *sys.path, os.path.dirname(source or "")]
         self._homes = [Path(home) for home in homes if os.path.isabs(home)]
@@ -35,14 +40,16 @@ class OwnModules:
             return original(loader, name)
 
     def _see(self, name: str, file: str) -> None:
-        if not is_users(file):
+        # Loader workers inherit the hook, and the rank's file has one writer.
+        if not is_users(file) or os.getpid() != self._writer_pid:
             return
         path = Path(os.path.abspath(file))
-        if path.is_relative_to(_PACKAGE) or self._is_generated(path):
+        if path in self._seen or path.is_relative_to(_PACKAGE) or self._is_generated(path):
             return
+        self._seen.add(path)
         with suppress(OSError):
             digest, shown = digests.plain_digest(path.read_bytes()), digests.printable(str(path))
-            self._modules.setdefault(shown, Module(digests.printable(name), shown, digest))
+            self._out.write(Loaded((Module(digests.printable(name), shown, digest),)))
 
     def _is_generated(self, path: Path) -> bool:
         """Compilers and hubs write modules to the temporary folder and to caches."""
@@ -53,7 +60,7 @@ class OwnModules:
         is_at_home = path.parent == scratch or any(map(path.is_relative_to, homes))
         return path.is_relative_to(scratch) and not is_at_home
 
-    def record(self) -> Loaded:
+    def record_writes(self) -> None:
         named = digests.since(self._named, self._request)
-        written = tuple(file.name for file in named if file.was_saved)
-        return Loaded(tuple(self._modules.values()), written)
+        if written := tuple(file.name for file in named if file.was_saved):
+            self._out.write(Loaded(written=written))

@@ -25,7 +25,7 @@ class Module(Struct, frozen=True):
 
 
 class Loaded(Record, tag="loaded", frozen=True):
-    modules: tuple[Module, ...]
+    modules: tuple[Module, ...] = ()
     written: tuple[str, ...] = ()
     """Named files that changed as the rank sees them, which includes its protected writes."""
 

@@ -11,6 +11,7 @@ from scalebench import UsageError
 from scalebench.analysis.prediction import predict
 from scalebench.analysis.summary import summarise
 from scalebench.records import Exchanged, Reading
+from scalebench.records.counting import Layout
 from scalebench.report.content import document_of
 from scalebench.results import Failure, Point
 from tests.doubles.runs import built, ladder, launch, run_of
@@ -135,3 +136,11 @@ def test_an_unresolved_share_is_not_scaled_up():
         points = (report.points[0], replace(report.points[1], unresolved=unresolved))
         limits.append(predict(run, replace(report, points=points), (8,), 0.8, {}).first_limit)
     assert limits == ["contention", None]
+
+
+@pytest.mark.parametrize("unusual", [{"layout": Layout(data=1, tensor=2)}, {"global_batch": None}])
+def test_a_split_model_or_a_ramp_gets_a_curve(unusual):
+    run = measured()
+    report = summarise(run)
+    points = (report.points[0], replace(report.points[1], **unusual))
+    assert predict(run, replace(report, points=points), (4,), 0.8, {}).method == "curve"

@@ -22,8 +22,8 @@ from scalebench.text import humanize
 
 CPU_RANKS_PER_NODE = 8
 _CURVE = (
-    "This is a curve through the measured speeds, as the run holds no parts of a step. It cannot "
-    "name a limit, nor see a cliff such as a reader that saturates."
+    "This is a curve through the measured speeds, as the model of a step does not fit this run. "
+    "It cannot name a limit, nor see a cliff such as a reader that saturates."
 )
 
 
@@ -38,7 +38,7 @@ def predict(
     """`what_ifs` holds those fields of WhatIf that were given."""
     points = _sound_points(report)
     sizes = sizes or [n for k in (2, 4, 8) if (n := k * points[-1].devices) <= MAX_DEVICES]
-    by_curve = report.workload is None
+    by_curve = report.workload is None or not all(map(_fits_the_model, points))
     how = _by_curve if by_curve else _by_model
     estimator, per_node, most, notes = how(run, report, points, sizes, what_ifs)
     failed = {p.devices: p for p in report.points if p.failure and p.failure.kind != "interrupted"}
@@ -110,6 +110,12 @@ def _sound_points(report: Report) -> list[Point]:
     return points
 
 
+def _fits_the_model(point: Point) -> bool:
+    """The model is of one batch size, with a whole replica on each device."""
+    is_split = point.layout is not None and point.layout.data < point.devices
+    return bool(point.global_batch) and not is_split
+
+
 def _priced(estimate: Estimate, price: float | None) -> Estimate:
     if not (price and estimate.fps):
         return estimate
@@ -147,11 +153,13 @@ def _by_curve(
 ) -> _Method:
     for name in what_ifs.keys() - {"per_node"}:
         raise UsageError(
-            f"A run read from logs holds no parts of a step to which {flag(name)} could apply.",
-            "Drop it, or measure the job with `scalebench run`.",
+            f"This run is predicted by a curve, to which {flag(name)} cannot apply.",
+            "Drop it. It needs a data-parallel job with one batch size, measured by its ranks.",
         )
     if len(points) < 2:
-        raise UsageError(f"{report.folder} has one size, and a curve needs two.", "Import another.")
+        raise UsageError(
+            f"{report.folder} has one size, and a curve needs two.", "Add another size."
+        )
     is_fixed = report.scaling == "strong"
     last, curve = points[-1], Curve(points, is_fixed)
     most = min(MAX_DEVICES, last.global_batch or MAX_DEVICES) if is_fixed else MAX_DEVICES

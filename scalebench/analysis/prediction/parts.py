@@ -63,8 +63,8 @@ def measured(point: Point, launches: Sequence[TrialData]) -> Measured:
     works = [work_s(real) for real in reals]
     if lockstep_s:
         exposed_s = max(0.0, cached_s - lockstep_s)
-    if step_s("free"):
-        alone: Window = "free" if point.devices > 1 else "cached"
+    alone: Window = "free" if point.devices > 1 else "cached"
+    if step_s("free") and all(launch.window(alone).size for launch in launches):
         works = [launch.window(alone)["wall_s"] for launch in launches]
     # What the run could not tell from zero is noise, which must not be scaled up as a cause.
     if "communication" in point.unresolved:
