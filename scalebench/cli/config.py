@@ -67,8 +67,10 @@ def _check_nesting(tokens: Iterable[Any], path: Path) -> None:
     """The composer recurses, and would run out of stack."""
     depth = 0
     for token in tokens:
-        depth += token.id in ("[", "{", "<block sequence start>", "<block mapping start>")
-        depth -= token.id in ("]", "}", "<block end>")
+        if token.id in ("[", "{", "<block sequence start>", "<block mapping start>"):
+            depth += 1
+        elif token.id in ("]", "}", "<block end>"):
+            depth -= 1
         if depth > MAX_NESTING:
             where = f"{path}, line {token.start_mark.line + 1}"
             raise UsageError(f"{where}: this value is nested too deeply.", _EXAMPLE)

@@ -41,7 +41,10 @@ class Format:
     fields: tuple[re.Pattern[str], ...] = ()
     """Each is sought on its own, since versions differ in their order."""
     facts: tuple[re.Pattern[str], ...] = ()
-    """Printed before a run's first step; groups are named as the fields of Source."""
+    """Printed before a run's first step; groups are named as the fields of Source.
+
+    Those that start with plain text are sought many times faster.
+    """
     evaluation: tuple[str, ...] = ()
     """Marks an evaluation or a save, whose time the next step line includes."""
     is_fallback: bool = False

@@ -31,8 +31,13 @@ _DETECTRON = Meaning(None, "running", origin=2, data_is_recent=True)
 _DETECTRON_FACTS = (r"World size: <devices>", r"Starting training from iteration <first_step>")
 _NEMO_FACTS = (r"Starting with <devices> processes",)
 _MLPERF_FACTS = (r'"key": "global_batch_size", "value": <global_batch>',)
-_ONEFLOW_FACTS = (r"(?<!\w)(?:batch_size_per_device|train_batch_size)[\x20.=]{1,80}<batch_size>",)
+_ONEFLOW_FACTS = (
+    r"batch_size_per_device(?<!_batch_size_per_device)[\x20.=]{1,80}<batch_size>",
+    r"train_batch_size[\x20.=]{1,80}<batch_size>",
+)
 _BAR = r"\d{1,3}%\|[^|]{0,400}\| <step>/<of> \[<elapsed_s><"
+# A launcher's mark of the rank, or a timestamp.
+_PREFIX = r"\d+:|\[[^\]]{1,60}\](?:.std\w{3}.)?:?|[\d/-]{5,10}[T\s][\d:.,]{8,18}Z?"
 _BAR_TOOK = "the bar's steps over its elapsed time; not its rounded or smoothed rate"
 _BAR_LOSS = r"(?<![a-z]_)loss=<loss>"
 _PER_INTERVAL = "batch_cost and ips, per device, means over the steps since the line before"
@@ -65,7 +70,7 @@ FORMATS = (
         r"reader_cost[:=] <data_s>",
         r"\bips: <fps>",
         _LOSS,
-        facts=(r"GPUs used: <devices>", r"^batch_size: <batch_size>", _CARD),
+        facts=(r"GPUs used: <devices>", r"batch_size(?<=^batch_size): <batch_size>", _CARD),
     ),
     entry(
         "PaddleDetection 2",
@@ -341,17 +346,9 @@ FORMATS = (
         r"(?:\[|[\d.]+[KM]?(?:it/s|s/it)\s)?<elapsed_s>(?:s|<|\s|$)(?!/it)",
         facts=(
             r"trainer: .{0,4000}?\bbatch=<global_batch>,",
-            r"\btrain: .{0,4000}?\bbatch_size=<global_batch>,",
+            r"train: .{0,4000}?\bbatch_size=<global_batch>,",
             r"\btrain: Scanning.{0,600}?100%\D{1,400}\d+/<samples>",
         ),
-    ),
-    entry(
-        "Keras",
-        "each finished epoch's time per step",
-        Meaning(),
-        "/",
-        assembler=KerasEpochs,
-        is_fallback=True,
     ),
     entry(
         "Horovod's synthetic benchmark",
@@ -370,6 +367,14 @@ FORMATS = (
         facts=(r"Batch size: <global_batch> global", r"Model:\s+(?P<model>[\w.-]{1,60})"),
     ),
     # Of the fallbacks that a log holds, the first in this table is taken.
+    entry(
+        "Keras",
+        "each finished epoch's time per step",
+        Meaning(),
+        "/",
+        assembler=KerasEpochs,
+        is_fallback=True,
+    ),
     entry(
         "Horovod's synthetic benchmark, unfinished",
         "each iteration's img/sec, per device",
@@ -394,7 +399,7 @@ FORMATS = (
         Meaning("total", "running", origin=3, covers=0),
         "SamplesPerSec",
         r"global_step=<step>, RunningAvgSamplesPerSec=<fps>",
-        facts=(r"""(?<!\w)train_batch_size(?:"?: |\x20\.+ )<global_batch>""",),
+        facts=(r"""train_batch_size(?<!\wtrain_batch_size)(?:"?: |\x20\.+ )<global_batch>""",),
         evaluation=("Evaluat", "Saving model checkpoint"),
         is_fallback=True,
     ),
@@ -453,7 +458,7 @@ FORMATS = (
         Meaning(mean="elapsed", from_zero=True, among_bars=True),
         "%|",
         # Downloads and tokenising have bars too, but those have a title.
-        rf"(?:^ (?:\d+:|\[[^\]]{{1,60}}\](?:<\w{{6}}.)?:?)?|\b(?:Train|Training|Steps):) {_BAR}",
+        rf"(?:^ (?:{_PREFIX})?|\b(?:Train|Training|Steps):) {_BAR}",
         _BAR_LOSS,
         facts=(r"Total train batch size \([^)]{0,80}\) = <global_batch>",),
         evaluation=("eval_runtime", "Saving model checkpoint"),

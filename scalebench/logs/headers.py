@@ -60,12 +60,12 @@ def _lack(readings: list[list[Sheet]]) -> str:
     samples = [sheet.grid[:_TITLE_ROWS] for sheets in readings for sheet in sheets]
     grid = max(samples, key=lambda rows: sum(map(len, rows)), default=[])
     texts = [cell for row in grid for cell in row if cell]
+    if any(column(0, text).kind in _COUNTS for text in texts):
+        return "there is no column of speeds beside one of device counts"
     if not any(map(cells.is_number, texts)):
         return "there is no number in it"
     if all(map(cells.is_number, texts)):
         return "there is no header"
-    if any(column(0, text).kind in _COUNTS for text in texts):
-        return "there is no column of speeds beside one of device counts"
     return "there is no column of device counts"
 
 
@@ -108,6 +108,9 @@ def _header_row(path: Path, grid: Grid, separator: str, turned: bool) -> tuple[i
         if turned and _title(grid[start]):
             continue
         if not turned:
+            if len(part) > 1 and part[1] != part[0] and _is_header(part[1], part[0]):
+                # The upper of two rows of headers only groups the columns.
+                continue
             # The table below would outvote a short one.
             later = (i for i in range(2, len(part)) if _is_header(part[i], part[0]))
             part = part[: next(later, None)]

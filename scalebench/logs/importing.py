@@ -132,6 +132,9 @@ def _read_logs(files: Files, request: Request) -> list[Logged]:
     # Often only one rank prints, so a file with no speed is a mistake only if its size has none.
     for size, name, head in silent:
         if size is None or size[0] not in by_size:
+            if Path(name).suffix.lower() in _TABLE_SUFFIXES and not request.pattern:
+                message = f"{name} looks like a table, which gives its own device counts."
+                raise UsageError(message, f"Name it alone: scalebench import {name}")
             raise log_reader.unrecognised(name, request.pattern, head)
         own = by_size[size[0]]
         own[0] = own[0].with_note(f"{name} holds no speed, and was left out.")

@@ -1,5 +1,6 @@
 """What the results of every command share."""
 
+import json
 from typing import Any, Literal
 
 import msgspec
@@ -23,7 +24,8 @@ Verdict = Literal["pass", "regression", "inconclusive"]
 class Result(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return msgspec.json.decode(msgspec.json.encode(self))
+        # msgspec's own encoder refuses a path that is not UTF-8. NaN becomes null.
+        return json.loads(json.dumps(msgspec.to_builtins(self)), parse_constant=lambda _: None)
 
 
 class RequestView(Settings, frozen=True, kw_only=True):

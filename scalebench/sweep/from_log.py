@@ -54,7 +54,9 @@ class Window:
         if not reader.printed and monotonic() > self._hint_s:
             self._hint_s = float("inf")
             self._progress(Notice(f"No line so far is in a known format. {WRITE_A_PATTERN}"))
-        if len(reader.printed) == self._lines or not (result := reader.result()):
+        # A fallback may be read for hours, so it is judged only once it has grown by a tenth.
+        least = 1 + self._lines // 10 if reader.is_fallback else 1
+        if abs(len(reader.printed) - self._lines) < least or not (result := reader.result()):
             return False
         self._lines, request = len(reader.printed), self._request
         found = from_lines(*result, self._devices, replace(request, steps=None))

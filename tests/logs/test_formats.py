@@ -159,6 +159,7 @@ def test_an_import_is_an_ordinary_run(cli, tmp_path):
         ("1=other.log", "PaddleSeg"),
         ("1=other.log", "--pattern 'step"),
         ("1=seg.lg", "Did you mean seg.log?"),
+        ("8=t.csv", "Name it alone"),
         ("0=seg.log", "no device count"),
         ("seg.log", "8=seg.log"),
         ("1=seg.log --pattern (", "no regular expression"),
@@ -170,6 +171,7 @@ def test_an_import_is_an_ordinary_run(cli, tmp_path):
 )
 def test_a_mistake_exits_2_and_leaves_nothing(cli, tmp_path, arguments, said):
     (tmp_path / "seg.log").write_text(log("seg"))
+    (tmp_path / "t.csv").write_text("gpus,fps\n1,10\n")
     (tmp_path / "other.log").write_bytes(bytes(range(256)))
     done = cli("import", *arguments.split())
     assert done.code == 2 and said in done.said and not (tmp_path / "runs").exists()

@@ -88,3 +88,14 @@ def test_secrets_are_not_stored_and_a_resume_needs_them_again(cli, tmp_path):
 def test_mistakes(cli, arguments, said):
     done = cli("run", "--from-log", *arguments.split())
     assert done.code == 2 and said in done.said
+
+
+def test_a_progress_bar_gives_way_to_the_final_report(cli, tmp_path):
+    (tmp_path / "train.sh").write_text(
+        "for i in 1 2 3; do printf ' 30%%|# | %s/3 [00:0%s<00:01, 1it/s]\\r' $i $i; done\n"
+        "sleep 0.3; echo \"{'train_samples_per_second': 40.0, 'train_loss': 1.0}\"\n"
+    )
+    done = cli(
+        "run", "--from-log", "--gpus", "1", "--repeats", "1", "--json", "--", "sh", "train.sh"
+    )
+    assert done.json["points"][0]["fps"] == pytest.approx(40)

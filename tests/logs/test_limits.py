@@ -83,7 +83,7 @@ def test_deeply_nested_json_in_a_run_is_damage(imported, tmp_path, name):
 def test_names_that_are_not_utf8(cli, tmp_path, word, text, code):
     name = os.fsdecode(b"caf\xe9")
     (tmp_path / word.format(name).removeprefix("1=")).write_text(text)
-    assert cli("import", word.format(name), "--json").code == code
+    assert cli("import", word.format(name), "--json", "--out", name).code == code
 
 
 @pytest.mark.parametrize("kind", ["file", "script"])

@@ -33,6 +33,7 @@ def table(tmp_path):
         "gpus,throughput (k samples/s)\n1,0.8005\n8,6\n",
         "gpus,speed\n1,800.5 img/s\n8,0.6万张/秒\n",
         "gpus,micro batch,grad accum,step time\n1,25,4,124922 us\n8,100,1,0.133333\n",
+        "Setup,Results\ngpus,total fps\n1x V100,800.5\n8x V100,6000\n",
         "GPUs,1,8\nFPS,800.5,6000\n",
         "devices,step time (ms),batch size\n1,124.922,100\n8,133.333,100\n",
         "GPU,world_size,fps,fps/gpu\nA100,1,800.5,800.5\n,8,6000,750\n",

@@ -39,9 +39,8 @@ def with_log(point: Point, logs: Sequence[Stretches], cards: Sequence[Gpu]) -> P
     took = source.took
     if source.scope_is_given and source.format != "table":
         took += f" ({source.meaning.scope})"
-    outside_s, outside_share = _outside(first.measured)
-    if source.meaning.mean == "blocks":
-        outside_s = outside_share = None
+    is_counted = source.meaning.mean != "blocks"
+    outside_s, outside_share = _outside(first.measured) if is_counted else (None, None)
     view = LogView(
         files=tuple(dict.fromkeys(file for log in logs for file in log.source.files)),
         format=source.format,

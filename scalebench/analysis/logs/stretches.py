@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scalebench.analysis.logs import timestamps, totals
+from scalebench.analysis.logs.batches import global_batch, known_median, with_scope
 from scalebench.analysis.logs.lines import line_array
 from scalebench.records import Meaning, Printed, Record, Source
 from scalebench.settings.request import Request
@@ -69,7 +70,7 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
         took = f"each line's figure as {how}"
         source = replace(source, meaning=replace(source.meaning, **changes), took=took)
     lines, notes = line_array(printed, source.meaning)
-    source = _with_scope(source, lines, devices, request)
+    source = with_scope(source, lines, devices, request)
     meaning = replace(source.meaning, origin=source.meaning.origin + source.first_step)
     rate_error = totals.rounding(lines["fps"], 0.1) / lines["fps"]
     times = {"per-device": devices, "total": 1, None: 1 if devices == 1 else np.nan}
@@ -85,8 +86,8 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
         source = replace(source, unit="tokens/s")
         notes.append("The log does not give its sequence length, so FPS counts tokens.")
     else:
-        lines["fps"] /= (meaning.counts_tokens and source.sequence_length) or 1
-        batch = _global_batch(lines, source, devices, request, notes)
+        lines["fps"] /= source.sequence_length if meaning.counts_tokens else 1
+        batch = global_batch(lines, source, devices, request, notes)
     if meaning.mean == "elapsed":
         rows = _clocked_rows(lines, source, batch, notes)
     else:
@@ -107,69 +108,8 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
         if 0 < (done := int(measured["steps"].sum())) < request.steps and meaning.mean != "whole":
             notes.append(f"The command ended after {done} of the {request.steps} steps asked for.")
         measured = measured[: np.searchsorted(np.cumsum(measured["steps"]), request.steps) + 1]
-    tokens = _known_median(lines["tokens"] / lines["batch"]) or source.sequence_length
+    tokens = known_median(lines["tokens"] / lines["batch"]) or source.sequence_length
     return Stretches(source, rows[:warm], measured, batch, tuple(notes), tokens)
-
-
-def _known_median(values: np.ndarray) -> float | None:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else None
-
-
-def _with_scope(source: Source, lines: np.ndarray, devices: int, request: Request) -> Source:
-    if not source.meaning.scope_varies:
-        return source
-    batch = (source.batch_size or 0) * devices or _given_batch(devices, request)
-    if batch and (scope := timestamps.scope_by_timestamps(lines, devices, batch)):
-        took = f"{source.took} ({scope}, as its timestamps and its batch show)"
-        return replace(source, meaning=replace(source.meaning, scope=scope), took=took)
-    # No better than a person's word, so that a linearity which belies it is pointed out.
-    return replace(source, scope_is_given=True)
-
-
-def _given_batch(devices: int, request: Request) -> int | None:
-    if isinstance(request.batch_size, int):
-        return request.batch_size * devices * request.grad_accum
-    return request.global_batch_size
-
-
-def _global_batch(
-    lines: np.ndarray, source: Source, devices: int, request: Request, notes: list[str]
-) -> float | None:
-    own: float | None = source.global_batch or (source.batch_size or 0) * devices or None
-    if source.global_tokens and source.sequence_length:
-        own = source.global_tokens / source.sequence_length
-    given = _given_batch(devices, request)
-    products = lines["fps"] * lines["step_s"]
-    known = np.flatnonzero(~np.isnan(products))
-    if printed := _known_median(lines["batch"]) or _batch_by_samples_consumed(lines):
-        own = printed
-    elif len(known) and source.meaning.mean == "rates":
-        # A mean of rates is least too high where the steps were most even.
-        least = devices * round(float(products[known].min()) / devices)
-        own = own or (None if given else least or None)
-    elif len(known):
-        # The longest times have lost least to rounding.
-        slowest = known[np.argsort(lines["step_s"][known])[-3 if len(known) > 2 else -1 :]]
-        unit = devices if source.meaning.scope == "per-device" else 1
-        own = unit * round(float(np.median(products[slowest])) / unit) or None
-    if own and given and abs(own - given) > 0.01 * own:
-        notes.append(f"The log's global batch is {own:g}; the {given} given was not applied.")
-    return own or given
-
-
-def _batch_by_samples_consumed(lines: np.ndarray) -> float | None:
-    told = lines[~np.isnan(lines["consumed"])]
-    steps, samples = np.diff(told["step"]), np.diff(told["consumed"])
-    steps, samples = steps[steps > 0], samples[steps > 0]
-    if not samples.sum() > 0:
-        return None
-    usual = float(np.median(samples / steps))
-    if usual > 0 and np.mean(samples / steps == usual) > 0.8:
-        return usual
-    # A bar rounds the count to three digits, which only a long stretch makes up for.
-    is_long = samples.sum() > told["consumed"][-1] / 2
-    return round(samples.sum() / steps.sum()) or None if is_long else None
 
 
 def _clocked_rows(

@@ -66,7 +66,8 @@ def checked(rows: np.ndarray, meaning: Meaning, notes: list[str]) -> np.ndarray:
         rows["fps"] /= factors
     elif excess > _DISAGREE:
         # A few lines that differ are warm-up, or pauses, which are reported as time outside steps.
-        usual = np.median(((spans_s - error_s * (ratio > 1)) / printed_s)[is_plain])
+        least_s = spans_s - error_s if ratio > 1 else spans_s
+        usual = np.median((least_s / printed_s)[is_plain])
         if (usual - 1) * np.sign(ratio - 1) > _DISAGREE:
             notes.append(f"{said}. They disagree; FPS follows the lines, so check what those time.")
     return rows

@@ -39,7 +39,8 @@ def far_enough_apart(totals: np.ndarray, errors: np.ndarray, anew: np.ndarray) -
 
 def timed_by_clock(lines: np.ndarray, meaning: Meaning) -> tuple[np.ndarray, np.ndarray]:
     """The lines that end a stretch, with their `step_s`, and how many steps each stretch has."""
-    lines = lines[~np.isnan(lines["elapsed_s"]) & (lines["step"] >= meaning.from_zero)]
+    first_step = 1 if meaning.from_zero else 0
+    lines = lines[~np.isnan(lines["elapsed_s"]) & (lines["step"] >= first_step)]
     if not len(lines):
         return lines, np.empty(0)
     clock, error_s = lines["elapsed_s"], rounding(lines["elapsed_s"], 1.0)
