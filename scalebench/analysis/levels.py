@@ -13,7 +13,7 @@ import numpy as np
 from scalebench.analysis import stats
 from scalebench.analysis.launch_noise import LAUNCH_LUCK
 from scalebench.analysis.other_load import Load, load_during
-from scalebench.records import CONTROLLED, WINDOW_KINDS, Built, Finished, Window
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Built, Finished, Started, Window
 from scalebench.records.windows import FIRST_ROUNDS
 from scalebench.store.reading import TrialData
 
@@ -38,17 +38,34 @@ class Steps(NamedTuple):
         return float(seconds.sum() / self.samples.sum())
 
 
+def _is_split_by_timers(data: TrialData) -> bool:
+    """ZeRO's and FSDP's exchanges cannot be withheld from a script, but on the CPU they are timed.
+
+    An accelerator runs them on streams of their own, whose waits no timer of ours sees.
+    """
+    built, started = data.ranks[0].first(Built), data.ranks[0].first(Started)
+    if data.trial.devices == 1 or not (built and started) or started.card:
+        return False
+    return built.wrapper in ("DeepSpeed", "FSDP") and not data.window("lockstep").size
+
+
 def _window_for(data: TrialData, window: Window) -> Window:
+    if WINDOW_KINDS[window].sync != "gradients" and data.ranks and _is_split_by_timers(data):
+        return "cached"
     is_alike = data.trial.devices == 1 and WINDOW_KINDS[window].sync != "gradients"
     return ON_ONE_DEVICE[-1] if is_alike else window
 
 
 def steps_of(data: TrialData, window: Window) -> Steps | None:
-    window = _window_for(data, window)
+    asked, window = window, _window_for(data, window)
     sync, steps, ranks = WINDOW_KINDS[window].sync, data.window(window), len(data.ranks)
     if not steps.size:
         return None
     wall_s, validation_s = steps["wall_s"], steps["validation_s"]
+    if ranks > 1 and asked != window:
+        # The last rank to arrive waits only for the transfer, and the others for it as well.
+        sync = WINDOW_KINDS[asked].sync
+        wall_s = wall_s - steps["sync_s"] if sync == "nothing" else wall_s
     built = data.ranks[0].first(Built)
     if window in CONTROLLED and built and built.loader.kind == "none":
         # A script with no DataLoader cannot be given cached batches, so its timers must do.

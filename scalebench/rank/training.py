@@ -122,6 +122,10 @@ class WorkloadDriver:
             if self.trainer.first_loss is not None:
                 self._record_fingerprint()
         self.taken[name] += taken
+        if name == "real" and self.count and self.schedule.controlled:
+            # Now too, so that the figure stands if a later window fails.
+            self._record_count()
+            self.clock.restart()
 
     def _read(self, spec: Spec) -> None:
         put = self.rank.device.put
@@ -162,8 +166,6 @@ class WorkloadDriver:
             # The batches kept for replay are scalebench's, not the job's.
             self.peak_bytes = max(self.peak_bytes or 0, peak_bytes - self.cache.size_bytes())
         if self.schedule.controlled and not self.is_reference and self.built.loader.kind != "pool":
-            # Now too, so that the figure stands if a controlled window fails.
-            self._record_count()
             reading = self.reader.measure(self.group, min(_READER_S, rank.left_s / 10))
             if self.count is None or self.count.bears_out_guesses:
                 rank.out.write(reading)

@@ -1,7 +1,7 @@
 """What a model is fed in one call, read from shapes and types alone."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,13 +36,13 @@ class Call:
     excerpt: torch.Tensor | None = None
 
 
-def tensors_in(nest: Any, depth: int = _DEEPEST) -> Iterator[torch.Tensor]:
-    """It builds no container, so it is safe with any class that a script may pass around."""
-    if isinstance(nest, torch.Tensor):
-        yield nest
-    elif depth:
-        for part in _parts(nest):
-            yield from tensors_in(part, depth - 1)
+def tensors_in(nest: Any, depth: int = _DEEPEST) -> list[torch.Tensor]:
+    """It rebuilds no container, so it is safe with any class that a script may pass around."""
+    # Tensor's metaclass makes isinstance slow, so the usual case is told by its type.
+    if type(nest) is torch.Tensor or isinstance(nest, torch.Tensor):
+        return [nest]
+    parts = _parts(nest) if depth else ()
+    return [tensor for part in parts for tensor in tensors_in(part, depth - 1)]
 
 
 def _parts(nest: Any) -> Any:
@@ -63,7 +63,8 @@ def arrays_in(nest: Any) -> list[torch.Tensor]:
 def named_ids(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     """Hugging Face's name for token ids, which also promises that the batch comes first."""
     for holder in (kwargs, *args[:1]):
-        if isinstance(holder, Mapping) and isinstance(ids := holder.get("input_ids"), torch.Tensor):
+        ids = holder.get("input_ids") if isinstance(holder, Mapping) else None
+        if ids is not None and isinstance(ids, torch.Tensor):
             return ids
     return None
 

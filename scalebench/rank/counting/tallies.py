@@ -59,6 +59,8 @@ class Tally(NamedTuple):
 
 def leading(calls: Sequence[Call]) -> list[Call]:
     """The calls of the module that was fed the most data; with no data, of the first called."""
+    if len(calls) == 1:
+        return list(calls)
     fed: dict[int, int] = {}
     for call in calls:
         if call.is_data:
@@ -85,7 +87,7 @@ def _whole_size(call: Call, batches: Batches, latest: int) -> int:
     return latest if call.shape in batches.shapes or not batches.shapes else 0
 
 
-def whole_samples(calls: Sequence[Call], batches: Batches, latest: int) -> int:
+def _whole_samples(calls: Sequence[Call], batches: Batches, latest: int) -> int:
     """0 unless every call took a batch whole. `latest` is the size of the batch last used."""
     sizes = [_whole_size(call, batches, latest) for call in calls]
     return sum(sizes) if all(sizes) else 0
@@ -111,7 +113,7 @@ def tally_of(calls: Sequence[Call], batches: Batches, latest: int = 0) -> Tally:
         ),
         axis=None if first.items else axis,
         are_rows=are_rows,
-        whole=whole_samples(own, batches, latest),
+        whole=_whole_samples(own, batches, latest),
         repeats=sum(call.is_repeat for call in own[1:]),
         tokens=sum(call.tokens for call in own),
         is_data=first.is_data,

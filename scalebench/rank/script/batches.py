@@ -31,6 +31,9 @@ class Stream:
     inputs: tuple[str, ...] | None = None
     """The types and shapes in its first batch."""
     excerpt: Any = None
+    """The shape of its first batch's main tensor, and some of its values."""
+    looks: "_Looks | None" = None
+    """Shared by all the passes over its loader."""
     is_pinnable: bool = True
     iterator: Callable[[], Any] = lambda: None
     """A weak reference: a strong one would keep the workers alive."""
@@ -106,7 +109,8 @@ class BatchCounter:
         # Prefetching wrappers may read the training loader without gradients too.
         stream.evaluated |= not grad_enabled and not self.has_training_loader(stream)
         if not stream.evaluated:
-            self._looks.setdefault(stream.loader, _Looks()).add(size, content)
+            stream.looks = stream.looks or self._looks.setdefault(stream.loader, _Looks())
+            stream.looks.add(size, content)
         if stream not in self._candidates[-1:]:
             self._candidates.append(stream)
 
@@ -149,10 +153,8 @@ class BatchCounter:
             batches -= 1
 
     def looks(self) -> Batches:
-        if self.training is None:
-            return Batches()
-        looks = self._looks[self.training.loader]
-        return Batches(looks.sizes, looks.shapes, looks.sample_shapes)
+        looks = self.training.looks if self.training else None
+        return Batches(looks.sizes, looks.shapes, looks.sample_shapes) if looks else Batches()
 
     def take(self, are_whole: bool) -> Drawn:
         """What was drawn for the update that has just ended."""

@@ -13,6 +13,7 @@ from scalebench.rank.counting import evidence
 from scalebench.rank.counting.layouts import Seen
 from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
+from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update
 from scalebench.rank.wrap import sync_batch_norms
 from scalebench.records import Built, Fingerprint, Habit, Loader
@@ -64,6 +65,13 @@ def device_in_use(rank: Rank, optimizer: Any) -> Device:
     return device
 
 
+def _keeps_workers(stream: Stream) -> bool:
+    """With `persistent_workers`, and in YOLO's loaders, the loader holds on to its iterator."""
+    iterator = stream.iterator()
+    is_held = iterator is not None and any(v is iterator for v in vars(stream.loader).values())
+    return is_held or stream.loader.persistent_workers
+
+
 def _loader(observer: Observer) -> Loader:
     stream = observer.counter.training
     loader: Any = stream.loader if stream else None
@@ -74,7 +82,7 @@ def _loader(observer: Observer) -> Loader:
         batches=None,
         workers=getattr(loader, "num_workers", 0),
         prefetch=getattr(loader, "prefetch_factor", 0) or 0,
-        persistent=getattr(loader, "persistent_workers", False),
+        persistent=bool(stream and _keeps_workers(stream)),
         pinned=bool(stream and stream.is_pinnable and loader.pin_memory),
     )
 

@@ -30,7 +30,7 @@ from scalebench.rank.clock import (
 from scalebench.rank.counting.calls import Call, excerpt_of, main_input
 from scalebench.rank.counting.evidence import Traffic
 from scalebench.rank.counting.forwards import ForwardWatch
-from scalebench.rank.counting.tallies import Drawn, Tally, leading, tally_of, whole_samples
+from scalebench.rank.counting.tallies import Drawn, Tally, leading, tally_of
 from scalebench.rank.nested_tensors import holds_dataclass
 from scalebench.rank.script.batches import BatchCounter, Stream
 from scalebench.records import INPUT_STEPS
@@ -230,7 +230,8 @@ class Observer:
         calls = self.forwards.take()
         update.calls += calls
         looks, size = self.counter.looks(), self.counter.latest_size
-        are_whole = not calls or bool(whole_samples(leading(calls), looks, size))
+        tally = tally_of(calls, looks, size)
+        are_whole = not calls or tally.whole > 0
         drawn = self.counter.take(are_whole and bool(looks.sizes))
         if are_whole and self.counter.training and looks.sizes:
             if drawn.batches and update.backwards:
@@ -242,7 +243,8 @@ class Observer:
                 return
             else:
                 drawn = reused
-        tally = tally_of(update.calls, looks, size)
+        if len(update.calls) > len(calls):
+            tally = tally_of(update.calls, looks, size)
         update.tally = tally = tally._replace(
             backwards=update.backwards, adversarial=update.adversarial, drawn=drawn
         )
@@ -253,6 +255,9 @@ class Observer:
         self.traffic.update_ended()
         self.update, self._may_read = Update(), True
         self._on_step(update)
+        if self.counter.training is None:
+            # Our own bookkeeping is not the reader's.
+            self.enter(OTHER)
 
     def _reused(self, stream: Stream) -> Drawn | None:
         """An update that drew no batch belongs to the next step, unless that goes on and on."""
@@ -266,7 +271,7 @@ class Observer:
 
     def _follow_forwards(self, update: Update) -> None:
         forwards, steps = self.forwards, len(self.tallies) + 1
-        if own := leading(update.calls):
+        if forwards.keeps_inputs and (own := leading(update.calls)):
             update.inputs = own[-1].inputs
             if own[-1].excerpt is not None:
                 self.fed = own[-1]
@@ -275,7 +280,7 @@ class Observer:
         forwards.keeps_excerpts = steps < 2
         if forwards.is_searching:
             forwards.end_search()
-        elif not own and self._searches < _MOST_SEARCHES:
+        elif not update.calls and self._searches < _MOST_SEARCHES:
             self._searches += 1
             forwards.search()
 

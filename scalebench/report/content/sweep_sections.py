@@ -67,7 +67,7 @@ def scaling(sweep: Sweep) -> Section:
 
 def sizes_table(report: Report, with_step: bool = False) -> Table:
     is_uncounted = any(point.is_measured and not point.fps for point in report.points)
-    with_step = with_step or report.request.job.is_logged or is_uncounted
+    with_step = with_step or report.request.job.is_logged
     columns: dict[str, Callable[[Point], object]] = {
         "Devices": lambda p: p.devices,
         "Nodes": lambda p: p.nodes if with_step or report.nodes else None,
@@ -78,7 +78,7 @@ def sizes_table(report: Report, with_step: bool = False) -> Table:
     columns |= {
         "FPS, all devices": lambda p: fps_cell(p.fps, p.fps_interval),
         "FPS per device": lambda p: humanize.number(p.fps_per_device),
-        "Step": lambda p: humanize.duration(p.step_s) if with_step else None,
+        "Step": lambda p: humanize.duration(p.step_s) if with_step or is_uncounted else None,
         "Step spread": lambda p: humanize.percent(p.fps_spread),
         "Speed-up": lambda p: p.speedup and f"{p.speedup:.2f}\u00d7",
         "Linearity": lambda p: share_cell(p.linearity, p.linearity_interval),
