@@ -57,7 +57,7 @@ def test_a_job_starved_at_every_size_is_told_so_and_a_full_queue_does_not_hide_i
 
 @pytest.mark.parametrize("where", ["forward", "backward"])
 def test_a_slow_rank_is_named(planted, where):
-    report = planted({"gpus": "1,3"}, step=80, slow=150, slow_rank=2, slow_in=where)
+    report = planted({"gpus": "1,3", "steps": 3}, step=80, slow=150, slow_rank=2, slow_in=where)
     assert largest_cause(report) == "straggler"
     assert (report.findings[0].id, report.findings[0].rank) == ("straggler", 2)
     ranks = report.points[1].ranks
@@ -79,7 +79,7 @@ def test_without_the_experiment_the_timers_still_name_a_slow_rank(planted):
     ],
 )
 def test_each_cause_is_found(planted, options, settings, cause, id):
-    report = planted(settings, **options)
+    report = planted({"steps": 3, **settings}, **options)
     assert (largest_cause(report), report.findings[0].id) == (cause, id)
 
 
