@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from big_run import write_big_run
 from harness import HERE, SCALEBENCH, Targets, bare_loop, scratch, timed
 from linear import BLOCK
@@ -47,8 +48,9 @@ def added_time(targets: Targets) -> None:
         (launch,) = read_run(out).trials.values()
         lines = launch.ranks[0].log.read_text().splitlines()
     bare_s = [float(line.split()[1]) for line in lines if line.startswith("bare")][1 : blocks + 1]
-    # The last step of each block holds the bare ones.
-    ours_s = launch.window("real")["wall_s"].reshape(blocks, BLOCK)[:, :-1].mean(axis=1)
+    # The same step of each block holds the bare ones; the check for drift shifts which it is.
+    steps_s = launch.window("real")["wall_s"].reshape(blocks, BLOCK)
+    ours_s = np.delete(steps_s, np.median(steps_s, axis=0).argmax(), axis=1).mean(axis=1)
     added_us = 1e6 * statistics.median(ours_s - bare_s)
     figure = f"{added_us:.0f} us, on a bare step of {1e6 * statistics.median(bare_s):.0f} us"
     targets.check("time added to a step", figure, added_us <= 25)

@@ -15,6 +15,7 @@ from scalebench.launch import pauses
 from scalebench.launch.pauses import Clocks, PauseWatch
 from scalebench.records import Paused
 from scalebench.store.reading import read_run
+from scalebench.sweep.session import Session
 from tests.doubles.runs import built, ladder, launch, run_of
 from tests.doubles.saved import save
 from tests.support import FAULTY, Program, finding, wait_until
@@ -123,6 +124,24 @@ def test_a_window_with_little_left_gives_no_figure_and_is_measured_again(tmp_pat
     assert report.points[1].fps is None and "too few steps" in " ".join(report.notes)
     data = list(run.trials.values())[1]
     assert [deserves_another_launch(data, run.request, n) for n in range(3)] == [True, True, False]
+
+
+@quick
+@pytest.mark.parametrize(("steps", "launches"), [(None, 2), (40, 1)])
+def test_the_budget_pays_for_one_launch_and_for_no_pause(watch, monkeypatch, steps, launches):
+    made = []
+
+    def supervise(*_):
+        stops = [] if made else [Paused("job", -30, -10, 20)]
+        watch.passes(0.1, looks=300 if stops else 100)
+        made.append(launch(2, {"real": 0.1}, telemetry=stops))
+        return made[-1]
+
+    monkeypatch.setattr(Session, "_supervise", supervise)
+    request = run_of(launch(2, {}), steps=steps).request
+    session = Session(request, None, None, None, lambda _: None, 0, clock=watch)
+    assert session._despite_pauses(None, 10, None) is made[-1]
+    assert (len(made), session.now_s()) == pytest.approx((launches, 10))
 
 
 PAUSING = """
