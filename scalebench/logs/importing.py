@@ -104,7 +104,7 @@ def _chosen_run(
             )
     if others:
         note = (
-            f"{source.files[0]} holds {len(runs)} runs with different settings, one after another. "
+            f"{source.files[0]} holds {len(runs)} runs, one after another. "
             f"Left out {humanize.series(others)}."
         )
         source = replace(source, notes=(*source.notes, note))

@@ -28,7 +28,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _A_LOSS = re.compile(r"""loss['"]?[:=] ?'?\d""")
 _TEXT_FACTS = ("model", "card")
 _RUN_FACTS = frozenset(("devices", "batch_size", "global_batch", "global_tokens", "first_step"))
-"""Another value for one of these, after steps, starts another run."""
+"""One of these that is stated again, after steps, starts another run."""
 _MOST_RUNS = 1000
 _NAMES = {"tokens_per_s": "fps", **ALIASES}
 _SPEEDS = frozenset(("step_s", "fps", "elapsed_s"))
@@ -132,7 +132,7 @@ class _Reading:
 
     def _restate(self, name: str, value: int) -> None:
         printed, facts = self.runs[-1]
-        if not self.count or facts.get(name) == value:
+        if not self.count:
             return
         if printed and name in facts and self._splits_runs and len(self.runs) < _MOST_RUNS:
             self.runs.append(([], {**facts, name: value}))

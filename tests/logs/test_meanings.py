@@ -90,6 +90,15 @@ def test_runs_on_other_devices_are_kept_apart(imported):
     assert "on 4 devices (512 FPS)" in notes(report)
 
 
+def test_a_resume_on_the_same_devices_is_another_run(imported):
+    def spliced(format, head, lines):
+        later = log(format, 2, 0.25, steps=160).replace("05-01", "05-03").splitlines(True)
+        return head + log(format, 2, steps=100) + head + "".join(later[lines:])
+
+    for text in (spliced("seg", "", 11), spliced("megatron", "using world size: 2\n", 21)):
+        assert imported({2: text}).points[0].fps == pytest.approx(128)
+
+
 def test_a_resume_from_an_earlier_step_is_not_taken_for_a_rank(imported):
     again = log("nlp", step_s=0.25, steps=220).splitlines(True)[15:]
     assert imported({1: log("nlp") + "".join(again)}).points[0].fps == pytest.approx(64)

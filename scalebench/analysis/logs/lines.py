@@ -1,5 +1,6 @@
 """A launch's printed lines as one array, in order, with one row for each step that was printed."""
 
+import itertools
 from collections.abc import Sequence
 from operator import attrgetter
 from statistics import median
@@ -13,6 +14,7 @@ from scalebench.text import humanize
 _DTYPE = np.dtype([(name, "f8") for name in Printed.__struct_fields__])
 # Ranks print a step within moments of each other; a job that starts again takes longer.
 _RESTART_S = 30.0
+_BREAK_S = 1800.0
 _SAME_PACE = 1.1
 _SAME_TOTAL = 1.02
 # Ranks that print side by side are never this many lines apart.
@@ -70,7 +72,29 @@ def _attempts(printed: Sequence[Printed]) -> list[list[Printed]]:
                 attempts.append([])
                 first_s = {key: line.at_s}
         attempts[-1].append(line)
-    return attempts if first_s else _unlike_passes(printed)
+    if not first_s:
+        return _unlike_passes(printed)
+    return [part for attempt in attempts for part in _if_unlike(_between_breaks(attempt))]
+
+
+def _between_breaks(printed: list[Printed]) -> list[list[Printed]]:
+    """A job that is resumed goes on counting its steps, after a long silence."""
+    parts = [printed[:1]]
+    for before, line in itertools.pairwise(printed):
+        if before.at_s and line.at_s and line.step_s and before.epoch == line.epoch:
+            expected_s = ((line.step or 0) - (before.step or 0)) * line.step_s
+            if expected_s > 0 and line.at_s - before.at_s > _BREAK_S + 3 * expected_s:
+                parts.append([])
+        parts[-1].append(line)
+    return parts
+
+
+def _if_unlike(parts: list[list[Printed]]) -> list[list[Printed]]:
+    """Parts of the same pace may be taken together, whatever they are."""
+    paces = [median(line.step_s or 1 / (line.fps or 1) for line in part) for part in parts]
+    if max(paces) > _SAME_PACE * min(paces):
+        return parts
+    return [list(itertools.chain.from_iterable(parts))]
 
 
 def _unlike_passes(printed: Sequence[Printed]) -> list[list[Printed]]:
@@ -85,11 +109,8 @@ def _unlike_passes(printed: Sequence[Printed]) -> list[list[Printed]]:
                 passes.append([])
                 places = {(line.epoch, line.step): 0}
         passes[-1].append(line)
-    if printed[0].elapsed_s is not None:
-        # Two clocks cannot be mixed.
-        return passes
-    paces = [median(line.step_s or 1 / (line.fps or 1) for line in each) for each in passes]
-    return passes if max(paces) > _SAME_PACE * min(paces) else [list(printed)]
+    # Two clocks cannot be mixed.
+    return _if_unlike(passes) if printed[0].elapsed_s is None else passes
 
 
 def _merge_ranks(lines: np.ndarray, has_clock: bool) -> np.ndarray:
