@@ -57,3 +57,4 @@ def test_a_script_that_raises_on_replayed_batches(sweep, tmp_path, monkeypatch):
     plain = ROOT / "tests" / "fixtures" / "scripts" / "plain.py"
     (point,) = sweep(["train.py", str(plain)], gpus=2, explain=True).points
     assert point.fps and point.steps == 3 and "StopIteration" in point.controlled_failure.message
+    assert point.wrapper == "DDP"
