@@ -153,10 +153,10 @@ def inputs_of(observer: Observer, update: Update) -> tuple[str, ...] | None:
 
 def layout_evidence(observer: Observer, issued: int | None) -> Seen:
     """`issued` counts the collectives since the first step. It reads the device."""
-    fed, stream, traffic = observer.fed, observer.first_stream, observer.traffic
+    fed, traffic = observer.fed, observer.traffic
     parameters = _parameters(observer)
     trained = sum(_size(p) for p in parameters if p.requires_grad)
-    drawn_shape, drawn = stream.excerpt if stream and stream.excerpt else ((), None)
+    drawn_shape, drawn = observer.first_batch or ((), None)
     pieces = 1
     if fed and len(fed.shape) == len(drawn_shape) > 1 and observer.tallies[-1].whole:
         pieces = round(math.prod(drawn_shape) / max(1, math.prod(fed.shape)))

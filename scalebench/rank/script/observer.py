@@ -78,7 +78,8 @@ class Observer:
         self.tallies: list[Tally] = []
         self.fed: Call | None = None
         """An early call, with an excerpt of its input."""
-        self.first_stream: Stream | None = None
+        self.first_batch: Any = None
+        """The `excerpt` of the first stream that was trained on."""
         self.has_synced = False
         self.is_split = False
         """Whether DTensor splits the model's layers between ranks."""
@@ -196,7 +197,8 @@ class Observer:
             update.first_loss = loss
         update.synced_backwards += update.will_sync
         self.has_synced |= update.will_sync
-        self.first_stream = self.first_stream or self.counter.training
+        if self.first_batch is None and self.counter.training:
+            self.first_batch = self.counter.training.excerpt
         if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
             same_place = update.loss is not None and update.loss.device == loss.device
             loss = loss.detach().reshape(())
