@@ -36,7 +36,7 @@ def main_job(targets: Targets) -> None:
             command = ["run", "resnet50", "--gpus", "1,4,8", *data]
             wall_s, printed = timed([*SCALEBENCH, *command, "--out", str(out)])
         print(printed)
-        targets.check(" ".join(command), f"{wall_s:.0f} s", wall_s < 300)
+        targets.check(" ".join(command), f"{wall_s:.0f} s", wall_s <= 150)
 
 
 def added_time(targets: Targets) -> None:
