@@ -1,12 +1,15 @@
 """Tells the downloads and caches that later launches may reuse from what training left.
 
-To the file system the two look alike, so this goes by when a file was written and by its name.
+To the file system the two look alike, so this goes by when a file was written and by its name,
+and for a model's weights by whether the job went on to load them.
 In doubt a file is not carried: making it again costs time, while resuming from it changes the job.
 """
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 # What is downloaded may itself be a checkpoint.
@@ -17,6 +20,13 @@ _RESULT = re.compile(
     r"checkpoint|ckpt|tfevents|(?<![a-z])(?:steps?|epochs?|iter|latest|last|best|resume|optimizer"
     r"|logs?|wandb|metrics|history|results?|pid|bak|backup|old|prev|previous)(?![a-z])"
 )
+# A zip archive, a pickle or safetensors, which all name their tensors near the beginning.
+_WEIGHTS = re.compile(
+    rb"(?:PK\x03\x04|\x80[\x02-\x05]|.{8}\{\x22).*"
+    rb"(?:\w\.weight|_metadata[qr\x94]|_parameters[qr\x94]|param_groups|exp_avg)",
+    re.DOTALL,
+)
+_BEGINNING_BYTES = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Written:
     new_part: str | None
     """The outermost part of that path that the user's tree lacks; None if it has the whole."""
     is_early: bool
-    """Whether it was complete before the first step."""
+    """Whether it was complete before the first step, and is not a checkpoint of step 0."""
     is_a_librarys: bool
     """It is bytecode, or lies in a library's own cache."""
 
@@ -42,6 +52,22 @@ def new_part(path: str, known: dict[str, str | None]) -> str | None:
         outer = new_part(parent, known) if parent != path else None
         known[path] = outer or (None if os.path.lexists(path) else path)
     return known[path]
+
+
+def is_initial_checkpoint(new_names: str, file: str, found: os.stat_result, step_ns: float) -> bool:
+    """Whether a file from before the first step holds weights that its launch did not start from.
+
+    Downloaded weights are loaded before that step, which the time of access shows. Where the file
+    system keeps no such time, they are downloaded again.
+    """
+    was_loaded = found.st_mtime_ns < found.st_atime_ns < step_ns
+    if was_loaded or _DOWNLOAD.search(new_names.lower()) or not stat.S_ISREG(found.st_mode):
+        return False
+    if file.endswith(".distcp"):
+        return True
+    with suppress(OSError), open(file, "rb") as content:
+        return bool(_WEIGHTS.match(content.read(_BEGINNING_BYTES)))
+    return False
 
 
 def reusable(written: Collection[Written]) -> set[str]:

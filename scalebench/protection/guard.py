@@ -1,6 +1,7 @@
 """One node's protection for a whole sweep: each launch gets a layer, which is then sorted out."""
 
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -122,14 +123,20 @@ class Guard:
             for file, found in trees.files(upper):
                 path = real.rstrip("/") + file[len(str(upper)) :]
                 stamp = found.st_size, found.st_mtime_ns
+                new_part = carrying.new_part(path, known)
+                is_a_librarys = "/__pycache__/" in path or path.startswith(libraries)
+                is_carried = self._carried.get(path) == stamp
                 is_early = found.st_ctime_ns < early_ns and still_open.isdisjoint((path, file))
+                if is_early and new_part and not (is_carried or is_a_librarys):
+                    names = os.path.relpath(path, os.path.dirname(os.path.dirname(new_part)))
+                    is_early = not carrying.is_initial_checkpoint(names, file, found, early_ns)
                 yield Written(
                     path=path,
                     file=file,
                     stamp=stamp,
-                    new_part=carrying.new_part(path, known),
-                    is_early=is_early or self._carried.get(path) == stamp,
-                    is_a_librarys="/__pycache__/" in path or path.startswith(libraries),
+                    new_part=new_part,
+                    is_early=is_early or is_carried,
+                    is_a_librarys=is_a_librarys,
                 )
 
     def _carry(self, layer: Layer, carried: list[Written], others: list[Written]) -> None:

@@ -23,12 +23,16 @@ MASK = "***"
 _NAME = r"[A-Za-z][\w.-]{0,80}"
 # Quotes may be escaped, as in JSON inside JSON.
 _NAMED = re.compile(
-    rf"""(?<![\w.])(?P<name>{_NAME})(?P<close>\\{{0,3}}["']\]?)?"""
-    r"""(?P<link>[ \t]{0,8}(?:=>?|:)[ \t]{0,8}|[ \t])"""
+    rf"""(?<!\w)(?<!\w\.)(?P<name>{_NAME})(?P<close>\\{{0,3}}["']\]?)?"""
+    r"""(?P<link>[ \t]{0,8}(?:=>?|:)[ \t]{0,8}|[ \t]"""
+    # The name may itself be a value, as in a list of variables or of headers.
+    r"""|(?<=["']), ?["']value["']: ?|(?<=[Aa]uthorization["']), ?)"""
 )
 _QUOTED = re.compile(r"""b?(\\{0,3}["'])((?:(?!\1)(?:\\.|[^\\\n])){0,4000})\1""")
 _BARE = re.compile(r"""[^\s&;"']{0,4000}[^\s&;"',)}\]]""")
+_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Z])[\w/+=-]{16,}")
 _TO_END_OF_HEADER = re.compile(r"""[^\n"']{1,4000}""")
+_PERCENT_ENCODED = re.compile(r"(?<![\w.%-])[\w.%-]{1,2000}%3[ADad][\w.%-]{1,2000}")
 # How services begin their tokens. Letters and digits follow; after the second kind, also _ . and -.
 _LETTER_PREFIXES = (
     *("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "gsk_", "r8_", "sk_live_", "rk_live_"),
@@ -40,20 +44,36 @@ _WORD_PREFIXES = (
 )
 _SHAPES = re.compile(
     # A URL's user and password. A password may hold / and @, which a path and a port are not.
-    r"""(?<=://)(?!git@)(?:[^\s/:@"']{0,200}:(?!\d+/)[^\s@"']{0,400}|[^\s/@"'?]{1,400})"""
+    r"""(?<=://)(?<!abfss://)(?<!wasbs://)(?!git@)"""
+    r"""(?:[^\s/:@"']{0,200}:(?!\d+/)[^\s@"']{0,400}|[^\s/@"'?]{1,400})"""
     r"""(?:@[^\s/@"']{0,200})*(?=@)"""
-    r"|(?<![\w./:-])[\w.-]{1,60}:[^\s:@/]{4,200}(?=@(?!sha256)[A-Za-z])"
-    r"|(?<=Bearer )[\w.~+/=-]{6,}|(?<=Basic )(?![a-z]+\b)[\w+/=]{8,}|(?<=login )[0-9a-f]{40}\b"
+    r"|(?<![\w./:-])[\w.-]{1,60}:[^\s:@/]{4,200}(?=@(?!sha256)(?:[A-Za-z]|\d+\.\d+\.))"
+    r"|(?<=:thin:)[^\s@]{1,400}(?=@)|(?<=[?&]code=)[\w%/+=-]{20,}"
+    r"""|(?:(?<= -u )|(?<= --user ))[\w.@-]{1,60}:[^\s"']+"""
+    r"|(?<=Bearer )[\w.~+/=-]{6,}|(?<=Basic )(?![A-Z]?[a-z]+\b)[\w+/=]{8,}"
+    r"|(?<=login )[0-9a-f]{40}\b"
     r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+|(?<=/bot)\d+:[\w-]{30,}"
     r"|(?<=/bot/v2/hook/)[\w-]+"
     rf"|\b(?:{'|'.join(_LETTER_PREFIXES)})[A-Za-z0-9]{{16,}}"
-    rf"|\b(?:{'|'.join(_WORD_PREFIXES)})[\w.-]{{16,}}"
+    rf"|\b(?:{'|'.join(_WORD_PREFIXES)})(?![a-z]+-[a-z]+-[a-z]+\b)[\w.-]{{16,}}"
     r"|\beyJ[\w=-]{16,}(?:\.[\w=-]+){0,2}"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,16000}"
 )
 # Searching for these is many times faster than trying every shape at every place.
 _SHAPE_HINTS = (
-    *("@", "Bearer ", "Basic ", "login ", "hook", "/bot", "eyJ", "-----BEGIN"),
+    *(
+        "@",
+        "Bearer ",
+        "Basic ",
+        "login ",
+        "hook",
+        "/bot",
+        "eyJ",
+        "-----BEGIN",
+        "code=",
+        " -u ",
+        " --user ",
+    ),
     *_LETTER_PREFIXES,
     *_WORD_PREFIXES,
 )
@@ -76,7 +96,9 @@ def _value_after(text: str, named: re.Match[str]) -> Span | None:
         return quoted.span(2)
     if text.startswith(("{", "["), start):
         return _bracketed(text, start)
-    is_header = ":" in named["link"] and re.search("(?i)(authorization|cookie)$", named["name"])
+    is_header = ":" in named["link"] and re.search(
+        "(?i)(authorization|-auth|cookie)$", named["name"]
+    )
     value = (_TO_END_OF_HEADER if is_header else _BARE).match(text, start)
     return value.span() if value else None
 
@@ -84,6 +106,10 @@ def _value_after(text: str, named: re.Match[str]) -> Span | None:
 def _secrets_in(text: str) -> Iterator[Span]:
     if any(hint in text for hint in _SHAPE_HINTS):
         yield from (match.span() for match in _SHAPES.finditer(text))
+    for encoded in _PERCENT_ENCODED.finditer(text) if "%3" in text else ():
+        # With no percent sign left, so that this goes one level deep.
+        if any(_secrets_in(unquote(encoded[0]).replace("%", "_"))):
+            yield encoded.span()
     done, lowered = 0, text.lower()
     for named in _NAMED.finditer(text) if any(hint in lowered for hint in HINTS) else ():
         if named.start() < done or not can_name_a_secret(named["name"]):
@@ -91,9 +117,10 @@ def _secrets_in(text: str) -> Iterator[Span]:
         if not (span := _value_after(text, named)):
             continue
         value = text[span[0] : span[1]]
-        # A blank parts a value from a flag, but not from any other word.
+        # A blank parts a value from a flag; from a variable's name, only if it looks made up.
         is_flag = text.endswith("-", 0, named.start()) and not value.startswith("-")
-        if named["link"].strip() or is_flag:
+        is_variable = "_" in named["name"] and _MADE_UP.fullmatch(value)
+        if named["link"].strip() or is_flag or is_variable:
             in_prose = named["link"].startswith(": ") and not named["close"]
             if is_secret(named["name"], value, in_prose):
                 done = span[1]
@@ -126,12 +153,16 @@ def _secrets_in_word(command: Sequence[str], index: int) -> list[Span]:
         return [(len(name) + 1, len(word))]
     if re.search(r"(?:sshpass -p|(?:docker|podman) login -p|wandb login)$", before):
         return [(0, len(word))]
-    if re.search(r"(?:^| )(?:-u|--user)$", before) and ":" in word:
+    if re.search(r"(?:^| )(?:-u|--user|--login)$", before) and ":" in word:
         return [(0, len(word))]
     # The word before is a flag, or a name in a list of names and values.
     name = command[index - 1] if index else ""
     if not re.fullmatch(f"-*{_NAME}", name) or name.endswith((".py", ".sh")):
         name = ""
+    # A flag such as --api-keys takes all the words up to the next flag.
+    flag = next((each for each in reversed(command[:index]) if each.startswith("-")), "")
+    if re.fullmatch(rf"--{_NAME}s", flag) and can_name_a_secret(flag) and not equals:
+        name = flag
     is_flag = re.match(r"--[A-Za-z]|-[A-Za-z]$", word)
     if not is_flag and not word.endswith(".py") and _is_secret_argument(name, word):
         return [(0, len(word))]

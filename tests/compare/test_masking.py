@@ -42,6 +42,14 @@ from tests.support import PLANTED
         "--anything eyJhunter2hunter2hunter2.e30.hunter2",
         "--anything Zq8hunter2K3vB7nM1xC5tR9wL2pY6",
         "--notify https://chat.example/api/webhooks/1/hunter2",
+        "--wandbkey hunter2 --WANDBAPIKEY hunter2 --githubtoken hunter2 --dbpass hunter2",
+        "loggers[0].api_key=hunter2 --wandb_key hunter2.abc --api-keys hunter2 hunter2",
+        "--proxy me:hunter2@192.0.2.1:80 --db jdbc:oracle:thin:me/hunter2@db --login me:hunter2",
+        "--url https://host/a?next=https%3A%2F%2Fme%3Ahunter2%40host%2F&q=1%26token%3Dhunter2",
+        "--url https://host/a?code=hunter2hunter2hunter2== --webhook_url https://host/hunter2",
+        """--env '[{"name": "API_KEY", "value": "hunter2"}]' -H 'X-Auth: Token hunter2'""",
+        """--headers '[["Authorization", "Token hunter2"]]'""",
+        "sh -c 'curl -u me:hunter2 host; aws configure set secret_key Xhunter2/hunter2Y'",
     ],
 )
 def test_secrets_are_masked(command):
@@ -59,6 +67,9 @@ def test_secrets_are_masked(command):
         "--revision 0123456789abcdef0123456789abcdef01234567 --path /data/set --patience 3",
         "--model TheOrg/Llama-2-7B-Chat-GPTQ-Int4 --arch EfficientNetV2B0FeatureExtractor",
         "--monitor-key val/loss --keypoints 17 --auth false --signal SIGUSR1 --author me",
+        "--token-mixer attention --moe-token-drop-policy probs --token_batch 4k --key Image",
+        "--cond_stage_key LR_image --first_token CLS --forward_pass fused --secret_bits 48",
+        "--data abfss://container@account/set --name sk-learn-baseline-experiment-1",
     ],
 )
 def test_settings_that_only_sound_like_secrets_stay(command):

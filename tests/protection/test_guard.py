@@ -191,6 +191,25 @@ def test_caches_are_made_once_and_what_training_leaves_is_never_seen_again(kind,
     assert list((sweep.written / guard.BEFORE_TRAINING).rglob("corpus.bin"))
 
 
+def test_weights_are_carried_only_if_the_launch_started_from_them(kind, work, tmp_path):
+    if os.statvfs(tmp_path).f_flag & os.ST_NOATIME:
+        pytest.skip("this file system keeps no times of access")
+    job = """
+        import pickle
+        print(*sorted(os.listdir()))
+        os.makedirs("mine", exist_ok=True)
+        for name in ("net.pt", "mine/net.pt", "mine/state.json", "backbone.pt"):
+            if not os.path.exists(name):
+                Path(name).write_bytes(pickle.dumps({"fc.weight": 0} if ".pt" in name else 0))
+        time.sleep(0.02)
+        Path("backbone.pt").read_bytes()
+        first_step()
+    """
+    with Sweep(work, tmp_path / "run") as sweep:
+        assert [sweep.launch(job) for _ in range(3)] == ["", "backbone.pt", "backbone.pt"]
+    assert sweep.kept("net.pt").exists()
+
+
 def test_a_folder_that_a_job_insists_on_making_is_not_carried_again(kind, work, tmp_path):
     job = """
         if not os.path.exists("corpus.bin"):
