@@ -109,6 +109,23 @@ def test_older_kernels_landlock_is_as_safe(kind, filled, tmp_path, version):
     assert state(filled) == before
 
 
+def test_a_job_imports_the_modules_that_it_wrote(kind, work, tmp_path):
+    (work / "pack").mkdir()
+    for name in ("settings.py", "pack/__init__.py", "pack/kept.py"):
+        (work / name).write_text("value = 'old'")
+    job = """
+        os.makedirs("unpacked/tool")
+        for name in ("settings.py", "pack/__init__.py", "made.py", "unpacked/tool/part.py"):
+            Path(name).write_text("value = 'newer'")
+        sys.path.append("unpacked")
+        import importlib; importlib.invalidate_caches()
+        import made, pack.kept, settings, tool.part
+        print(settings.value, pack.value, made.value, tool.part.value, pack.kept.value)
+    """
+    with Sweep(work, tmp_path / "run") as sweep:
+        assert sweep.launch(job) == "newer newer newer newer old"
+
+
 def test_ranks_share_one_view_and_its_locks(kind, work, tmp_path):
     fill(work, "count")
     job = """

@@ -7,7 +7,7 @@ kernel. A command may run any Python, so this package imports only itself and th
 import json
 import os
 
-from . import functions, libraries
+from . import functions, imports, libraries
 from .mirror import Mirror
 
 VARIABLE = "SCALEBENCH_MIRROR"
@@ -18,4 +18,5 @@ def install() -> None:
     if VARIABLE in os.environ and not hasattr(os.stat, "__wrapped__"):
         mirror = Mirror(**json.loads(os.environ[VARIABLE]))
         functions.replace(mirror)
+        imports.replace(mirror)
         libraries.replace(mirror)

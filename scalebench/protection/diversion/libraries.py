@@ -23,8 +23,10 @@ _FUNCTIONS = {
         ("_C.ScriptModule.save", 1, "filename", _WRITE),
         ("_C.ScriptFunction.save", 1, "filename", _WRITE),
         ("_C.import_ir_module", 1, "", _READ),
+        ("_C._autograd._ProfilerResult.save", 1, "", _WRITE),
         ("UntypedStorage.from_file", 0, "filename", _READ),
     ],
+    "torch.distributed": [("FileStore.__init__", 1, "file_name", _UPDATE)],
     "torchvision.io.image": [
         ("write_file", 0, "filename", _WRITE),
         ("read_file", 0, "path", _READ),
