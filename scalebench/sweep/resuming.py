@@ -41,7 +41,9 @@ def obstacles(stored: RunData, request: Request, now: Header) -> list[str]:
 def _masked_values(then: Header, now: Header) -> Iterator[str]:
     for name, digest in now.masked_digests.items():
         is_same = same_content(then.masked_digests.get(name), digest)
-        if is_same is None:
+        if name not in then.masked_digests:
+            yield f"the run holds nothing by which to check the masked value in {name}"
+        elif is_same is None:
             yield (
                 f"the masked value in {name} cannot be checked, which takes the SCALEBENCH_SECRET "
                 "or ~/.scalebench/secret that the run was made with"

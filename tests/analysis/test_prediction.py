@@ -144,3 +144,24 @@ def test_a_split_model_or_a_ramp_gets_a_curve(unusual):
     report = summarise(run)
     points = (report.points[0], replace(report.points[1], **unusual))
     assert predict(run, replace(report, points=points), (4,), 0.8, {}).method == "curve"
+
+
+def test_the_default_sizes_end_where_a_fixed_global_batch_does():
+    launches = (launch(n, ladder(0.1 / n), 8 // n) for n in (1, 2))
+    run = run_of(*launches, global_batch_size=8)
+    assert [point.devices for point in at(run).points] == [4, 8]
+    assert [point.devices for point in at(run, grad_accum=2).points] == [4]
+    assert [point.devices for point in at(run, batch_size=8).points] == [4, 8, 16]
+
+
+def test_a_limit_is_judged_against_the_whole_step_and_not_its_resolved_part():
+    nothing = dict.fromkeys(("cpu_busy", "read_bytes_per_sample", "disk_bytes_per_sample"))
+    reader = [Reading(workers=0, prefetch=2, threads=1, samples=2000, wall_s=1, **nothing)]
+    windows = {1: ladder(0.104, 0.1), 2: ladder(0.4, 0.396, 0.1)}
+    reader_of_two = [replace(reader[0], samples=1000)]
+    run = run_of(
+        launch(1, windows[1], records=reader), launch(2, windows[2], records=reader_of_two)
+    )
+    report = summarise(run)
+    points = report.points[0], replace(report.points[1], unresolved=("communication",))
+    assert predict(run, replace(report, points=points), [2], 0.8, {}).points[0].limit is None

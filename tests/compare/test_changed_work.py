@@ -6,7 +6,7 @@ import pytest
 
 from scalebench.analysis.gate import with_gate
 from scalebench.settings.job import Job
-from tests.doubles.runs import ladder, launch, report_of
+from tests.doubles.runs import built, ladder, launch, report_of
 from tests.doubles.work import named, trained
 
 
@@ -60,6 +60,10 @@ def lengths(seed):
         [{}, {}],
         [shaped("int64[128, {batch}]")] * 2,
         [{"inputs": lambda batch, step: ["float32[3, 64, 64]"] * batch}] * 2,
+        [{"inputs": lambda batch, step: [f"int64[{5 * batch}]", f"int64[{batch + 1}]"]}] * 2,
+        [shaped("bool[{batch}, {batch}]")] * 2,
+        [{"inputs": lambda batch, step: [f"int64[35, {batch}]", f"int64[{batch}, 1]"]}] * 2,
+        [{"inputs": lambda batch, step: [f"float32[{batch}, 9]", "float32[6, 9]"]}] * 2,
         [lengths(1), lengths(2)],
         [{}, {"parameters": 500, "optimizer": "ZeroRedundancyOptimizer"}],
         [{}, {"parameters": None, "precision": None}],
@@ -78,3 +82,21 @@ def test_a_file_that_an_unprotected_job_writes_in_every_launch_is_its_output():
     report = sweep(config("a", "b"), config("b", "c"), write_in_place=True)
     assert (report.status, report.files) == ("ok", {})
     assert sweep(config("a", "b"), config("b"), write_in_place=True).work_changed
+
+
+def test_a_smaller_batch_does_not_hide_smaller_images():
+    works = shaped("float32[{batch}, 3, 224, 224]"), shaped("float32[{batch}, 3, 112, 112]")
+    assert sweep(*works, batches=(8, 4)).work_changed
+
+
+def test_launches_with_no_fingerprint_are_joined_only_by_as_many_parameters():
+    def resumed(parameters):
+        later = [
+            launch(n, ladder(0.1), repeat=1, built=built(parameters=parameters)) for n in (1, 2)
+        ]
+        return report_of(launch(1, ladder(0.1)), *map(trained, later))
+
+    same, other = resumed(1000), resumed(2000)
+    assert [point.launches for point in same.points] == [2, 1] and same.work is None
+    assert [point.launches for point in other.points] == [1, 0]
+    assert "parameters went from 1,000 to 2,000" in other.notes[0]

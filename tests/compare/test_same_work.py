@@ -99,6 +99,11 @@ def test_the_same_work_has_a_winner_and_the_rest_is_listed(first, second, listed
             "c.yaml may differ",
         ),
         ({"words": ["a"]}, {"words": ["--amp"], "precision": None}, "precision could not"),
+        (
+            {"inputs": lambda batch, step: ["int64[9]"]},
+            {"inputs": lambda batch, step: ["int64[5]"], "batch": 4, "passes": 2},
+            "inputs could not",
+        ),
     ],
 )
 def test_a_doubt_names_no_winner_until_the_user_vouches(first, second, why):

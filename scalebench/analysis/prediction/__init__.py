@@ -37,7 +37,7 @@ def predict(
 ) -> Prediction:
     """`what_ifs` holds those fields of WhatIf that were given."""
     points = _sound_points(report)
-    sizes = sizes or [n for k in (2, 4, 8) if (n := k * points[-1].devices) <= MAX_DEVICES]
+    sizes = sizes or _default_sizes(report, points, what_ifs)
     by_curve = report.workload is None or not all(map(_fits_the_model, points))
     how = _by_curve if by_curve else _by_model
     estimator, per_node, most, notes = how(run, report, points, sizes, what_ifs)
@@ -108,6 +108,16 @@ def _sound_points(report: Report) -> list[Point]:
         message = f"{report.folder} has no settled count of samples, and so no FPS."
         raise UsageError(message, "Its report says what would settle it.")
     return points
+
+
+def _default_sizes(report: Report, points: list[Point], what_ifs: dict[str, Any]) -> list[int]:
+    """Multiples of the largest size, as far as a fixed global batch has a sample for each."""
+    last, total = points[-1], what_ifs.get("global_batch_size")
+    if report.scaling == "strong" and not (total or what_ifs.get("batch_size")):
+        total = last.global_batch
+    passes = what_ifs.get("grad_accum") or (report.workload.passes if report.workload else 1)
+    most = min(MAX_DEVICES, total // passes) if total else MAX_DEVICES
+    return [n for k in (2, 4, 8) if (n := k * last.devices) <= most] or [last.devices]
 
 
 def _fits_the_model(point: Point) -> bool:

@@ -186,11 +186,13 @@ class Model:
         batch, passes = self.batch_at(devices, case)
         return batch * passes * devices / sum(self.terms_s(devices, case, outlook).values())
 
-    def limit(self, devices: int, case: WhatIf) -> str | None:
+    def limit(self, devices: int, case: WhatIf, fps: float) -> str | None:
+        """`fps` is the estimate, whose step also holds the time that no term explains."""
         terms = self.terms_s(devices, case)
         batch, passes = self.batch_at(devices, case)
         whole, _ = self.batch_at(self.first.devices, case)
-        step_s, work_s = sum(terms.values()), terms.pop("work")
+        step_s = max(sum(terms.values()), batch * passes * devices / fps)
+        work_s = terms.pop("work")
         terms["small_batch"] = work_s - self._work_s(whole, passes) * batch / whole
         if devices <= self.first.devices:
             # The baseline loses nothing to scaling, but it may wait for its reader.
@@ -226,6 +228,6 @@ class Model:
             linearity=fps / ideal,
             linearity_interval=(low / ideal, high / ideal),
             nodes=math.ceil(devices / case.per_node),
-            limit=self.limit(devices, case),
+            limit=self.limit(devices, case, fps),
             guess=self.is_guess(devices, case),
         )

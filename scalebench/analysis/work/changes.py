@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.late_failures import has_whole_real_window
 from scalebench.analysis.work import files, fingerprints
-from scalebench.records import same_content
+from scalebench.records import Built, same_content
 from scalebench.results import Failure, Work
 from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
@@ -43,6 +43,7 @@ def review(launches: Iterable[TrialData], request: Request) -> Review:
     varying = {n for work in works.values() for n, each in work.extents.items() if each.deviation}
     known: dict[str, files.UsedFile] = {}
     firsts: dict[int, Work] = {}
+    counts: dict[int, int] = {}
     changed = {}
     for data in finished:
         used, work = list(files.used_by(data, inputs)), works.get(data.trial)
@@ -55,12 +56,17 @@ def review(launches: Iterable[TrialData], request: Request) -> Review:
         if work and firsts:
             earlier = firsts.get(work.devices) or next(iter(firsts.values()))
             found += _trained_otherwise(earlier, work, varying, request)
+        built = data.ranks[0].first(Built) if data.ranks else None
+        if built and work:
+            found += _counted_otherwise(counts, work.devices, built.parameters, request)
         if found:
             changed[data.trial] = _failure(data.trial, dict.fromkeys(found))
             continue
         known = expected
         if work:
             firsts.setdefault(work.devices, work)
+        elif built:
+            counts.setdefault(data.trial.devices, built.parameters)
     return Review(changed, list(known.values()))
 
 
@@ -81,6 +87,18 @@ def _trained_otherwise(then: Work, now: Work, varying: set[str], request: Reques
     # On several devices, a job may wrap its optimizer in one that shards it.
     if then.devices == now.devices and then.optimizer != now.optimizer:
         yield change("optimizer", then.optimizer, now.optimizer)
+
+
+def _counted_otherwise(
+    counts: dict[int, int], devices: int, now: int, request: Request
+) -> Iterator[str]:
+    """A launch with no fingerprint still counted its parameters. `counts` has those, by size."""
+    then = counts.get(devices)
+    # A script's count may be that of its shard, and so differ between sizes.
+    if then is None and request.job.is_workload:
+        then = next(iter(counts.values()), None)
+    if then and then != now:
+        yield f"the parameters went from {then:,} to {now:,}"
 
 
 def _failure(trial: Trial, found: Iterable[str]) -> Failure:

@@ -18,9 +18,9 @@ _STANDARD_ERRORS = 4
 
 
 def work_of(launches: Sequence[TrialData]) -> Work | None:
-    """Of the launches of one size. None where they recorded no fingerprint, as for logs."""
-    firsts = [rank for launch in launches for rank in launch.ranks[:1] if rank.first(Fingerprint)]
-    if not firsts:
+    """Of the launches of one size. None unless each recorded a fingerprint, which logs do not."""
+    firsts = [rank for launch in launches for rank in launch.ranks[:1]]
+    if not firsts or not all(rank.first(Fingerprint) for rank in firsts):
         return None
     seen, built, steps = firsts[0].all(Fingerprint)[0], firsts[0].first(Built), firsts[0].steps
     ranks = [rank for launch in launches for rank in launch.ranks[:_MOST_RANKS]]
@@ -105,6 +105,20 @@ def _is_near(one: Extent, other: Extent, scale: float) -> bool:
     return gap <= max(least, _STANDARD_ERRORS * math.hypot(*errors))
 
 
+def _may_be_the_batch(first: Work, second: Work, one: Extent, other: Extent) -> bool:
+    """Whether a length may differ only because the batch does, though not in proportion.
+
+    Offsets have one entry more than the batch, a mask of pairs has it on two axes, and beside a
+    tensor of a fixed size it may be the least or the most in only one of the two.
+    """
+    if not (first.batch_per_pass and second.batch_per_pass):
+        return False
+    change, batch_change = other.mean - one.mean, second.batch_per_pass - first.batch_per_pass
+    gaps = (one.mean - first.batch_per_pass, other.mean - second.batch_per_pass)
+    moves_with_it = change * batch_change > 0 and abs(change) <= abs(batch_change)
+    return moves_with_it and any(abs(gap) <= 1 for gap in gaps)
+
+
 def _same_types(first: Work, second: Work) -> bool:
     return first.extents.keys() == second.extents.keys()
 
@@ -115,9 +129,11 @@ def same_inputs(first: Work, second: Work) -> bool | None:
     if not _same_types(first, second):
         return False
     apart = [(one, other) for _, one, other in _extents_apart(first, second)]
-    if any(all(each.is_fixed or each.deviation for each in pair) for pair in apart):
-        return False
-    # So few batches cannot show whether the lengths vary by themselves.
+    for pair in apart:
+        # A few batches cannot show whether the lengths vary by themselves.
+        are_known = all(each.is_fixed or each.deviation for each in pair)
+        if are_known and not _may_be_the_batch(first, second, *pair):
+            return False
     return None if apart else True
 
 
@@ -132,6 +148,7 @@ def fixed_inputs_changed(first: Work, second: Work, varying: set[str]) -> bool:
     return any(
         one.is_fixed and other.is_fixed and name not in varying
         for name, one, other in _extents_apart(first, second)
+        if not _may_be_the_batch(first, second, one, other)
     )
 
 
