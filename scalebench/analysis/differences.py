@@ -72,6 +72,7 @@ def _job(report: Report, points: Sequence[Point], with_shapes: bool) -> Facts:
         facts["parameters"] = fingerprints.parameters_in_words(work)
     if work:
         facts |= {
+            "frozen parameters": work.frozen_parameters and f"{work.frozen_parameters:,}",
             "inputs": fingerprints.inputs_in_words(work),
             "optimizer": work.optimizer,
             "FLOPs per sample": max(map(round, work.flops_per_sample), default=None),

@@ -28,7 +28,7 @@ def with_gate(report: Report, least: float | None) -> Report:
     order: tuple[_Verdict, ...] = ("fail", "inconclusive", "pass")
     verdict = next(each for each in order if each in verdicts)
     said = "; ".join(why for each, why in judged if each == verdict)
-    message = f"Gate at a linearity of {limit}: {verdict}. {said[0].upper()}{said[1:]}."
+    message = f"The limit is a linearity of {limit}. {said[0].upper()}{said[1:]}."
     if verdict == "inconclusive" and any(_is_unfinished(report, p) for p in report.points):
         message += f" {RESUME}"
     elif verdict == "inconclusive" and any(point.linearity_interval for point in report.points):

@@ -1,5 +1,6 @@
 """The commands that only read and write files."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,7 @@ def compare(
 
     if markdown and as_json:
         raise UsageError("--markdown and --json exclude each other.", "Drop one.")
-    prices = [part for given in price for part in given.split(",")] or None
+    prices = [part for given in price for part in _prices_in(given)] or None
     comparison = api.compare(
         *folders, max_regression=max_regression, prices=prices, same_work=same_work
     )
@@ -119,6 +120,16 @@ def compare(
         return show(comparison, as_json)
     print_text(exports.to_markdown(comparison))
     return gate_code(comparison)
+
+
+def _prices_in(given: str) -> list[str]:
+    parts = given.split(",")
+    if re.fullmatch(r"\D*\d,\d\d\D*", given):
+        raise UsageError(
+            f"--price {given} may be one price with a decimal comma, or two prices.",
+            f"Write {'.'.join(parts)} for one, or --price {' --price '.join(parts)} for two.",
+        )
+    return parts
 
 
 @click.command(

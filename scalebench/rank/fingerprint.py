@@ -45,6 +45,7 @@ def take(
     whole = [list(getattr(parameter, "ds_shape", parameter.shape)) for parameter in parameters]
     is_whole = not any(map(torch_internals.is_flat_shard, parameters))
     count = sum(map(math.prod, whole)) if is_whole else torch_internals.flattened_count(models)
+    frozen = (shape for shape, p in zip(whole, parameters, strict=True) if not p.requires_grad)
     return Fingerprint(
         parameter_shapes_sha256=hashlib.sha256(str(whole).encode()).hexdigest()
         if is_whole
@@ -53,4 +54,5 @@ def take(
         inputs=inputs or None,
         precision=precision_of(loss),
         optimizer=type(optimizer).__name__,
+        frozen_parameters=sum(map(math.prod, frozen)) if is_whole else None,
     )

@@ -119,6 +119,7 @@ class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):
     precision: str | None
     """The narrowest floating-point type in the loss's graph: bf16, fp16, fp32 or fp64."""
     optimizer: str
+    frozen_parameters: int | None = None
 
 
 class Expect(Record, tag="expect", frozen=True):

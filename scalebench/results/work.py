@@ -27,6 +27,8 @@ class Work(Result, frozen=True, kw_only=True):
     parameters: int | None
     """Those of rank 0."""
     parameters_on_all_ranks: int
+    frozen_parameters: int | None
+    """Those of rank 0 that take no gradient."""
     inputs: tuple[str, ...] | None
     """The tensors of the first batch."""
     extents: dict[str, Extent]

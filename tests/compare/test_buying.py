@@ -26,6 +26,12 @@ def test_the_faster_run_need_not_be_the_cheaper(compare):
     assert "cheaper" not in unvouched and "--same-work" in unvouched
 
 
+def test_a_decimal_comma_does_not_become_two_prices(compare):
+    refused = compare("AB", "--price", "1,80", "--same-work")
+    assert refused.code == 2 and "Write 1.80 for one" in refused.said
+    assert "A is cheaper" in compare("AB", "--price", "1", "--price", "80", "--same-work").said
+
+
 def test_several_runs_give_one_ranking(compare):
     flags = ["--price", "1,3,3,0.5", "--same-work"]
     answer = compare("ABCD", *flags, "--json").json

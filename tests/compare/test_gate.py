@@ -25,6 +25,7 @@ def gate(steps_at_two, baseline_launches=1):
 def test_even_steady_steps_leave_room_for_the_luck_of_a_launch(linearity, verdict):
     judged = gate(0.1 / linearity)
     assert judged.verdict == verdict and "noise of a single launch" in judged.message
+    assert judged.message.startswith("The limit is a linearity of 90%. 2 devices kept")
     assert ("--repeats" in judged.message) == (verdict == "inconclusive")
 
 

@@ -47,6 +47,7 @@ def said(comparison):
         ({"inputs": texts(128, 1)}, {"inputs": texts(512, 2)}, "inputs"),
         ({}, {"batch": 4, "passes": 2, "inputs": images(112, 2)}, "inputs"),
         ({}, {"shapes": "transposed"}, "parameters"),
+        ({"frozen_parameters": 0}, {"frozen_parameters": 900}, "frozen parameters"),
         ({}, {"optimizer": "Adam"}, "optimizer"),
         ({"words": ["a"]}, {"words": ["a"], "precision": "bf16"}, "precision"),
         ({}, {"request": {"precision": "tf32"}}, "precision"),

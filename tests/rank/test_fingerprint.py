@@ -27,3 +27,10 @@ def test_the_precision_is_the_one_that_ran_or_unknown():
     assert taken(model, batch, autocast=True).precision == "bf16"
     assert fingerprint.precision_of(checkpoint(model, batch, use_reentrant=True).sum()) is None
     assert fingerprint.precision_of(None) is None
+
+
+def test_frozen_parameters_are_counted():
+    model = torch.nn.Linear(4, 3)
+    model.weight.requires_grad_(False)
+    seen = fingerprint.take(list(model.parameters()), None, None, None)
+    assert (seen.parameters, seen.frozen_parameters) == (15, 12)

@@ -37,6 +37,7 @@ def work_of(launches: Sequence[TrialData]) -> Work | None:
         parameter_shapes_sha256=seen.parameter_shapes_sha256,
         parameters=seen.parameters,
         parameters_on_all_ranks=sum(each.parameters or 0 for each in by_rank),
+        frozen_parameters=seen.frozen_parameters,
         inputs=seen.inputs,
         extents=_extents(batches or [seen.inputs or ()]),
         precision=seen.precision,

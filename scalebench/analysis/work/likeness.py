@@ -129,6 +129,9 @@ def _seen(first: Report, other: Report) -> Checks:
     checks |= {"batch per device": _same_batch(first, other), "precision": _equal(*precisions)}
     if first.work and other.work:
         checks["parameters"] = fingerprints.same_parameters(first.work, other.work, may_shard)
+        if checks["parameters"]:
+            frozen = first.work.frozen_parameters, other.work.frozen_parameters
+            checks["frozen parameters"] = _equal(*frozen)
         checks["inputs"] = fingerprints.same_inputs(first.work, other.work)
         checks["optimizer"] = first.work.optimizer == other.work.optimizer
         if _equal(first.work.precision, other.work.precision) is False:
