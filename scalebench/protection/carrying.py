@@ -26,6 +26,8 @@ _WEIGHTS = re.compile(
     rb"(?:\w\.weight|_metadata[qr\x94]|_parameters[qr\x94]|param_groups|exp_avg)",
     re.DOTALL,
 )
+# torch's file store, by which ranks meet: the length of its first key, and that key.
+_FILE_STORE = b"\x09\0\0\0refcount/"
 _BEGINNING_BYTES = 1 << 13
 
 
@@ -40,7 +42,7 @@ class Written:
     new_part: str | None
     """The outermost part of that path that the user's tree lacks; None if it has the whole."""
     is_early: bool
-    """Whether it was complete before the first step, and is not a checkpoint of step 0."""
+    """Whether it was complete before the first step, and is not that launch's own state."""
     is_a_librarys: bool
     """It is bytecode, or lies in a library's own cache."""
 
@@ -54,19 +56,19 @@ def new_part(path: str, known: dict[str, str | None]) -> str | None:
     return known[path]
 
 
-def is_initial_checkpoint(new_names: str, file: str, found: os.stat_result, step_ns: float) -> bool:
-    """Whether a file from before the first step holds weights that its launch did not start from.
+def is_launch_state(new_names: str, file: str, found: os.stat_result, step_ns: float) -> bool:
+    """Whether an early file holds the ranks' addresses, or weights that they did not start from.
 
     Downloaded weights are loaded before that step, which the time of access shows. Where the file
     system keeps no such time, they are downloaded again.
     """
-    was_loaded = found.st_mtime_ns < found.st_atime_ns < step_ns
-    if was_loaded or _DOWNLOAD.search(new_names.lower()) or not stat.S_ISREG(found.st_mode):
+    if _DOWNLOAD.search(new_names.lower()) or not stat.S_ISREG(found.st_mode):
         return False
-    if file.endswith(".distcp"):
-        return True
+    was_loaded = found.st_mtime_ns < found.st_atime_ns < step_ns
     with suppress(OSError), open(file, "rb") as content:
-        return bool(_WEIGHTS.match(content.read(_BEGINNING_BYTES)))
+        beginning = content.read(_BEGINNING_BYTES)
+        holds_weights = file.endswith(".distcp") or _WEIGHTS.match(beginning)
+        return bool(beginning.startswith(_FILE_STORE) or (holds_weights and not was_loaded))
     return False
 
 

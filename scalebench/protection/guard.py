@@ -129,7 +129,7 @@ class Guard:
                 is_early = found.st_ctime_ns < early_ns and still_open.isdisjoint((path, file))
                 if is_early and new_part and not (is_carried or is_a_librarys):
                     names = os.path.relpath(path, os.path.dirname(os.path.dirname(new_part)))
-                    is_early = not carrying.is_initial_checkpoint(names, file, found, early_ns)
+                    is_early = not carrying.is_launch_state(names, file, found, early_ns)
                 yield Written(
                     path=path,
                     file=file,

@@ -1,4 +1,7 @@
+import math
+
 import pytest
+import torch
 
 from scalebench.protection import caches, carrying, refusals, trees
 from scalebench.protection.carrying import Written
@@ -38,6 +41,19 @@ def written(name, is_early):
 def test_what_later_launches_may_find(early, late, is_carried):
     files = [written(early, True), *([written(late, False)] if late else [])]
     assert carrying.reusable(files) == ({files[0].path} if is_carried else set())
+
+
+def test_a_launchs_own_state_is_known_by_its_content(tmp_path):
+    model = torch.nn.Linear(1, 1)
+    torch.save(model.state_dict(), tmp_path / "weights")
+    torch.save(model, tmp_path / "module")
+    torch.save(torch.optim.SGD(model.parameters()).state_dict(), tmp_path / "optimizer")
+    torch.save({"ids": torch.ones(4), "weights": torch.ones(4)}, tmp_path / "samples")
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 2)
+    store.set("address", "here")
+    files = tmp_path.iterdir()
+    found = {f.name for f in files if carrying.is_launch_state(f.name, str(f), f.stat(), math.inf)}
+    assert found == {"weights", "module", "optimizer", "store"}
 
 
 def test_the_last_error_decides_what_is_blamed():

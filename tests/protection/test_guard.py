@@ -126,6 +126,18 @@ def test_a_job_imports_the_modules_that_it_wrote(kind, work, tmp_path):
         assert sweep.launch(job) == "newer newer newer newer old"
 
 
+def test_a_database_that_is_named_by_a_uri(kind, work, tmp_path):
+    job = """
+        import sqlite3
+        sqlite3.connect("file:a%20b.db?mode=rwc", uri=True).execute("create table t (a)")
+        reader = sqlite3.connect("file:a b.db?mode=ro", uri=True)
+        print(reader.execute("select * from t").fetchall())
+    """
+    with Sweep(work, tmp_path / "run") as sweep:
+        assert sweep.launch(job) == "[]"
+    assert not os.listdir(work)
+
+
 def test_ranks_share_one_view_and_its_locks(kind, work, tmp_path):
     fill(work, "count")
     job = """

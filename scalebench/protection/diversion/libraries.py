@@ -7,9 +7,11 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 from .mirror import Mirror
 
@@ -42,13 +44,28 @@ _FUNCTIONS = {
 }
 
 
+def _diverted_uri(mirror: Mirror, uri: str) -> str:
+    parts = urlsplit(uri)
+    if parts.path in ("", ":memory:") or "mode=memory" in parts.query:
+        return uri
+    # A database that is only read may be too large to copy.
+    flags = _READ if re.search("mode=ro|immutable=1", parts.query) else _UPDATE
+    try:
+        place = mirror.for_writing(mirror.find(unquote(parts.path)), flags)
+    except OSError:
+        return uri
+    return f"file:{quote(place)}?{parts.query}"
+
+
 def _diverted(mirror: Mirror, original: Any, position: int, keyword: str, flags: int) -> Any:
     def place(path: Any) -> Any:
         if not isinstance(path, (str, os.PathLike)):
             return path
         # SQLite's names for what is not a plain file.
-        if flags == _UPDATE and (path in ("", ":memory:") or str(path).startswith("file:")):
+        if flags == _UPDATE and path in ("", ":memory:"):
             return path
+        if flags == _UPDATE and str(path).startswith("file:"):
+            return _diverted_uri(mirror, str(path))
         try:
             return mirror.for_writing(mirror.find(path), flags)
         except OSError:
