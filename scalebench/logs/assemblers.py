@@ -6,7 +6,8 @@ from scalebench.logs.format import NUMBER, Figures
 
 _EPOCH = re.compile(r"\bEpoch (\d{1,9})/\d+\s*$")
 _FINISHED = re.compile(r"(?<![\d/])(\d{1,9})/\1 .{0,80}?\b(\d{1,9})s\b")
-_PER_STEP = re.compile(r"\b(\d{1,9})(s|ms|us)/step")
+_PER_STEP = re.compile(r"\b(\d{1,9})(s|ms|us)/(step|sample)")
+_SAMPLES = re.compile(r"Train on (\d{1,9}) samples")
 _UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 _LOSS = re.compile(rf"(?<!\w)loss: ({NUMBER})")
 _FEW_DIGITS = 20
@@ -23,11 +24,14 @@ class KerasEpochs:
 
     def __init__(self) -> None:
         self._epoch: int | None = None
+        self._samples: int | None = None
 
     def __call__(self, line: str) -> Figures | None:
         if "Epoch " in line and (header := _EPOCH.search(line)):
             self._epoch = int(header[1])
-        if self._epoch is None or "/step" not in line:
+        if "Train on " in line and (stated := _SAMPLES.search(line)):
+            self._samples = int(stated[1])
+        if self._epoch is None or "s/s" not in line:
             return None
         finished, timed = _FINISHED.search(line), _PER_STEP.search(line)
         if not (finished and timed and int(finished[1])):
@@ -38,6 +42,9 @@ class KerasEpochs:
             # The total has more digits, but may include validation.
             rounded = min(max(total_s / steps / unit_s, rounded - 0.5), rounded + 0.5)
         figures = {"epoch": self._epoch, "step": steps, "of": steps, "step_s": rounded * unit_s}
+        # Until Keras 2.3, `fit` counted samples and still called them steps.
+        if rounded and (timed[3] == "sample" or steps == self._samples):
+            figures = {"epoch": self._epoch, "fps": 1 / (rounded * unit_s)}
         if loss := _LOSS.search(line):
             figures["loss"] = float(loss[1])
         self._epoch = None

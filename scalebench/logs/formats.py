@@ -23,12 +23,15 @@ _MM_JSON_FIELDS = (
 )
 _MM_TOOK = "time and data_time, means over the steps since the line before"
 _MM_EVALUATION = ("(val)", '"mode": "val"')
-_MMENGINE_TOOK = "time and data_time, means of the last 10 steps"
+_MMENGINE_TOOK = "time and data_time, means of the last 10 steps by default"
 _MMENGINE = Meaning(covers=10, last_saves=True, batch_is_per_device=True)
 _MMCV = Meaning(last_saves=True, batch_is_per_device=True)
 _DLLOGGER = Meaning("total", "rates", covers=1)
 _DETECTRON = Meaning(None, "running", origin=2, data_is_recent=True)
 _DETECTRON_FACTS = (r"World size: <devices>", r"Starting training from iteration <first_step>")
+_NEMO_TOOK = "train_step_timing, of the last step or a mean of the last few"
+# Its timer stops between batches, and its window is a setting that the lines do not show.
+_NEMO = Meaning("total", covers=0)
 _NEMO_FACTS = (r"Starting with <devices> processes",)
 _MLPERF_FACTS = (r'"key": "global_batch_size", "value": <global_batch>',)
 _ONEFLOW_FACTS = (
@@ -81,6 +84,16 @@ FORMATS = (
         *_PADDLE,
     ),
     entry(
+        "PaddleOCR 1",
+        "time, which is that of one step",
+        Meaning(covers=1, batch_is_per_device=True),
+        "iter: ",
+        r"\bepoch: <epoch>, iter: <step>, lr: (?!.{0,4000}, eta: )",
+        r", time: <step_s>",
+        _LOSS,
+        evaluation=("Test iter: ",),
+    ),
+    entry(
         "PaddleDetection 0.4",
         "time, the mean seconds per step since the line before",
         Meaning(batch_is_per_device=True),
@@ -100,6 +113,7 @@ FORMATS = (
         r"avg_samples: <batch>",
         r"epoch: \[?<epoch>",
         _LOSS,
+        facts=(r"ips: [\d.]{1,30} (?P<unit>(?:words|tokens)/s)",),
     ),
     entry(
         "PaddleOCR 2.0",
@@ -297,7 +311,7 @@ FORMATS = (
         "train_time, which adds up without validation, so lines were differenced",
         Meaning(mean="elapsed"),
         "train_time:",
-        r"\bstep:<step>/<of> .{0,60}?train_time:<elapsed_ms>ms",
+        r"\bstep:<step>/<of> .{0,60}?train_time:(?:<elapsed_ms>ms|<elapsed_s>s)",
         r"train_loss:<loss>",
     ),
     entry(
@@ -315,8 +329,8 @@ FORMATS = (
     ),
     entry(
         "NeMo",
-        "train_step_timing, a mean of at most the last five steps",
-        Meaning("total", covers=5),
+        _NEMO_TOOK,
+        _NEMO,
         "train_step_timing",
         r"\bglobal_step\s:\s<step>(?:\.0)?\s",
         r"train_step_timing in s : <step_s>",
@@ -327,8 +341,8 @@ FORMATS = (
     ),
     entry(
         "NeMo 2",
-        "train_step_timing, which is that of one step",
-        Meaning("total", covers=1),
+        _NEMO_TOOK,
+        _NEMO,
         "train_step_timing",
         r"Training epoch \d+, iteration .{0,400}?\bglobal_step: <step>\b",
         r"train_step_timing in s: <step_s>",
@@ -369,9 +383,9 @@ FORMATS = (
     # Of the fallbacks that a log holds, the first in this table is taken.
     entry(
         "Keras",
-        "each finished epoch's time per step",
+        "each finished epoch's time per step, which includes the epoch's validation, if it has any",
         Meaning(),
-        "/",
+        " ",
         assembler=KerasEpochs,
         is_fallback=True,
     ),
@@ -413,8 +427,8 @@ FORMATS = (
     ),
     entry(
         "NeMo, progress bar",
-        "train_step_timing, a mean of at most the last five steps",
-        Meaning("total", covers=5),
+        _NEMO_TOOK,
+        _NEMO,
         "train_step_timing",
         r"Epoch <epoch>:.{0,20}?\d%\|[^|]{0,400}\| <step>/<of> ",
         r"train_step_timing in s=<step_s>",

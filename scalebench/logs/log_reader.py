@@ -26,7 +26,7 @@ _HEAD_CHARACTERS = 2 << 20
 _STAMP = re.compile(r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _A_LOSS = re.compile(r"""loss['"]?[:=] ?'?\d""")
-_TEXT_FACTS = ("model", "card")
+_TEXT_FACTS = ("model", "card", "unit")
 _RUN_FACTS = frozenset(("devices", "batch_size", "global_batch", "global_tokens", "first_step"))
 """One of these that is stated again, after steps, starts another run."""
 _MOST_RUNS = 1000

@@ -78,7 +78,7 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
     # With nothing to say otherwise, a batch is one device's, as it is for --batch-size.
     lines["batch"] *= 1 if meaning.scope == "total" else devices
     if meaning.dilutes and not np.isnan(lines["batch"]).any():
-        part = lines["batch"] / lines["batch"].max()
+        part = _part_of_interval(lines)
         for name in ("batch", "step_s", "data_s"):
             lines[name] /= part
     batch = None
@@ -112,6 +112,15 @@ def from_lines(printed: list[Printed], source: Source, devices: int, request: Re
     return Stretches(source, rows[:warm], measured, batch, tuple(notes), tokens)
 
 
+def _part_of_interval(lines: np.ndarray) -> np.ndarray:
+    """A short interval has fewer steps and fewer samples; batches that vary have only the last."""
+    gaps = np.diff(lines["step"], prepend=-np.inf)
+    sizes, counts = np.unique(gaps[1:], return_counts=True)
+    common = sizes[counts >= _COMMON_SHARE * len(gaps)]
+    full = max(common, default=sizes.max(initial=1))
+    return np.clip(gaps / max(full, 1), lines["batch"] / lines["batch"].max(), 1)
+
+
 def _clocked_rows(
     lines: np.ndarray, source: Source, batch: float | None, notes: list[str]
 ) -> np.ndarray:
@@ -137,6 +146,10 @@ def _rows(
     samples = np.where(np.isnan(lines["batch"]), batch or np.nan, lines["batch"])
     if meaning.mean == "rates":
         fps = np.where(np.isnan(step_s), fps, np.nan)
+    elif meaning.mean in ("running", "either") and batch:
+        # The rate is this step's batch over the mean time, and an epoch's last batch may be short.
+        is_short = (lines["step"] >= lines["of"] - 1) & (fps * (step_s + 0.0005) < batch)
+        fps = np.where(is_short, np.nan, fps)
     # A rate has more digits than a short time does, which counts once means are differenced.
     finer = np.isnan(step_s) | (np.abs(samples / fps - step_s) <= 0.0005)
     rows["step_s"] = np.where(finer & ~np.isnan(samples / fps), samples / fps, step_s)

@@ -16,8 +16,10 @@ _JUMPED = 0.8
 def rounding(values: np.ndarray, coarsest: float) -> float:
     """The last place to which all of these were printed."""
     known = values[~np.isnan(values)]
+    if not len(known):
+        return coarsest
     for place in coarsest * 0.1 ** np.arange(6):
-        if np.allclose(known / place, np.round(known / place), rtol=0, atol=1e-3):
+        if np.abs(known / place - np.round(known / place)).max() <= 1e-3:
             return float(place)
     return 0.0
 
