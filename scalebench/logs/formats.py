@@ -32,6 +32,7 @@ _DETECTRON_FACTS = (r"World size: <devices>", r"Starting training from iteration
 _NEMO_TOOK = "train_step_timing, of the last step or a mean of the last few"
 # Its timer stops between batches, and its window is a setting that the lines do not show.
 _NEMO = Meaning("total", covers=0)
+_NEMO_PAUSES = ("Validation", "heckpoint")
 _NEMO_FACTS = (r"Starting with <devices> processes",)
 _MLPERF_FACTS = (r'"key": "global_batch_size", "value": <global_batch>',)
 _ONEFLOW_FACTS = (
@@ -337,7 +338,7 @@ FORMATS = (
         r"consumed_samples : <consumed>",
         r"reduced_train_loss : <loss>",
         facts=_NEMO_FACTS,
-        evaluation=("Validation",),
+        evaluation=_NEMO_PAUSES,
     ),
     entry(
         "NeMo 2",
@@ -349,7 +350,7 @@ FORMATS = (
         r"global_batch_size: <batch>",
         r"reduced_train_loss: <loss>",
         facts=_NEMO_FACTS,
-        evaluation=("Validation",),
+        evaluation=_NEMO_PAUSES,
     ),
     entry(
         "Ultralytics",

@@ -14,6 +14,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _ERROR_LINE = re.compile(r"^[\w.]+(: .*|Error)$", re.M)
+_LOCKS = "multiprocessing/synchronize.py"
 
 
 def describe_fault(error: BaseException, at_s: float) -> Raised:
@@ -31,6 +32,9 @@ def describe_fault(error: BaseException, at_s: float) -> Raised:
     elif isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
         message = f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, OSError) and frames and frames[-1][0].endswith(_LOCKS):
+        # The error names no file, so a full /dev/shm would pass for a full disk.
+        message = f"Cannot make a lock in /dev/shm: {error.strerror}"
     elif isinstance(error, SystemExit):
         kind, message = "early-exit", f"The workload called exit({error.code!r})."
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(message):

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+import scalebench
 from scalebench import UsageError
 
 pytestmark = pytest.mark.quick
@@ -69,3 +70,10 @@ def test_a_short_last_batch_is_not_that_of_the_steps_before(imported):
     )
     (point,) = imported({2: log}).points
     assert (point.fps, point.global_batch) == pytest.approx((512, 256), rel=0.005)
+
+
+def test_many_series_do_not_each_get_a_sentence(tmp_path):
+    header = "gpus" + "".join(f",m{n} total fps" for n in range(9))
+    (tmp_path / "t.csv").write_text(text([header, "1" + ",100" * 9, "8" + ",600" * 9]))
+    shown = str(scalebench.import_files(tmp_path / "t.csv", out=tmp_path / "out"))
+    assert shown.count("75.0%") == 9 and shown.count("Took") == 5

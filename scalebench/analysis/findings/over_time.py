@@ -30,7 +30,9 @@ _SLOWER_IN_A_LOG = (
 
 def _in_most(size: Evidence, detect: Callable[[Timing], T | None]) -> tuple[T, Timing] | None:
     """What a detector finds in most launches; chance rarely strikes the same way twice."""
-    found = [(seen, timing) for timing in size.timings if (seen := detect(timing))]
+    # A table's row is one stretch, which has no course over time.
+    timings = [timing for timing in size.timings if len(timing.steps) > 1]
+    found = [(seen, timing) for timing in timings if (seen := detect(timing))]
     if 2 * len(found) <= len(size.timings):
         return None
     return sorted(found, key=lambda pair: pair[0].cost)[len(found) // 2]

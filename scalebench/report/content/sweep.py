@@ -24,6 +24,7 @@ from scalebench.report.document import (
 from scalebench.results import Point, Report, Reports
 from scalebench.text import humanize
 
+_MOST_READINGS = 6
 _DISTORTING = (
     "oversubscribed",
     "noisy-machine",
@@ -153,6 +154,8 @@ def series_document(reports: Reports) -> Document:
     )
     taken = dict.fromkeys(took for run in runs for took in saved.stated_in_logs(run, "took"))
     lines = [f"Took {took}." for took in taken]
+    if len(lines) > _MOST_READINGS:
+        lines[_MOST_READINGS - 1 :] = ["Each other series' own report says how it was read."]
     if any(run.findings for run in runs):
         lines.append("(!) looks divided or multiplied by the device count twice: see its report.")
     footer = f"Saved as {len(runs)} runs, one for each series, in {reports.folder}"
