@@ -20,7 +20,7 @@ from scalebench.settings.declarations import COLLECTIVES, MAX_DEVICES, TimedColl
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
 from scalebench.store import layout
-from scalebench.store.files import write_records, write_whole
+from scalebench.store.files import unsynced, write_records, write_whole
 from scalebench.store.writing import RunWriter, new_attempt, new_header
 from scalebench.text import humanize
 
@@ -207,7 +207,8 @@ def _write_series(
 def _write(launches: list[Recorded], request: Request, name: str, out: Path | None) -> Path:
     sizes = tuple(sorted({devices for devices, _ in launches}))
     repeats = Counter[int]()
-    with closing(RunWriter(out, name)) as writer:
+    # A wide table makes thousands of files, and a busy disk takes milliseconds over each.
+    with unsynced(), closing(RunWriter(out, name)) as writer:
         job = replace(request.job, target=name)
         writer.begin(new_header("import", replace(request, job=job, gpus=sizes)))
         plan = Plan(sizes=sizes, batch_sizes=dict.fromkeys(sizes, 0))

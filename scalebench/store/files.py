@@ -6,8 +6,9 @@ All that a run stores passes through here, so this is where its secrets are mask
 import errno
 import functools
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ PENDING = ".pending"
 # The last is what JSON that is nested too deeply raises.
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _RESTORE = "Restore the file from a copy, or measure again."
+_is_synced = ContextVar("is_synced", default=True)
 
 
 class WriteError(ScalebenchError):
@@ -33,6 +35,16 @@ class WriteError(ScalebenchError):
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return cls(f"The disk is full: cannot write {path}.", "Free some space.")
         return cls(f"Cannot write {path}: {error.strerror}.", "Check the folder and its disk.")
+
+
+@contextmanager
+def unsynced() -> Iterator[None]:
+    """Does not wait for the disk. Only for files that are easily made again after a power cut."""
+    token = _is_synced.set(False)
+    try:
+        yield
+    finally:
+        _is_synced.reset(token)
 
 
 def write_whole(path: Path, value: object) -> None:
@@ -57,7 +69,8 @@ def _replace(path: Path, data: bytes) -> None:
         with pending.open("wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if _is_synced.get():
+                os.fsync(file.fileno())
         pending.rename(path)
     except OSError as error:
         raise WriteError.at(path, error) from error

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-import scalebench
 from scalebench import UsageError
+from scalebench.cli.saved import import_
 
 pytestmark = pytest.mark.quick
 
@@ -72,8 +72,13 @@ def test_a_short_last_batch_is_not_that_of_the_steps_before(imported):
     assert (point.fps, point.global_batch) == pytest.approx((512, 256), rel=0.005)
 
 
-def test_many_series_do_not_each_get_a_sentence(tmp_path):
+def test_many_series_cost_no_sentence_and_no_wait_for_the_disk_each(tmp_path, monkeypatch, capsys):
+    synced = []
+    monkeypatch.setattr("os.fsync", synced.append)
     header = "gpus" + "".join(f",m{n} total fps" for n in range(9))
     (tmp_path / "t.csv").write_text(text([header, "1" + ",100" * 9, "8" + ",600" * 9]))
-    shown = str(scalebench.import_files(tmp_path / "t.csv", out=tmp_path / "out"))
+    monkeypatch.chdir(tmp_path)
+    import_.main(["t.csv", "--out", "out"], standalone_mode=False)
+    shown = capsys.readouterr().out
+    assert len(synced) < 9
     assert shown.count("75.0%") == 9 and shown.count("Took") == 5

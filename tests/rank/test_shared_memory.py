@@ -1,6 +1,5 @@
-import _multiprocessing
 import errno
-import multiprocessing
+import multiprocessing.synchronize
 import os
 
 import pytest
@@ -17,7 +16,7 @@ def test_a_lock_that_finds_no_room_names_shared_memory(monkeypatch):
     def no_room(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(_multiprocessing, "SemLock", no_room)
+    monkeypatch.setattr("_multiprocessing.SemLock", no_room)
     with pytest.raises(OSError) as caught:
         multiprocessing.Lock()
     # The real one is native, and leaves no frame.
