@@ -70,8 +70,12 @@ class Case:
             and not (cause == "communication" and 0 < share < GLOO_SHARE)
         ]
         slow_rank = self.planted.get("slow_rank", 0) if "slow" in self.planted else None
+        planted = {cause for cause, share in truth.items() if round(share, 6) > 0}
+        if "read" in self.planted and not self.workers:
+            # It starves every size alike, which costs no linearity and still deserves its finding.
+            planted.add("reader")
         for finding in report.findings:
-            if (cause := _FINDINGS.get(finding.id)) and round(truth[cause], 6) <= 0:
+            if finding.id in _FINDINGS and _FINDINGS[finding.id] not in planted:
                 wrong.append(finding.id)
             if finding.rank is not None and (finding.id, finding.rank) != ("straggler", slow_rank):
                 wrong.append(f"rank {finding.rank} in {finding.id}")

@@ -95,6 +95,13 @@ def test_what_is_left_is_one_remainder_with_its_remedy():
     assert "--repeats 3" in causes.what_would_resolve(report, report.points[1])
 
 
+def test_noise_never_promises_more_than_the_ideal():
+    report = against_one(2, {**ladder(0.3, 0.3, 0.1), "real": 0.27})
+    point = report.points[1]
+    assert list(point.resolved) == ["communication"]
+    assert causes._fps_without(point) == {"communication": pytest.approx(160)}
+
+
 def test_a_slower_real_window_is_the_readers_only_with_a_witness():
     slower = {**ladder(0.1), "real": 0.15}
     point = against_one(2, slower, built=built(2)).points[1]

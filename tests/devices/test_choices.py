@@ -68,7 +68,7 @@ def test_a_plug_in_gets_its_own_backend(monkeypatch, kind, backend):
 def test_a_build_that_starts_its_device_on_import_is_not_forked(monkeypatch, initialised):
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: initialised)
-    assert agent_main._import_initialises_device() is initialised
+    assert agent_main.import_initialises_device() is initialised
 
 
 def test_a_card_is_noticed_without_its_driver_unless_it_is_hidden(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import csv
 import re
 
 import pytest
@@ -20,4 +21,5 @@ def test_no_format_calls_another_unit_samples(cli, tmp_path, header, unit):
     texts.append((tmp_path / "both.html").read_text())
     for text in texts:
         assert f"{unit} per second" in text and not re.search("sample", text, re.IGNORECASE)
-    assert cli("report", "both", "--csv-sizes").out.endswith(f",{unit}/s\n")
+    rows = csv.DictReader(cli("report", "both", "--csv-sizes").out.splitlines())
+    assert [row["fps_unit"] for row in rows] == [f"{unit}/s"] * 2

@@ -33,7 +33,7 @@ def start(hosts, tmp_path, *arguments):
     ]
 
 
-@pytest.mark.quiet
+@pytest.mark.alone
 def test_a_slow_link_is_blamed_as_slow(tmp_path):
     planted = [PLANTED, "--set", "step=40", "--set", "gradient_mb=4"]
     with network.two_hosts(mbit=100) as hosts:

@@ -1,7 +1,11 @@
 """What a workload file is promised."""
 
+from pathlib import Path
+
 import pytest
 
+from scalebench.records import WINDOWS
+from scalebench.store.reading import read_run
 from tests.fixtures.shapes import told
 from tests.support import SHAPES
 
@@ -64,11 +68,18 @@ def test_the_schedule_steps_after_every_update(watch, tmp_path):
 
 
 def test_the_controlled_windows_replay_the_real_windows_batches(watch, tmp_path):
-    watch("map_style", explain=True)
-    steps = told(tmp_path, 2, 1)
-    real, cached, lockstep, free = (steps[start : start + 3] for start in (2, 6, 10, 14))
+    (launch,) = read_run(Path(watch("map_style", explain=True).folder)).trials.values()
+    trained = launch.ranks[1].steps[launch.ranks[1].steps["forward_s"] > 0]
+    names = [WINDOWS[index] for index in trained["window"]]
+    steps = list(zip(names, told(tmp_path, 2, 1), strict=False))
+    real, cached, lockstep, free = (
+        [step for name, step in steps if name == window]
+        for window in ("real", "cached", "lockstep", "free")
+    )
+    assert len(real) == 3
     assert indices(real) == indices(cached) == indices(lockstep) == indices(free)
-    assert [window[0]["synced"] for window in (cached, lockstep, free)] == [True, False, False]
+    synced = [{step["synced"] for step in window} for window in (cached, lockstep, free)]
+    assert synced == [{True}, {False}, {False}]
 
 
 def test_each_launch_reads_other_samples_so_the_page_cache_favours_none(watch, tmp_path):

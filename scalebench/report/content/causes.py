@@ -1,5 +1,6 @@
 """Where the linearity went, as far as a run can tell: its resolved causes, and one remainder."""
 
+import math
 from collections.abc import Sequence
 
 from scalebench.report.content.figures import cause_name, in_points, loss_cell, share_cell, tenths
@@ -126,13 +127,16 @@ def _falls(point: Point) -> list[Fall]:
 
 def _fps_without(point: Point) -> dict[str, float]:
     """As each resolved cause is taken away in turn. The others' gains are noise, and left out."""
-    assert point.fps and point.fps_without
+    assert point.fps and point.fps_without and point.linearity
+    # Only a gain that was resolved can lead past the ideal; otherwise noise would have.
+    has_gain = any(share < 0 for share in point.resolved.values())
+    most = math.inf if has_gain else point.fps / point.linearity
     found, sample_s, before = {}, 1 / point.fps, point.fps
     for cause, fps in point.fps_without.items():
         if cause in point.resolved:
             sample_s -= 1 / before - 1 / fps
             if sample_s > 0:
-                found[cause] = 1 / sample_s
+                found[cause] = min(most, 1 / sample_s)
         before = fps
     return found
 
