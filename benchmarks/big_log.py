@@ -88,6 +88,12 @@ def seconds_for(text: str, word: str, code: int) -> float:
 
 def main() -> None:
     targets = Targets()
+    # First, since a child's peak memory starts at its parent's, which the large inputs raise.
+    if "--no-memory" not in sys.argv:
+        with scratch() as folder:
+            (small, _), (large, wall_s) = (peak_bytes(folder, size) for size in (10**7, 10**9))
+        figure = f"{large / small:.2f} ({large / 1e6:.0f} MB, in {wall_s:.0f} s)"
+        targets.check("peak memory at 1 GB over that at 10 MB", figure, large < 1.2 * small)
     for name, (make, usual, word) in GROWING.items():
         # Starting takes the same time at any size, and would hide how the rest grows.
         start_s, usual_s, large_s = (seconds_for(make(n), word, 0) for n in (4, usual, 10 * usual))
@@ -98,11 +104,6 @@ def main() -> None:
     for name, (text, word) in REFUSED.items():
         wall_s = seconds_for(text(), word, 2)
         targets.check(f"{name} is refused within 2 s", f"{wall_s:.1f} s", wall_s <= 2)
-    if "--no-memory" not in sys.argv:
-        with scratch() as folder:
-            (small, _), (large, wall_s) = (peak_bytes(folder, size) for size in (10**7, 10**9))
-        figure = f"{large / small:.2f} ({large / 1e6:.0f} MB, in {wall_s:.0f} s)"
-        targets.check("peak memory at 1 GB over that at 10 MB", figure, large < 1.2 * small)
     targets.exit()
 
 
