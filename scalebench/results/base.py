@@ -75,6 +75,8 @@ class Finding(Result, frozen=True, kw_only=True):
     phase: str | None = None
     message: str
     action: str
+    where: str | None = None
+    """Its place in the user's code: the file, the line's number and its text."""
     cost: float | None = None
     """The share of the step that it takes, where that was measured."""
     confirmed: bool = True
