@@ -133,6 +133,7 @@ class Seen(NamedTuple):
     phase: str | None = None
     rank: int | None = None
     node: int | None = None
+    where: str | None = None
 
 
 Check = Callable[[Evidence], Iterator[Seen]]

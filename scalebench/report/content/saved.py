@@ -133,9 +133,13 @@ def finding_groups(findings: Sequence[Finding]) -> list[tuple[str, Finding]]:
     return headed
 
 
+def _placed(finding: Finding) -> str:
+    return f"{finding.message} At {finding.where}" if finding.where else finding.message
+
+
 def findings_section(findings: Sequence[Finding]) -> Section:
     numbered = enumerate(finding_groups(findings), 1)
-    cards = [Card(f"{n}. {title}", each.message, each.action) for n, (title, each) in numbered]
+    cards = [Card(f"{n}. {title}", _placed(each), each.action) for n, (title, each) in numbered]
     return Section("findings", "Findings, most costly first", cards)
 
 
