@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from scalebench.records.base import Record
 from scalebench.records.counting import Counted
@@ -87,6 +87,8 @@ class Loader(Struct, frozen=True, kw_only=True):
     prefetch: int
     persistent: bool
     pinned: bool
+    where: str | None = None
+    """The line of the user's that built it."""
 
 
 class Built(Record, tag="built", frozen=True, kw_only=True):
@@ -107,6 +109,10 @@ class Built(Record, tag="built", frozen=True, kw_only=True):
     """Costly things that a script was seen to do."""
     wrapper: str | None = None
     """What a script put its model in: DDP, FSDP, DeepSpeed or `none`. None if not recorded."""
+    wrapper_where: str | None = None
+    """The line of the user's that built its DDP."""
+    seen_settings: dict[str, bool | float | str | None] = field(default_factory=dict)
+    """Further settings that a script was seen to have, by scalebench's names for them."""
 
 
 class Fingerprint(Record, tag="fingerprint", frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args, get_type_hints
 from msgspec import Meta, Struct
 
 from scalebench.settings import parsing
-from scalebench.settings.flag import Command, Flag
+from scalebench.settings.flag import Argument, Call, Command, Flag
 from scalebench.settings.job import WORKLOADS, JobKind
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
@@ -34,6 +34,7 @@ _TRAINING: tuple[Command, ...] = ("run", "reader", "verify")
 _LAUNCHING: tuple[Command, ...] = (*_TRAINING, "comm")
 _HOOKED: tuple[JobKind, ...] = (*WORKLOADS, "script", "collectives")
 _LOGGED: tuple[JobKind, ...] = ("command", "logs")
+_DDP: Call = "DistributedDataParallel"
 
 
 # fmt: off
@@ -54,6 +55,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         "Per device; the global batch grows. `run` also takes max.", "N",
         commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
         spellings=("-b", "--batch-size"), excludes="global_batch_size",
+        in_torch=Argument("DataLoader", "batch_size"), noun="the batch per device",
         help_in={
             "import": "Per device, where the file does not say.",
             "predict": "What if the batch per device were this?",
@@ -62,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     global_batch_size: Annotated[_Batch | None, Flag(
         "The same at every size.", "N",
         commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
+        noun="the global batch",
         help_in={
             "import": "The same at every size, where the file does not say.",
             "predict": "What if the global batch stayed at this?",
@@ -74,10 +77,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     workers: Annotated[Annotated[int, Meta(ge=0, le=256)] | None, Flag(
         "Loader workers per rank.", "N", spellings=("-j", "--workers"),
         commands=_TRAINING, jobs=WORKLOADS, alters="speed", observed=True,
+        in_torch=Argument("DataLoader", "num_workers"), noun="the number of reader workers",
     )] = None
     prefetch: Annotated[int, Meta(ge=1, le=64), Flag(
         "Batches ahead per worker. Default: 2.", "N",
         commands=_TRAINING, jobs=WORKLOADS, alters="speed", label="prefetch {}",
+        in_torch=Argument("DataLoader", "prefetch_factor"), noun="the batches read ahead",
     )] = 2
     options: Annotated[dict[str, str], Flag(
         "A workload's option.", "KEY=VALUE", spellings=("--set",), parse=parsing.key_values,
@@ -85,10 +90,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = {}
     precision: Annotated[Precision | None, Flag(
         "Default: mixed; on CPU, fp32.",
-        commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True,
+        commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, noun="the precision",
+        in_torch={
+            "tf32": 'torch.set_float32_matmul_precision("high")',
+            "bf16": "torch.autocast(device.type, dtype=torch.bfloat16)",
+            "fp16": "torch.autocast(device.type, dtype=torch.float16)",
+        },
     )] = None
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
         "Compute threads per rank.", "N", commands=_TRAINING, alters="speed", observed=True,
+        in_torch="torch.set_num_threads({})", noun="the number of compute threads",
     )] = None
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
         "Default: 0.", "N", commands=_TRAINING, jobs=WORKLOADS, alters="sampling",
@@ -151,41 +162,52 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     compile: Annotated[bool, Flag(
         "Use torch.compile.", commands=("run",), jobs=WORKLOADS, alters="speed", label="compiled",
+        in_torch="model = torch.compile(model)", noun="graph compilation",
     )] = False
     grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
         "Batches per optimizer update.", "N",
         commands=("run", "verify", "predict"), alters="work", observed=True,
+        noun="the number of batches accumulated per update",
         help_in={"predict": "What if an update took this many batches?"},
     )] = 1
     sync_bn: Annotated[bool, Flag(
         "Use SyncBatchNorm.",
         commands=("run", "verify"), jobs=WORKLOADS, alters="work", observed=True,
+        in_torch="nn.SyncBatchNorm.convert_sync_batchnorm(model)", noun="SyncBatchNorm",
     )] = False
     strategy: Annotated[Literal["ddp", "fsdp"], Flag(
         "Default: ddp.", commands=("run", "verify"), jobs=WORKLOADS, alters="speed", label="{}",
+        in_torch={"ddp": "DistributedDataParallel(model)", "fsdp": "fully_shard(model)"},
+        noun="the parallel strategy",
     )] = "ddp"
     find_unused_parameters: Annotated[bool, Flag(
         "For models that skip parameters.", label="find unused parameters",
         commands=("run", "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        in_torch=Argument(_DDP, "find_unused_parameters"), noun="the search for unused parameters",
     )] = False
     bucket_mb: Annotated[Annotated[float, Meta(gt=0, le=16384)] | None, Flag(
         "DDP's bucket size.", "MIB", label="{} MiB buckets",
+        in_torch=Argument(_DDP, "bucket_cap_mb"), noun="the MiB in a bucket of gradients",
         commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
     )] = None
     grad_compression: Annotated[Literal["fp16", "bf16"] | None, Flag(
-        "Send gradients in 16 bits.", label="{} gradients",
+        "Send gradients in 16 bits.", label="{} gradients", noun="the type of gradients sent",
+        in_torch="model.register_comm_hook(None, default_hooks.{}_compress_hook)",
         commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
     )] = None
     broadcast_buffers: Annotated[bool, Flag(
         "DDP's broadcast. Default: on.", label="no buffer broadcast",
+        in_torch=Argument(_DDP, "broadcast_buffers"), noun="the broadcast of buffers",
         commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
     )] = True
     channels_last: Annotated[bool | None, Flag(
-        "Default: as the workload says.",
+        "Default: as the workload says.", noun="the channels-last layout",
+        in_torch="model.to(memory_format=torch.channels_last)",
         commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True, observed=True,
     )] = None
     deterministic: Annotated[bool, Flag(
         "Deterministic kernels; no autotuning.", label="deterministic",
+        in_torch="torch.use_deterministic_algorithms({})", noun="deterministic kernels",
         commands=("run",), jobs=WORKLOADS, alters="speed",
     )] = False
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from scalebench.settings.job import JobKind
 
@@ -10,6 +10,14 @@ Command = Literal["run", "reader", "verify", "comm", "import", "predict", "docto
 Effect = Literal["work", "speed", "sampling", "waiting"]
 """What a setting alters: what is computed; how fast the same work goes; which steps are measured,
 and how they are read; or only how long scalebench waits, which no figure depends on."""
+Call = Literal["DataLoader", "DistributedDataParallel"]
+
+
+class Argument(NamedTuple):
+    """A keyword argument of one of PyTorch's classes."""
+
+    call: Call
+    keyword: str
 
 
 @dataclass(frozen=True)
@@ -38,3 +46,7 @@ class Flag:
     """Reports show what was chosen or seen, which may not be what was asked for."""
     label: str | None = None
     """How a report says that it is in force; `{}` stands for the value. Default: the flag."""
+    in_torch: Argument | str | Mapping[Any, str] | None = None
+    """How a script spells it: an argument, code with `{}` for the value, or code for each value."""
+    noun: str | None = None
+    """What it is called in any framework. Advice can name only a setting that has one."""

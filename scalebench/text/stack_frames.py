@@ -25,3 +25,8 @@ def users_line(within: int | None = None) -> str | None:
         if is_users(frame.f_code.co_filename):
             return line_at(frame.f_code.co_filename, number)
     return None
+
+
+def without_text(place: str) -> str:
+    """The file and the line's number, from what `line_at` gave."""
+    return re.sub(r"(, line \d+): .*", r"\1", place, count=1)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from scalebench.analysis.advice import Advice
 from scalebench.analysis.attribution import WindowCosts
 from scalebench.analysis.timing import Timing
 from scalebench.records import Built, Machine
@@ -84,6 +85,10 @@ class Evidence:
     @cached_property
     def built(self) -> Built:
         return self.launches[0].ranks[0].all(Built)[0]
+
+    @property
+    def advice(self) -> Advice:
+        return Advice(self.request, None if self.request.job.is_logged else self.built)
 
     @property
     def reals(self) -> list[np.ndarray]:
