@@ -1,11 +1,12 @@
 """Collectives' times become bandwidths, as nccl-tests defines them, and the report of `comm`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.records import Built, Exchanged, Finished, Source, bus_factor
+from scalebench.link_model import bus_factor
+from scalebench.records import Built, Exchanged, Finished, Source
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
 from scalebench.settings.declarations import TIMED_COLLECTIVES, Settings
 from scalebench.settings.plan import Plan
@@ -34,12 +35,16 @@ def _exchanges(data: TrialData) -> list[Exchanged]:
 
 
 def _rows(launches: Sequence[TrialData]) -> list[CommRow]:
+    return comm_rows((data.trial.devices, each) for data in launches for each in _exchanges(data))
+
+
+def comm_rows(timed: Iterable[tuple[int, Exchanged]]) -> list[CommRow]:
+    """From records, each with its number of devices."""
     found: dict[tuple[int, int, int], list[Exchanged]] = {}
-    for data in launches:
-        for each in _exchanges(data):
-            if each.collective != "pair":
-                key = TIMED_COLLECTIVES.index(each.collective), data.trial.devices, each.size_bytes
-                found.setdefault(key, []).append(each)
+    for devices, each in timed:
+        if each.collective != "pair" and each.time_s > 0:
+            key = TIMED_COLLECTIVES.index(each.collective), devices, each.size_bytes
+            found.setdefault(key, []).append(each)
     rows = []
     for (index, devices, size_bytes), records in sorted(found.items()):
         # Every rank of a launch records the slowest one's time, so this is over launches.

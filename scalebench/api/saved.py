@@ -29,6 +29,7 @@ from scalebench.settings.checks import checked_request
 from scalebench.settings.declarations import TIMED_COLLECTIVES, TimedCollective
 from scalebench.settings.job import Job
 from scalebench.store.reading import RunData, read_run
+from scalebench.sweep.link_choice import link_from
 from scalebench.sweep.requests import import_request
 from scalebench.text import humanize
 
@@ -146,7 +147,7 @@ def predict(
         "batch_size": asked.batch_size,
         "global_batch_size": asked.global_batch_size,
         "grad_accum": settings.get("grad_accum") and asked.grad_accum,
-        "link_speed": link_speed and parsing.bytes_per_s(link_speed, "--link-speed"),
+        "link_speed": link_speed and link_from(link_speed, "--link-speed"),
         "reader_fps": reader_fps and parsing.positive(reader_fps, "--reader-fps", "5000"),
     }
     stored = read_run(folder_of(folder))

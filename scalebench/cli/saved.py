@@ -180,7 +180,11 @@ Examples:
 @click.option(
     "--min-linearity", metavar="0.85", help="Find the largest size that keeps it. Default: 0.8."
 )
-@click.option("--link-speed", metavar="100Gbit", help="What if the slowest link had this speed?")
+@click.option(
+    "--link-speed",
+    metavar="LINK",
+    help="What if the link were this: 100Gbit, nvswitch-h100, a run of comm or nccl-tests' output?",
+)
 @click.option("--reader-fps", metavar="FPS", help="What if all readers together could give this?")
 @click.option("--price", metavar="1.80", help="Per device-hour, for the cost at each size.")
 @json_option

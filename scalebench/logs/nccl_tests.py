@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scalebench.errors import UsageError
+from scalebench.link_model import bus_factor
 from scalebench.logs.text import TextFile
-from scalebench.records import Exchanged, bus_factor
+from scalebench.records import Exchanged
 from scalebench.settings.declarations import MAX_DEVICES, TIMED_COLLECTIVES, TimedCollective
 
 _MOST_ROWS = 100_000

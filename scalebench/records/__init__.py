@@ -40,7 +40,6 @@ from scalebench.records.ranks import (
     Reading,
     Started,
     Step,
-    bus_factor,
 )
 from scalebench.records.run import FORMAT, Attempt, Cut, Header, Machine, Node, Setup
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights

@@ -192,14 +192,6 @@ class Exchanged(Record, tag="exchanged", frozen=True, kw_only=True):
     pair: tuple[int, int] | None = None
 
 
-def bus_factor(collective: TimedCollective, devices: int) -> float:
-    """How many times the array crosses the slowest link, so that busbw is that link's speed."""
-    share = (devices - 1) / devices
-    if collective in ("broadcast", "reduce", "sendrecv"):
-        return 1.0
-    return 2 * share if collective == "all_reduce" else share
-
-
 class Finished(Record, tag="finished", frozen=True, kw_only=True):
     """A rank's last record. Without it from every rank, a launch has not succeeded."""
 

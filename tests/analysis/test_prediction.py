@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from scalebench import UsageError
 from scalebench.analysis.prediction import predict
 from scalebench.analysis.summary import summarise
+from scalebench.link_model import at_speed
 from scalebench.records import Exchanged, Reading
 from scalebench.records.counting import Layout
 from scalebench.report.content import document_of
@@ -75,9 +76,9 @@ def test_crossing_nodes_is_a_guess_until_the_link_is_given():
     run = measured(0.001)
     guessed = at(run, 64)
     assert guessed.points[0].guess and "this is a guess" in " ".join(guessed.notes)
-    (given,) = at(run, 64, link_speed=1e9, per_node=4).points
+    (given,) = at(run, 64, link_speed=at_speed("1GB/s", 1e9), per_node=4).points
     assert (given.guess, given.nodes) == (False, 16)
-    assert given.fps == pytest.approx(512 / (0.1 + 0.2 * 63 / 64 / 0.9), rel=0.01)
+    assert given.fps == pytest.approx(512 / (0.1 + 0.2 * 63 / 64 / 0.95), rel=0.01)
 
 
 def test_more_work_per_exchange_restores_linearity():

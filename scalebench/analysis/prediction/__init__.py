@@ -234,9 +234,10 @@ def _model_notes(model: Model, report: Report, case: WhatIf, sizes: Sequence[int
     if max(sizes, default=0) > case.per_node:
         notes.append(f"A node is taken to hold {case.per_node}; --nproc-per-node changes that.")
     if guessed := [devices for devices in sizes if model.is_guess(devices, case)]:
-        link = "between devices (12 GB/s is taken; 3 to 100 for the range)"
-        if max(guessed) > case.per_node:
-            link = "between nodes (100 Gbit/s is taken; 10 to 400 for the range)"
+        network = model.network(max(guessed), case)
+        link = f"between devices ({network.inside.name})"
+        if network.is_guess(max(guessed)):
+            link = f"between nodes ({network.across.name})"
         notes.append(
             f"At {humanize.series(guessed)} this is a guess: the run has no figure for the link "
             f"{link}. Give --link-speed, or measure a size that crosses it."

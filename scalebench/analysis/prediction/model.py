@@ -7,22 +7,18 @@ from dataclasses import dataclass
 from scalebench.analysis.links import exchanged_bytes
 from scalebench.analysis.prediction import parts
 from scalebench.analysis.prediction.parts import Measured
-from scalebench.records import bus_factor
+from scalebench.link_model import GUESSED_BUS, Link, Network
 from scalebench.results import Estimate, Report
 
 LIMIT_SHARE = 0.05
-# A cautious, a middle and a hopeful guess, in bytes a second: 10, 100 and 400 Gbit/s.
-_GUESSED_NETWORK = (1.25e9, 12.5e9, 50e9)
-_GUESSED_BUS = (3e9, 12e9, 100e9)
-_GUESSED_HOP_S = 30e-6
 _NOISE, _NOISE_PER_DOUBLING = 0.03, 0.02
 
 
 @dataclass(frozen=True)
 class WhatIf:
     per_node: int
-    link_speed: float | None = None
-    """In bytes a second: between nodes for a size that spans them, else between devices."""
+    link_speed: Link | None = None
+    """A network stands between nodes for a size that spans them, else between devices."""
     batch_size: int | None = None
     global_batch_size: int | None = None
     grad_accum: int | None = None
@@ -42,10 +38,9 @@ class Model:
         self._built, self._cores, self._plan = report.workload, report.machine.cores, report.plan
         self._bytes = exchanged_bytes(report.request, report.workload)
         self._is_strong = report.scaling == "strong"
-        linked = [size for size in sizes if size.devices > 1]
-        self._within = next((size for size in reversed(linked) if size.nodes == 1), None)
-        self._across = self.last if self.last.nodes > 1 else None
-        self._sharing = parts.sharing(sizes)
+        linked, is_ring = [size for size in sizes if size.devices > 1], self._plan.backend == "gloo"
+        self._within = parts.link_of([s for s in linked if s.nodes == 1], self._bytes, is_ring)
+        self._across = parts.link_of([s for s in linked if s.nodes > 1], self._bytes, is_ring)
         self._first_batch = self.first.point.batch_per_device or 1
         self._last_batch = self.last.point.batch_per_device or 1
         phases_s = self.first.point.phases_s or {}
@@ -70,10 +65,19 @@ class Model:
             total = self.first.point.global_batch
         return total / devices / passes if total else case.batch_size or self._first_batch, passes
 
+    def network(self, devices: int, case: WhatIf) -> Network:
+        # A measurement across nodes has the links within them in it.
+        unknown = self._across if devices > case.per_node else None
+        inside, between, given = self._within or unknown, self._across, case.link_speed
+        if given and given.kind == "network" and devices > case.per_node:
+            inside, between = self._within or given, given
+        elif given:
+            inside = given
+        return Network(inside or GUESSED_BUS, between, case.per_node)
+
     def is_guess(self, devices: int, case: WhatIf) -> bool:
-        if case.link_speed or devices == 1:
-            return False
-        return not (self._across if devices > case.per_node else self._within)
+        network = self.network(devices, case)
+        return network.is_guess(devices) or (devices > 1 and network.inside is GUESSED_BUS)
 
     def _work_s(self, batch: float, passes: int, outlook: int = 0) -> float:
         ratio, fixed = batch / self._first_batch, self._fixed_share
@@ -82,49 +86,17 @@ class Model:
             fixed = 0.5
         return self._update_s + passes * self._pass_s * (fixed + (1 - fixed) * ratio)
 
-    def _ring_s(self, size: Measured, devices: int) -> tuple[float, float]:
-        """An all-reduce's latency and transfer on the link that this size measured."""
-        link, hops = size.point.link, (devices - 1) / (size.devices - 1)
-        growth = hops * size.devices / devices
-        if link is None:
-            return 0.0, size.exposed_s * growth
-        if self._plan.backend != "gloo":
-            # Other backends change to a tree when latency counts.
-            hops = min(hops, math.log2(devices) / math.log2(size.devices))
-        return link.latency_s * hops, link.transfer_s(self._bytes) * growth
-
-    def _exchange_s(self, devices: int, case: WhatIf, outlook: int) -> float:
-        on_node, spans = min(devices, case.per_node), devices > case.per_node
-        sent = self._bytes * bus_factor("all_reduce", devices)
-        latency_s, transfer_s = (
-            _GUESSED_HOP_S * math.log2(devices),
-            sent / _GUESSED_BUS[outlook + 1],
-        )
-        if self._within and on_node > 1:
-            latency_s, transfer_s = self._ring_s(self._within, devices)
-            shared = min(1.0, max(0.0, self._sharing - 0.25 * outlook))
-            transfer_s *= (on_node / self._within.devices) ** shared
-        if not spans:
-            return latency_s + (sent / case.link_speed if case.link_speed else transfer_s)
-        network_s = sent / _GUESSED_NETWORK[outlook + 1]
-        if self._across:
-            latency_s, network_s = self._ring_s(self._across, devices)
-            # A measurement across nodes has the links within them in it.
-            if not self._within:
-                transfer_s = 0.0
-        if case.link_speed:
-            network_s = sent / case.link_speed / (0.9 + 0.1 * outlook)
-        return latency_s + (max(network_s, transfer_s) if on_node > 1 else network_s)
-
     def _communication_s(self, devices: int, work_s: float, case: WhatIf, outlook: int) -> float:
         if devices == 1:
             return 0.0
-        exchange_s, last = self._exchange_s(devices, case, outlook), self.last
+        network, last = self.network(devices, case), self.last
+        exchange_s = network.seconds("all_reduce", self._bytes, devices, outlook)
         passes = case.grad_accum or self._built.passes
         backward_s = self._backward_share * work_s / passes
         if last.devices == 1:
             return max(exchange_s - backward_s * (1 + outlook) / 2, 0.1 * exchange_s)
-        seen_s = sum(self._ring_s(last, last.devices))
+        as_run = self.network(last.devices, WhatIf(last.on_node))
+        seen_s = as_run.seconds("all_reduce", self._bytes, last.devices)
         # What the link does not explain, such as a hook or a copy, is taken not to grow.
         overhead_s, shown_s = max(0.0, last.exposed_s - seen_s), min(last.exposed_s, seen_s)
         # A shorter backward pass hides less.

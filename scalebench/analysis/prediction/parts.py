@@ -9,7 +9,9 @@ import numpy as np
 from scalebench.analysis.attribution import costs
 from scalebench.analysis.findings.rules import NOTABLE_UNCONFIRMED, SATURATED
 from scalebench.analysis.findings.scaling import work_s
+from scalebench.analysis.measured_links import sharing
 from scalebench.analysis.stats import mean
+from scalebench.link_model import Curve, Link, bus_factor
 from scalebench.records import Reading, Window
 from scalebench.results import Point
 from scalebench.store.reading import TrialData
@@ -109,17 +111,26 @@ def slowest_s(size: Measured, devices: int) -> float:
     return max(0.0, float((times * np.diff(done, prepend=0)).sum()))
 
 
-def sharing(sizes: Sequence[Measured]) -> float:
-    """1 if a node's ranks share one medium, whose bandwidth each more rank divides; 0 if not."""
-    links = [(s.devices, s.point.link) for s in sizes if s.nodes == 1 and s.point.link]
-    if not links:
-        return 0.0
-    (fewest, first), (most, last) = links[0], links[-1]
-    if most > fewest and last.busbw_gb_s:
-        return float(np.clip(math.log(first.busbw_gb_s / last.busbw_gb_s, most / fewest), 0, 1))
-    # Between two ranks, a duplex link carries an all-reduce as fast as a broadcast; a shared
-    # medium takes twice as long.
-    return float(most == 2 and last.all_reduce_s >= 1.6 * (last.broadcast_s or math.inf))
+def link_of(sizes: Sequence[Measured], gradient_bytes: float, is_ring: bool) -> Link | None:
+    """The link that these sizes measured, which all lie within a node or all cross nodes."""
+    if not sizes:
+        return None
+    curves, last = tuple(_curve(size, gradient_bytes) for size in sizes), sizes[-1]
+    if last.nodes > 1:
+        return Link("as measured", "network", curves[-1:], is_ring=is_ring)
+    timed = [curve for curve, size in zip(curves, sizes, strict=True) if size.point.link]
+    link, shared = last.point.link, 0.0
+    if link:
+        shared = sharing(timed, link.broadcast_s and link.all_reduce_s / link.broadcast_s)
+    return Link("as measured", "measured", curves, shared, is_ring)
+
+
+def _curve(size: Measured, gradient_bytes: float) -> Curve:
+    """Where the link was not timed alone, as in a script, what the steps waited stands for it."""
+    link = size.point.link
+    transfer_s = link.transfer_s(gradient_bytes) if link else size.exposed_s
+    sent_bytes = max(gradient_bytes, 1) * bus_factor("all_reduce", size.devices)
+    return Curve(size.devices, link.latency_s if link else 0.0, sent_bytes / max(transfer_s, 1e-12))
 
 
 @dataclass(frozen=True)
