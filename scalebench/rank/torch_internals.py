@@ -1,6 +1,7 @@
 """Every private name of torch that a rank uses. Any release of torch may drop one of them."""
 
 import importlib
+import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -186,6 +187,33 @@ def worker_info_as(info: Any) -> Iterator[None]:
         yield
     finally:
         module["_worker_info"] = before
+
+
+class GraphTrees:
+    """Inductor's CUDA graphs. They are probed on use, as importing Inductor is slow."""
+
+    def __init__(self, device_index: int) -> None:
+        purpose, trees = "check --cuda-graphs", "torch._inductor.cudagraph_trees:"
+        _probe(trees + "CUDAGraphTreeManager.execute_node", purpose, ("path_state",)).get()
+        _probe(trees + "CUDAGraphTreeManager.update_generation", purpose, ("current_gen",)).get()
+        self._manager = _probe(trees + "get_manager", purpose).get()
+        self._counters = _probe("torch._dynamo.utils:counters", purpose).get()
+        self._device_index = device_index
+        known = _probe("torch._inductor:list_options", purpose).get()()
+        self.options: dict[str, Any] = {"triton.cudagraphs": True}
+        if "graph_partition" in known:
+            self.options["graph_partition"] = False
+        self.skip_log = logging.getLogger("torch._inductor.cudagraph_utils")
+
+    def has_skipped(self) -> bool:
+        return self._counters["inductor"]["cudagraph_skips"] > 0
+
+    def state(self) -> str | None:
+        """WARMUP, RECORDING or EXECUTION; None if no graph has run since the step was marked."""
+        manager = self._manager(self._device_index, False)
+        if manager is None or manager.current_gen != manager.get_curr_generation():
+            return None
+        return manager.path_state.name
 
 
 class PrefetchPause:

@@ -75,6 +75,8 @@ class Trainer:
         self._steps += 1
         if self._steps == 2:
             self._device.forget_peak()
+        if graphs := self.replica.graphs:
+            graphs.step_begins()
         batches = []
         samples = units = 0
         host_wait_s = 0.0
@@ -107,6 +109,8 @@ class Trainer:
         # A schedule of fixed length has no room for the controlled windows' steps.
         self._update(follow_schedule=window in ("real", "warmup"))
         mark(OPTIMIZER)
+        if graphs:
+            graphs.step_ended(window)
         if self._steps == 1:
             first_step_ended()
         clock.end_step(Facts(window, epoch, samples, units, host_wait_s, round), total)

@@ -12,6 +12,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
 from scalebench.rank import torch_internals
+from scalebench.rank.cuda_graphs import CudaGraphs
 from scalebench.rank.runtime import JoinedRank
 from scalebench.workload import Workload
 
@@ -23,7 +24,12 @@ class Replica:
 
     def __init__(self, model: nn.Module, rank: JoinedRank) -> None:
         self.plain = model
-        self.model: Any = torch.compile(model) if rank.request.compile else model
+        self.model: Any = model
+        self.graphs = CudaGraphs(rank.device.where) if rank.request.cuda_graphs else None
+        if self.graphs:
+            self.model = self.graphs.compile(model)
+        elif rank.request.compile:
+            self.model = torch.compile(model)
 
     def no_sync(self) -> AbstractContextManager[Any]:
         """Keeps gradients local. It must enclose forward too, which broadcasts buffers."""

@@ -42,6 +42,8 @@ def checked_request(
     for first, second in EXCLUSIVE:
         if first in values and second in values:
             raise UsageError(f"{flag(first)} and {flag(second)} exclude each other.", "Drop one.")
+    if values.get("cuda_graphs") is True:
+        values["compile"] = True
     request = as_request(job, {**values_of(base or defaults), **values})
     if request.batch_size == "max" and not (command == "run" and job.is_workload):
         message = "--batch-size max is for `scalebench run` of a model or a workload file."

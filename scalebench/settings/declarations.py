@@ -164,6 +164,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         "Use torch.compile.", commands=("run",), jobs=WORKLOADS, alters="speed", label="compiled",
         in_torch="model = torch.compile(model)", noun="graph compilation",
     )] = False
+    cuda_graphs: Annotated[bool, Flag(
+        "Compile the model and replay it as CUDA graphs.", label="CUDA graphs",
+        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        in_torch='model = torch.compile(model, mode="reduce-overhead")', noun="CUDA graphs",
+    )] = False
     grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
         "Batches per optimizer update.", "N",
         commands=("run", "verify", "predict"), alters="work", observed=True,

@@ -158,6 +158,9 @@ def _check(
     if request.sync_bn and hardware.device == "cpu":
         message = "torch's SyncBatchNorm does not run on CPU ranks."
         raise UsageError(message, "Drop --sync-bn, or run on an accelerator.")
+    if request.cuda_graphs and hardware.device != "cuda":
+        message = f"--cuda-graphs needs a CUDA device, and this run is on {hardware.device}."
+        raise UsageError(message, "Use --compile in its place.")
     check_divides(request, sizes)
 
 
