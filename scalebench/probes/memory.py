@@ -1,0 +1,74 @@
+"""The memory that ranks and their workers hold, read from outside them."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+from scalebench.probes import host
+from scalebench.records import MemorySample, RankMemory
+
+_PERIOD_S = 0.2
+# Samples thin out as a job goes on, so that a week leaves about 2,000.
+_SAMPLES_PER_AGE = 200
+# Keeps each of the two kinds of reading to 1% of one core.
+_REST_PER_COST = 100
+# Finding a rank's workers walks the whole process table.
+_LIST_EVERY_S = 1.0
+
+
+def _bytes(pid: int, file: str, resident: str, swapped: str) -> int | None:
+    """None if the process has gone, or if the kernel does not count it."""
+    counts = host.counts_in(f"/proc/{pid}/{file}")
+    return 1024 * (counts[resident] + counts.get(swapped, 0)) if resident in counts else None
+
+
+def _anonymous(pid: int) -> int | None:
+    return _bytes(pid, "status", "RssAnon", "VmSwap")
+
+
+class MemoryWatch:
+    def __init__(self) -> None:
+        self._began_s = time.monotonic()
+        self._due_s = self._shares_due_s = self._list_due_s = 0.0
+        self._workers: dict[int, list[int]] = {}
+
+    def sample_if_due(self, pids: Mapping[int, int]) -> MemorySample | None:
+        """`pids` holds the process id of each rank on this node."""
+        now_s = time.monotonic()
+        if now_s < self._due_s or not pids:
+            return None
+        if now_s >= self._list_due_s:
+            self._list_workers(pids, now_s)
+        before_s = time.thread_time()
+        free_bytes = host.free_memory_bytes()
+        own = {rank: _anonymous(pid) for rank, pid in pids.items()}
+        workers = {r: list(filter(None, map(_anonymous, self._workers.get(r, ())))) for r in pids}
+        rest_s = _REST_PER_COST * (time.thread_time() - before_s)
+        self._due_s = now_s + max(_PERIOD_S, rest_s, (now_s - self._began_s) / _SAMPLES_PER_AGE)
+        shares = self._shares(now_s) if now_s >= self._shares_due_s else {}
+        ranks = tuple(
+            RankMemory(rank, held, len(workers[rank]), sum(workers[rank]), shares.get(rank))
+            for rank, held in own.items()
+            if held is not None
+        )
+        return MemorySample(now_s, free_bytes, ranks)
+
+    def _list_workers(self, pids: Mapping[int, int], now_s: float) -> None:
+        before_s = time.thread_time()
+        for rank, pid in pids.items():
+            with suppress(psutil.Error):
+                self._workers[rank] = [p.pid for p in psutil.Process(pid).children(recursive=True)]
+        rest_s = _REST_PER_COST * (time.thread_time() - before_s)
+        self._list_due_s = now_s + max(_LIST_EVERY_S, rest_s)
+
+    def _shares(self, now_s: float) -> dict[int, int]:
+        """The kernel walks every page for these, so they are read less often."""
+        before_s, shares = time.thread_time(), {}
+        for rank, workers in self._workers.items():
+            each = [_bytes(pid, "smaps_rollup", "Pss_Anon", "SwapPss") for pid in workers]
+            if any(each):
+                shares[rank] = sum(filter(None, each))
+        self._shares_due_s = now_s + _REST_PER_COST * (time.thread_time() - before_s)
+        return shares
