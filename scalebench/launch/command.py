@@ -167,7 +167,7 @@ class LoggedCommand(Processes):
             self.codes[0] = command.code
             self._reader.finish(command.lines.rest(), time.monotonic())
             self._record()
-        self._telemetry.sample_if_due(set())
+        self._telemetry.sample_if_due({})
 
     def _mark_first_step(self) -> None:
         """Training began before its first line, and the gap to the second shows how long before."""

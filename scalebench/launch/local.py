@@ -53,7 +53,7 @@ class LocalRanks(Processes):
             else:
                 self.codes[event.rank] = event.code
         if self.alive and not self._lifeline.closed:
-            self._telemetry.sample_if_due(set(self.pids.values()))
+            self._telemetry.sample_if_due(self.pids)
         self._copy_logs()
 
     def _copy_logs(self) -> bool:

@@ -3,10 +3,11 @@
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scalebench.probes import cards, host
+from scalebench.probes.memory import MemoryWatch
 from scalebench.records import Neighbours, Paused
 from scalebench.store import layout
 from scalebench.store.files import Appender
@@ -21,12 +22,16 @@ class Telemetry:
         self._out = Appender(layout.telemetry(folder, node))
         self._sources = {uuid: source for uuid in uuids if (source := cards.source_of(uuid))}
         self._host_due_s = self._gpu_due_s = 0.0
+        self._memory = MemoryWatch()
         # Before any rank exists: a container's process ids do not match NVML's.
         for uuid, source in self._sources.items():
             if processes := source.processes(uuid):
                 self._out.write(Neighbours(uuid, processes))
 
-    def sample_if_due(self, rank_pids: set[int]) -> None:
+    def sample_if_due(self, pids: Mapping[int, int]) -> None:
+        """`pids` holds the process id of each rank on this node."""
+        if memory := self._memory.sample_if_due(pids):
+            self._out.write(memory)
         now_s = time.monotonic()
         if now_s >= self._gpu_due_s:
             for uuid, source in self._sources.items():
@@ -36,7 +41,7 @@ class Telemetry:
             self._gpu_due_s = now_s + max(PERIOD_S, 2 * (time.monotonic() - now_s))
         if now_s >= self._host_due_s:
             before_s = time.thread_time()
-            self._out.write(host.sample(rank_pids))
+            self._out.write(host.sample(set(pids.values())))
             cost_s = time.thread_time() - before_s
             self._host_due_s = now_s + max(PERIOD_S, _REST_PER_COST * cost_s)
 

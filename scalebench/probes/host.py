@@ -2,8 +2,10 @@
 
 import os
 import platform
+import re
 import socket
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import psutil
 from scalebench.records import HostSample
 
 CGROUPS = Path("/sys/fs/cgroup")
+_COUNT = re.compile(r"^(\w+):?[ \t]+(\d+)", re.MULTILINE)
 
 
 def _text(path: Path) -> str:
@@ -47,17 +50,32 @@ def usable_cores() -> float:
     return min(len(os.sched_getaffinity(0)), quota_cores() or float("inf"))
 
 
-def usable_memory_bytes() -> int:
-    limits = [psutil.virtual_memory().total]
-    for folder in _cgroups("memory", CGROUPS):
+def counts_in(path: str | Path) -> dict[str, int]:
+    """From one of the kernel's files in which a line is a name and a number."""
+    return {name: int(count) for name, count in _COUNT.findall(_text(Path(path)))}
+
+
+def _memory_limits(root: Path) -> Iterator[tuple[Path, int]]:
+    for folder in _cgroups("memory", root):
         limit = (_text(folder / "memory.max") or _text(folder / "memory.limit_in_bytes")).strip()
         if limit.isdigit():
-            limits.append(int(limit))
-    return min(limits)
+            yield folder, int(limit)
 
 
-def free_memory_bytes() -> int:
-    return min(psutil.virtual_memory().available, usable_memory_bytes())
+def usable_memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits(CGROUPS))])
+
+
+def free_memory_bytes(root: Path = CGROUPS) -> int:
+    """The page cache counts as free, since the kernel gives it up before it kills."""
+    frees = [psutil.virtual_memory().available]
+    for folder, limit in _memory_limits(root):
+        used = _text(folder / "memory.current") or _text(folder / "memory.usage_in_bytes")
+        stat = counts_in(folder / "memory.stat")
+        # In version 1, only the totals include the cgroups below.
+        cached = (stat.get(f"total_{n}", stat.get(n, 0)) for n in ("active_file", "inactive_file"))
+        frees.append(max(0, limit - int(used or 0) + sum(cached)))
+    return min(frees)
 
 
 def _field(path: str, name: str, separator: str) -> str | None:
@@ -71,8 +89,7 @@ def cpu_name() -> str | None:
 
 def oom_kills() -> int | None:
     """How many processes the kernel has killed for memory since it started."""
-    count = _field("/proc/vmstat", "oom_kill ", " ")
-    return int(count) if count else None
+    return counts_in("/proc/vmstat").get("oom_kill")
 
 
 def oom_kills_since(before: int | None) -> int | None:

@@ -4,7 +4,6 @@ Neighbouring phases share a boundary, and so do neighbouring steps: nothing is c
 lost, and the phases sum to the step.
 """
 
-import gc
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -15,15 +14,20 @@ from typing import Any, NamedTuple
 import torch
 from msgspec import Struct
 
+from scalebench.rank.places import PAUSES
 from scalebench.records import PHASES, Step, Window
 
 DATA, TRANSFER, FORWARD, BACKWARD, SYNC, OPTIMIZER, OTHER = range(len(PHASES))
 VALIDATION = len(PHASES)
 """A part of OTHER that is also recorded by itself."""
-_SLOTS = VALIDATION + 1
+COLLECTIVES = VALIDATION + 1
+"""Likewise a part of SYNC: the job's own collectives."""
+_SLOTS = COLLECTIVES + 1
 # Enough to hold the longest warm-up.
 _RECENT_STEPS = 256
 Sink = Callable[[Step], None]
+_Paused = tuple[float, float]
+"""Seconds of garbage collection and of compiling."""
 
 
 class Facts(Struct, gc=False):
@@ -43,19 +47,11 @@ class Clock(ABC):
         self.recorded = 0
         self.recent: deque[Step] = deque(maxlen=_RECENT_STEPS)
         self._end_s = 0.0
-        self._gc_s = self._gc_began_s = 0.0
-        gc.callbacks.append(self._on_gc)
 
     def following(self, earlier: "Clock") -> "Clock":
         """Counts on from where another clock stopped."""
         self.recorded, self.recent = earlier.recorded, earlier.recent
         return self
-
-    def _on_gc(self, phase: str, _: object) -> None:
-        if phase == "start":
-            self._gc_began_s = time.monotonic()
-        else:
-            self._gc_s += time.monotonic() - self._gc_began_s
 
     @abstractmethod
     def restart(self) -> None:
@@ -73,9 +69,13 @@ class Clock(ABC):
         """Steps that the host has ended and the device has not."""
         return 0
 
-    def _record(self, facts: Facts, phases: list[float], gc_s: float, loss: float | None) -> None:
+    def _record(
+        self, facts: Facts, phases: list[float], paused: _Paused, loss: float | None
+    ) -> None:
         nonfinite = loss is not None and not isfinite(loss)
-        data, transfer, forward, backward, sync, optimizer, other, validation = phases
+        data, transfer, forward, backward, sync, optimizer, other, validation, collectives = phases
+        gc_s, compile_s = paused
+        sync += collectives
         other += validation
         self._end_s += data + transfer + forward + backward + sync + optimizer + other
         # By position, which is twice as fast as by name.
@@ -83,7 +83,7 @@ class Clock(ABC):
             facts.window, facts.epoch, facts.samples, facts.units, self._end_s,
             data, transfer, forward, backward, sync, optimizer, other,
             facts.host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation,
-            facts.round,
+            facts.round, collectives, compile_s,
         )  # fmt: skip
         self.recorded += 1
         self.recent.append(step)
@@ -102,7 +102,7 @@ class HostClock(Clock):
         if self.synchronize:
             self.synchronize()
         self._phases = [0.0] * _SLOTS
-        self._gc_s = 0.0
+        PAUSES.take()
         self._end_s = self._marked_s = time.monotonic()
 
     def mark(self, phase: int) -> None:
@@ -114,14 +114,13 @@ class HostClock(Clock):
 
     def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
         phases, self._phases = self._phases, [0.0] * _SLOTS
-        gc_s, self._gc_s = self._gc_s, 0.0
-        self._record(facts, phases, gc_s, None if loss is None else loss.item())
+        self._record(facts, phases, PAUSES.take(), None if loss is None else loss.item())
 
 
 class _Queued(NamedTuple):
     facts: Facts
     marks: list[tuple[int, Any]]
-    gc_s: float
+    paused: _Paused
     loss: torch.Tensor | None
 
 
@@ -144,7 +143,7 @@ class EventClock(Clock):
         self._harvest()
         self._stream = self._module.current_stream()
         self._marks: list[tuple[int, Any]] = []
-        self._gc_s = 0.0
+        PAUSES.take()
         self._end_s = time.monotonic()
         self._boundary = self._event()
 
@@ -161,8 +160,8 @@ class EventClock(Clock):
             # Into pinned memory without waiting; the mark below says when it has arrived.
             loss = loss.detach().to("cpu", non_blocking=True)
             self.mark(OTHER)
-        self._queued.append(_Queued(facts, self._marks, self._gc_s, loss))
-        self._marks, self._gc_s = [], 0.0
+        self._queued.append(_Queued(facts, self._marks, PAUSES.take(), loss))
+        self._marks = []
         self._harvest()
 
     @property
@@ -171,13 +170,13 @@ class EventClock(Clock):
 
     def _harvest(self) -> None:
         while self._queued and self._queued[0].marks[-1][1].query():
-            facts, marks, gc_s, loss = self._queued.popleft()
+            facts, marks, paused, loss = self._queued.popleft()
             phases = [0.0] * _SLOTS
             for phase, event in marks:
                 phases[phase] += self._boundary.elapsed_time(event) / 1000
                 self._spare.append(self._boundary)
                 self._boundary = event
-            self._record(facts, phases, gc_s, None if loss is None else loss.item())
+            self._record(facts, phases, paused, None if loss is None else loss.item())
 
 
 def events_can_time(module: Any) -> bool:

@@ -35,6 +35,8 @@ _PARALLEL_CODE = re.compile(
     r"|/(deepspeed|apex|fairscale|megatron|scalebench/rank)/"
 )
 _LONGEST_REASON = 200
+# The trainer's method. Below it, and outside backward, the step is in its forward phase.
+_CALLS_THE_LOSS = "_forward_and_backward"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -62,12 +64,12 @@ def noted_collective(call: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def hook_collectives_in_loss(caller: CodeType, clock: Callable[[], Clock]) -> None:
-    """For our own loop, where `caller` runs the loss. It must precede the workload's imports."""
+def hook_collectives_in_loss(clock: Callable[[], Clock]) -> None:
+    """For our own loop. It must precede the workload's imports."""
 
     def timed(call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        if not (is_own_collective() and any(code is caller for code in callers)):
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        if not (is_own_collective() and _CALLS_THE_LOSS in callers):
             return call(*args, **kwargs)
         clock().mark(FORWARD)
         try:

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from scalebench.errors import UsageError
-from scalebench.rank import pacing
+from scalebench.rank import pacing, places
 from scalebench.rank.rounds import Rounds
 from scalebench.rank.run_queue import RunQueue
 from scalebench.rank.specs import Driver, Spec, spec
@@ -131,6 +131,8 @@ class Schedule:
     def _end_real_window(self) -> None:
         self._driver.clock.restart()
         self._run_queue.record("real")
+        for place in places.take():
+            self._rank.out.write(place)
         self._rank.out.write(Measured(self._driver.taken["real"]))
         self._driver.clock.restart()
 
@@ -164,6 +166,8 @@ class Schedule:
         self._run_queue.restart()
         self._driver.clock.restart()
         yield spec("warmup", settling)
+        # Those of the warm-up are dropped.
+        places.take()
         yield spec("real", steps, keep=keep)
 
     def _warm_up(self) -> Iterator[Spec]:

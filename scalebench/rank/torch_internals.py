@@ -79,6 +79,10 @@ _DDP_TIMING = _probe(
     _DDP + "_set_ddp_runtime_logging_sample_rate", "turn DDP's own timing off", is_extra=True
 )
 _METADATA = _probe("torch.autograd.graph:Node._input_metadata", "see the precision", is_extra=True)
+_DYNAMO, _COMPILING = "torch._dynamo", "time torch.compile"
+_CONVERTER = _probe(_DYNAMO + ":convert_frame._compile", _COMPILING, is_extra=True)
+_GUARD_FAILURES = _probe(_DYNAMO + ".utils:guard_failures", _COMPILING, is_extra=True)
+_COMPILE_CALLBACKS = _probe(_DYNAMO + ".callback:callback_handler", _COMPILING, is_extra=True)
 
 # Kernels are named and not probed: one that this torch lacks is one that no model runs.
 ATTENTION_KERNELS = (
@@ -109,6 +113,14 @@ def versions_of(*tensors: torch.Tensor | None) -> tuple[int, ...]:
 def import_dynamo() -> None:
     """Every optimizer imports it anyway."""
     importlib.import_module("torch._dynamo")
+
+
+def compiler() -> tuple[Any, str, Any, Any] | None:
+    """The module and name of what compiles a frame, the guards that failed, and the callbacks."""
+    if any(each.value is None for each in (_CONVERTER, _GUARD_FAILURES, _COMPILE_CALLBACKS)):
+        return None
+    module = importlib.import_module(_DYNAMO + ".convert_frame")
+    return module, name_of(_CONVERTER), _GUARD_FAILURES.value, _COMPILE_CALLBACKS.value
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

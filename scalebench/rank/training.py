@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from scalebench.rank import cache, fingerprint, pacing
+from scalebench.rank import cache, fingerprint, own_costs, pacing
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
 from scalebench.rank.collectives import record_link
@@ -22,7 +22,7 @@ from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.specs import Spec
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import LocalBatchNorms, wrap
-from scalebench.records import INPUT_STEPS, Finished, Inputs, Window
+from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Window
 
 _READER_S = 0.5
 
@@ -37,6 +37,8 @@ class WorkloadDriver:
 
     def __init__(self, rank: JoinedRank) -> None:
         self.rank, self.request, self.group = rank, rank.request, rank.group
+        own_costs.hook_compiling()
+        own_costs.hook_collectives_in_loss(lambda: self.clock)
         self.workload = workload = rank.build_workload()
         self.schedule = Schedule(rank, self)
         self.is_reference = rank.trial.task == "reference"
@@ -162,6 +164,8 @@ class WorkloadDriver:
 
     def end_reading(self) -> None:
         rank = self.rank
+        if rank.device.where.type == "cpu":
+            rank.out.write(Kept(self.cache.size_bytes()))
         if peak_bytes := rank.device.peak_memory_bytes():
             # The batches kept for replay are scalebench's, not the job's.
             self.peak_bytes = max(self.peak_bytes or 0, peak_bytes - self.cache.size_bytes())

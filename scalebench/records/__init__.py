@@ -15,6 +15,7 @@ from scalebench.records.nodes import (
     RankExit,
     Reason,
 )
+from scalebench.records.own_costs import Kept, MemorySample, OwnCost, Place, RankMemory
 from scalebench.records.ranks import (
     EXIT_CANNOT_RECORD,
     PHASES,

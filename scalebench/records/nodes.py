@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from scalebench.records.base import Record
+from scalebench.records.own_costs import MemorySample
 
 Reason = Literal[
     "exited",
@@ -66,7 +67,7 @@ class Paused(Record, tag="paused", frozen=True):
     length_s: float
 
 
-NodeRecord = HostSample | GpuSample | Neighbours | Paused
+NodeRecord = HostSample | MemorySample | GpuSample | Neighbours | Paused
 
 
 class RankExit(Struct, frozen=True, omit_defaults=True):

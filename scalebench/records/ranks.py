@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from scalebench.records.base import Record
 from scalebench.records.counting import Counted
+from scalebench.records.own_costs import Kept, Place
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded
@@ -48,6 +49,10 @@ class Step(Record, tag="step", frozen=True, gc=False):
     """The part of `other_s` that a script spent validating."""
     round: int = 0
     """Which round of its window it belongs to, where a window is run several times."""
+    collectives_s: float = 0.0
+    """The part of `sync_s` that went on collectives which the job called itself."""
+    compile_s: float = 0.0
+    """How long the host spent in torch.compile. Like `gc_s`, it may lie in any phase."""
 
     @property
     def wall_s(self) -> float:
@@ -232,6 +237,8 @@ RankRecord = (
     | Expect
     | Measured
     | Queued
+    | Place
+    | Kept
     | Alive
     | Note
     | Reading

@@ -1,5 +1,6 @@
 """Tells the user's own code from libraries, by the path in a stack frame."""
 
+import functools
 import itertools
 import linecache
 import re
@@ -11,6 +12,7 @@ _LIBRARY = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=4096)
 def is_users(path: str) -> bool:
     return not _LIBRARY.search(path)
 

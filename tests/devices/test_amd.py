@@ -36,7 +36,7 @@ def test_cards_are_sampled_by_torchs_uuid_and_a_missing_reading_is_null(tmp_path
     if old:
         monkeypatch.delattr(amdsmi, "amdsmi_get_gpu_enumeration_info")
     telemetry = Telemetry(tmp_path, [HEALTHY, DIE, "gone"])
-    telemetry.sample_if_due(set())
+    telemetry.sample_if_due({})
     telemetry.close()
     lines = (tmp_path / "node-0.jsonl").read_text().splitlines()
     neighbours, healthy, die, _ = map(json.loads, lines)

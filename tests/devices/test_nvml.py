@@ -32,7 +32,7 @@ def stub(tmp_path_factory):
 def test_cards_are_sampled_by_uuid_and_a_missing_reading_is_null(stub, tmp_path):
     script = (
         "import pathlib, sys\nfrom scalebench.launch.telemetry import Telemetry\n"
-        "Telemetry(pathlib.Path(sys.argv[1]), ['bbbb', 'aaaa', 'gone']).sample_if_due(set())"
+        "Telemetry(pathlib.Path(sys.argv[1]), ['bbbb', 'aaaa', 'gone']).sample_if_due({})"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], env=os.environ | stub, check=True)
     neighbours, hot, healthy, host = map(json.loads, (tmp_path / "node-0.jsonl").open())

@@ -45,7 +45,7 @@ def install(tmp_path, monkeypatch):
 def launch(folder, uuids):
     folder.mkdir()
     sampler = telemetry.Telemetry(folder, uuids)
-    sampler.sample_if_due(set())
+    sampler.sample_if_due({})
     sampler.close()
     return list(map(json.loads, (folder / "node-0.jsonl").read_text().splitlines()))
 

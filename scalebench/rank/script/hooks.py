@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,19 +14,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from scalebench.rank import torch_internals
-from scalebench.rank.clock import BACKWARD, FORWARD, SYNC
+from scalebench.rank import own_costs, torch_internals
+from scalebench.rank.clock import BACKWARD, COLLECTIVES, FORWARD, SYNC
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 
-# Those that this torch lacks are passed over.
-_COLLECTIVES = (
-    *("all_reduce", "all_reduce_coalesced", "reduce", "broadcast", "barrier"),
-    *("all_gather", "all_gather_into_tensor", "all_gather_single"),
-    *("reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"),
-    *("all_to_all", "all_to_all_single"),
-)
 _observers: list[Observer] = []
 
 
@@ -50,6 +44,7 @@ def install_hooks(observer: Observer) -> None:
     _hook_backward(observer, hook)
     _hook_optimizers(observer, hook)
     _hook_communication(observer, hook)
+    own_costs.hook_compiling()
 
 
 def _hook_models(observer: Observer, hook: Any) -> None:
@@ -132,27 +127,37 @@ def _hook_optimizers(observer: Observer, hook: Any) -> None:
 
 
 def _hook_communication(observer: Observer, hook: Any) -> None:
-    def waiting(call: Any, *args: Any, **kwargs: Any) -> Any:
+    def waiting(may_be_own: bool, call: Any, *args: Any, **kwargs: Any) -> Any:
         """A rank that waits for another must not look busy itself."""
         before = observer.phase
-        if before == SYNC or observer.lead is None:
+        if before in (SYNC, COLLECTIVES) or observer.lead is None:
             return call(*args, **kwargs)
-        observer.enter(SYNC)
+        is_own = may_be_own and own_costs.is_own_collective()
+        observer.enter(COLLECTIVES if is_own else SYNC)
         try:
+            if is_own:
+                return own_costs.noted_collective(call, *args, **kwargs)
             return call(*args, **kwargs)
         finally:
             observer.enter(before)
 
+    def is_late() -> bool:
+        return observer.update.backwards > 0 and observer.phase != FORWARD
+
+    def wait_for_tensors(call: Any, *args: Any, **kwargs: Any) -> Any:
+        # With no DDP, what is exchanged between backward and the update may be the gradients.
+        return waiting(observer.has_synced or not is_late(), call, *args, **kwargs)
+
     def collective(call: Any, *args: Any, **kwargs: Any) -> Any:
         in_forward = observer.forwards.open is not None and observer.phase == FORWARD
-        is_late = observer.update.backwards > 0 and observer.phase != FORWARD
-        observer.traffic.note(args, kwargs, in_forward, is_late)
-        return waiting(call, *args, **kwargs)
+        observer.traffic.note(args, kwargs, in_forward, is_late())
+        return wait_for_tensors(call, *args, **kwargs)
 
-    for name in _COLLECTIVES:
-        if hasattr(dist, name):
-            hook(name, dist)(collective)
-    hook("wait", dist.Work)(waiting)
+    for name in own_costs.TENSOR_COLLECTIVES:
+        hook(name, dist)(collective)
+    for name in own_costs.OTHER_COLLECTIVES:
+        hook(name, dist)(partial(waiting, True))
+    hook("wait", dist.Work)(wait_for_tensors)
 
     @hook("recv", dist.ProcessGroup)
     def _(call: Any, *args: Any, **kwargs: Any) -> Any:
@@ -164,4 +169,4 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
         observer.wrapper_begins(wrapper)
         if not wrapper.will_sync_module_buffers() or wrapper.process_group.size() == 1:
             return call(wrapper, *args, **kwargs)
-        return waiting(call, wrapper, *args, **kwargs)
+        return waiting(False, call, wrapper, *args, **kwargs)

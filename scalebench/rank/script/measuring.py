@@ -9,7 +9,7 @@ import torch.distributed as dist
 from msgspec.structs import replace
 
 from scalebench.errors import UsageError
-from scalebench.rank import cache, pacing
+from scalebench.rank import cache, pacing, places
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.evidence import settled
@@ -26,7 +26,7 @@ from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
 from scalebench.rank.specs import Spec
 from scalebench.rank.wrap import LocalBatchNorms
-from scalebench.records import INPUT_STEPS, Finished, Inputs, Started, Window
+from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Started, Window
 from scalebench.text import humanize
 
 # The script is described again at this step, as its first need not be a typical one.
@@ -158,6 +158,7 @@ class ScriptDriver:
         now, before = self.group.collectives(), self.collectives_at_start
         issued = None if now is None or before is None else now - before
         self.seen = inspection.layout_evidence(self.observer, issued)
+        self.rank.out.write(Kept(self.cache.size_bytes()))
         # Now, so that the figure stands if a controlled window fails.
         self._describe()
         self.clock.restart()
@@ -187,6 +188,8 @@ class ScriptDriver:
             raise UsageError(*inspection.NO_STEP)
         self.clock.restart()
         if not self.is_described:
+            for place in places.take():
+                self.rank.out.write(place)
             self._describe()
         elif self.schedule.controlled:
             self._count()

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from scalebench.protection.inside import first_step_ended
-from scalebench.rank import fingerprint, torch_internals
+from scalebench.rank import fingerprint, places, torch_internals
 from scalebench.rank.clock import (
     DATA,
     FORWARD,
@@ -93,7 +93,7 @@ class Observer:
         self.on_accelerator = False
         self.phase = OTHER
         self.resting_phase = OTHER
-        self._begun = False
+        self._begun = self._trains_in_train_mode = False
         self._last = Drawn()
         self._may_read, self._searches = True, 0
         self._idle_updates = self._steps_without_lead = self._backwards_seen = 0
@@ -120,6 +120,8 @@ class Observer:
         self.phase = phase
 
     def _validating(self) -> None:
+        if self.phase != VALIDATION:
+            places.note("validation", "")
         self.enter(VALIDATION)
         if (now_s := time.monotonic()) - self._alive_s > _ALIVE_EVERY_S:
             self._alive_s = now_s
@@ -175,19 +177,29 @@ class Observer:
 
     def wrapper_begins(self, wrapper: Any) -> None:
         self.wrappers.add(wrapper)
-        if torch.is_grad_enabled():
+        if self._is_training_pass(wrapper.module):
             self.enter(FORWARD)
+        if torch.is_grad_enabled():
             self.update.will_sync = wrapper.require_backward_grad_sync
 
     def forward_begins(self, model: nn.Module) -> None:
-        if torch.is_grad_enabled():
+        if self._is_training_pass(model):
+            self._trains_in_train_mode |= model.training
             if self.phase != SYNC:
                 self.enter(FORWARD)
-        elif not model.training and self.phase != FORWARD:
+            return
+        training = self.counter.training
+        is_between_batches = training and not (training.unused or self.update.backwards)
+        if self.phase != FORWARD and (is_between_batches or not model.training):
             if self.counter.saw_evaluation():
                 self._validating()
             else:
                 self.enter(FORWARD)
+
+    def _is_training_pass(self, model: nn.Module) -> bool:
+        """Some scripts validate with gradients on, and some train in eval mode."""
+        may_train = model.training or not self._trains_in_train_mode or self.update.backwards > 0
+        return may_train and torch.is_grad_enabled()
 
     def backward_begins(self, loss: Any) -> None:
         self.counter.saw_backward()
@@ -204,7 +216,8 @@ class Observer:
             loss = loss.detach().reshape(())
             update.loss = update.loss + loss if same_place else loss
         # A model that is not called as a module shows no start of its forward pass.
-        if self.phase in (OTHER, TRANSFER, OPTIMIZER):
+        # And a pass in eval mode that is trained on was no validation.
+        if self.phase in (OTHER, TRANSFER, OPTIMIZER, VALIDATION):
             self.phase = FORWARD
 
     def backward_ends(self) -> None:
