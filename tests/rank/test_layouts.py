@@ -1,7 +1,7 @@
 import pytest
 
-from scalebench.rank.counting.layouts import Seen, arrange
 from scalebench.records import Layout
+from scalebench.records.layouts import Seen, arrange
 
 pytestmark = pytest.mark.quick
 ALL = (0, 1, 2, 3)

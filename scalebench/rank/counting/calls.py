@@ -57,13 +57,16 @@ def _parts(nest: Any) -> Any:
 
 def arrays_in(nest: Any) -> list[torch.Tensor]:
     """Those with a shape that can hold samples."""
-    return [tensor for tensor in tensors_in(nest) if tensor.dim() and not tensor.is_nested]
+    return [tensor for tensor in tensors_in(nest) if tensor.ndim and not tensor.is_nested]
 
 
 def named_ids(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     """Hugging Face's name for token ids, which also promises that the batch comes first."""
     for holder in (kwargs, *args[:1]):
-        ids = holder.get("input_ids") if isinstance(holder, Mapping) else None
+        is_mapping = type(holder) is dict or (
+            type(holder) is not torch.Tensor and isinstance(holder, Mapping)
+        )
+        ids = holder.get("input_ids") if is_mapping else None
         if ids is not None and isinstance(ids, torch.Tensor):
             return ids
     return None
@@ -73,7 +76,7 @@ def main_input(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     """The largest tensor of the first argument that has any; masks and targets come later."""
     for argument in (*args, kwargs):
         if arrays := arrays_in(argument):
-            return max(arrays, key=torch.Tensor.numel)
+            return max(arrays, key=torch.Tensor.numel) if len(arrays) > 1 else arrays[0]
     return None
 
 

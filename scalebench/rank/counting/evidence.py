@@ -9,11 +9,11 @@ import torch
 import torch.distributed as dist
 
 from scalebench.rank.counting import calls
-from scalebench.rank.counting.layouts import Arrangement, Seen, arrange
 from scalebench.rank.counting.settling import Reading, Stated, settle
 from scalebench.rank.counting.tallies import Tally
 from scalebench.rank.runtime import Rank
 from scalebench.records import Candidate, Counted
+from scalebench.records.layouts import Arrangement, Seen, arrange
 
 _WEIGHTS_COMPARED = 8
 

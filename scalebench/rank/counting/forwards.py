@@ -1,7 +1,8 @@
 """Sees a model's outermost calls, and which of them a backward pass reaches.
 
 During the first update, `nn.Module.__call__` is replaced to find the modules that a script calls
-itself. From then on those alone carry hooks, and the layers inside them run as they would alone.
+itself. From then on only their classes' calls are seen, and other layers run as they would alone.
+The modules carry no hooks: those would be pickled with a model, and TorchScript would refuse them.
 """
 
 import functools
@@ -17,25 +18,41 @@ from torch import nn
 from scalebench.rank import fingerprint, torch_internals
 from scalebench.rank.counting import calls
 from scalebench.rank.counting.calls import Call
+from scalebench.rank.script.patching import around, contain
 
 _PLAIN_CALL = nn.Module.__call__
-# By the id of a module. A copy of it has its hooks too, and they find nothing here.
+# A process that never updates would keep its calls, and their excerpts on the device, for ever.
+_MOST_CALLS = 1 << 16
+_MOST_EXCERPTS = 1 << 10
+# By the id of a module, so that a copy of it is not taken for it.
 _watches: dict[int, "ForwardWatch"] = {}
+_watched_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def _before(module: nn.Module, args: Any, kwargs: Any) -> None:
-    """At the top level, so that a model which carries it can still be pickled and copied."""
-    if not torch.compiler.is_dynamo_compiling():
+def _watch_class(kind: Any) -> None:
+    own = vars(kind).get("__call__")
+
+    def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        # Looked up each time, as torch.fx and the search replace the one in nn.Module.
+        call = functools.partial(own, module) if own else super(kind, module).__call__
+        if torch.compiler.is_dynamo_compiling():
+            return call(*args, **kwargs)
         watch = _watches.get(id(module))
-        if watch is not None and watch.open is None:
+        if watch is None or watch.open is not None or watch.is_searching:
+            return call(*args, **kwargs)
+        output = None
+        try:
             watch.begin(module, args, kwargs)
+        except Exception as error:  # noqa: BLE001
+            contain(error)
+        try:
+            output = call(*args, **kwargs)
+        finally:
+            watch.end(module, output)
+        return output
 
-
-def _after(module: nn.Module, _: Any, output: Any) -> None:
-    if not torch.compiler.is_dynamo_compiling():
-        watch = _watches.get(id(module))
-        if watch is not None and watch.open is module:
-            watch.end(output)
+    kind.__call__ = __call__
+    _watched_classes.add(kind)
 
 
 class _Known:
@@ -49,6 +66,7 @@ class _Known:
         self.is_frozen = bool(layers) and weight is None
         self.embeds = any(isinstance(layer, nn.Embedding) for layer in layers)
         self.is_sequence_first = any(_batch_first(layer) is False for layer in layers)
+        self.is_trained = False
         self.axis: int | None = None
         self.last_input: Callable[[], Any] = lambda: None
         self.last_versions: tuple[int, ...] = (0, 0)
@@ -66,7 +84,6 @@ class ForwardWatch:
         self.open: Any = None
         self.is_searching = False
         self.keeps_inputs = self.keeps_excerpts = True
-        self.trained: weakref.WeakSet[Any] = weakref.WeakSet()
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._unhooked: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._calls: list[Call] = []
@@ -78,7 +95,8 @@ class ForwardWatch:
         def searching_call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling() or not self._is_worth_seeing(module):
                 return _PLAIN_CALL(module, *args, **kwargs)
-            return self.observe(module, functools.partial(_PLAIN_CALL, module), *args, **kwargs)
+            call = functools.partial(_PLAIN_CALL, module)
+            return around(functools.partial(self.observe, module), call, *args, **kwargs)
 
         self._searching_call = searching_call
 
@@ -94,11 +112,15 @@ class ForwardWatch:
         for module in [each for each in self._known if isinstance(each, nn.Module)]:
             self.hook(module)
 
+    def adopt(self, model: nn.Module) -> None:
+        """A trained model that the script may call without its wrapper, as it does to validate."""
+        self._known.setdefault(model, _Known(model)).is_trained = True
+        self.hook(model)
+
     def hook(self, module: nn.Module) -> None:
+        if type(module) not in _watched_classes and module not in self._unhooked:
+            _watch_class(type(module))
         if id(module) not in _watches and module not in self._unhooked:
-            # Through the base class, since a TorchScript module refuses its own methods.
-            nn.Module.register_forward_pre_hook(module, _before, with_kwargs=True, prepend=True)
-            nn.Module.register_forward_hook(module, _after, always_call=True)
             _watches[id(module)] = self
             weakref.finalize(module, _watches.pop, id(module), None)
 
@@ -114,7 +136,7 @@ class ForwardWatch:
         def observed(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling() or self.open is not None:
                 return function(*args, **kwargs)
-            return self.observe(target, function, *args, **kwargs)
+            return around(functools.partial(self.observe, target), function, *args, **kwargs)
 
         return observed
 
@@ -157,8 +179,7 @@ class ForwardWatch:
                 with self._finding_axis(target):
                     output = call(*args, **kwargs)
             finally:
-                if self.open is target:
-                    self.end(output)
+                self.end(target, output)
         return output
 
     @contextmanager
@@ -194,16 +215,16 @@ class ForwardWatch:
             known = self._known[target] = _Known(target)
         self.open, self._call = target, None
         if torch.is_grad_enabled() and not known.is_frozen:
-            self.trained.add(target)
+            known.is_trained = True
             self._call = self._describe(target, known, args, kwargs)
         # Checkpointing calls a module again inside backward, which is no new phase.
         if self._backward_id() < 0:
-            self._on_call(target, target in self.trained)
+            self._on_call(target, known.is_trained)
 
     def _describe(self, target: Any, known: _Known, args: Any, kwargs: Any) -> Call | None:
         ids = calls.named_ids(args, kwargs)
         main = ids if ids is not None else calls.main_input(args, kwargs)
-        if main is None:
+        if main is None or len(self._calls) >= _MOST_CALLS:
             return None
         call = Call(id(target), tuple(main.shape), calls.items_in(args))
         call.is_data = not main.requires_grad
@@ -229,12 +250,14 @@ class ForwardWatch:
             return None
         if self.keeps_inputs:
             call.inputs = fingerprint.inputs_of(calls.arrays_in((args, kwargs)))
-        if self.keeps_excerpts:
+        if self.keeps_excerpts and len(self._calls) < _MOST_EXCERPTS:
             call.excerpt = calls.excerpt_of(main)
         self._calls.append(call)
         return call
 
-    def end(self, output: Any) -> None:
+    def end(self, target: Any, output: Any) -> None:
+        if self.open is not target:
+            return
         call, self.open, self._call = self._call, None, None
         if call is None:
             return
@@ -243,21 +266,27 @@ class ForwardWatch:
         def reached(_: Any) -> None:
             call.backward = backward_id()
 
-        for tensor in calls.tensors_in(output):
-            if tensor.grad_fn is not None:
-                tensor.grad_fn.register_prehook(reached)
-                call.output = "watched"
-            elif call.output == "unseen":
-                call.output = "constant"
+        try:
+            for tensor in calls.tensors_in(output):
+                if (node := tensor.grad_fn) is not None:
+                    node.register_prehook(reached)
+                    call.output = "watched"
+                elif call.output == "unseen":
+                    call.output = "constant"
+        except Exception as error:  # noqa: BLE001
+            contain(error)
 
     def trained_modules(self) -> list[nn.Module]:
         """In the order of their first calls."""
-        modules = (each for each in self._known if isinstance(each, nn.Module))
-        return [module for module in modules if module in self.trained]
+        known = self._known.items()
+        return [each for each, seen in known if seen.is_trained and isinstance(each, nn.Module)]
 
     def take(self) -> list[Call]:
         """The calls since the last time that were trained on."""
         made, self._calls = self._calls, []
+        # The usual case, by itself as it comes in every step.
+        if len(made) == 1 and made[0].backward is not None and not self._waiting:
+            return made
         reached = [call for call in made if call.backward is not None or call.output == "unseen"]
         unreached = [call for call in made if call.backward is None and call.output == "watched"]
         # A GAN's generator is called before its critic's update, and trained after it.

@@ -6,6 +6,7 @@ forward passes only over many of them.
 
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from scalebench.rank.counting.tallies import Tally
@@ -43,6 +44,12 @@ class Reading(NamedTuple):
     source: str
     samples: list[int]
     passes: list[int]
+    rule: Callable[[Tally], tuple[int, int]]
+    """A step's samples and passes."""
+
+    def of(self, tallies: Sequence[Tally]) -> "Reading":
+        """Other steps, counted in the same way."""
+        return _reading(self.source, tallies, self.rule)
 
     def candidate(self) -> Candidate:
         """The first step is often unlike the rest."""
@@ -104,7 +111,7 @@ def _reading(
     source: str, tallies: Sequence[Tally], count: Callable[[Tally], tuple[int, int]]
 ) -> Reading:
     samples, passes = zip(*map(count, tallies), strict=True)
-    return Reading(source, list(samples), list(passes))
+    return Reading(source, list(samples), list(passes), count)
 
 
 def _fed(tallies: Sequence[Tally], axis: int) -> Reading:
@@ -139,11 +146,12 @@ def _readings(tallies: Sequence[Tally], axes: Sequence[int]) -> list[Reading]:
     readings = []
     for axis in axes:
 
-        def once(tally: Tally, passes: int, axis: int = axis) -> tuple[int, int]:
+        def once(tally: Tally, passes: int = 0, axis: int = axis) -> tuple[int, int]:
+            passes = passes or tally.passes
             return round(tally.totals[axis] / max(1, tally.calls)) * passes, passes
 
-        per_update = _reading(f"{_AXES[axis]}, once per update", tallies, lambda t: once(t, 1))
-        per_pass = _reading(f"{_AXES[axis]}, once per pass", tallies, lambda t: once(t, t.passes))
+        per_update = _reading(f"{_AXES[axis]}, once per update", tallies, partial(once, passes=1))
+        per_pass = _reading(f"{_AXES[axis]}, once per pass", tallies, once)
         if is_adversarial and any(tally.is_paired for tally in later):
             readings.append(per_update)
         elif is_adversarial:

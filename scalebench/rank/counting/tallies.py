@@ -93,7 +93,18 @@ def _whole_samples(calls: Sequence[Call], batches: Batches, latest: int) -> int:
     return sum(sizes) if all(sizes) else 0
 
 
+def _of_one_call(call: Call, batches: Batches, latest: int) -> Tally:
+    """What `tally_of` would give, but sooner: most updates have one call."""
+    shape, are_rows = call.shape, _are_rows(call, batches)
+    totals = shape[0], shape[1] if len(shape) > 1 else 0, call.items
+    axis = None if call.items else 0 if are_rows else call.axis
+    whole = _whole_size(call, batches, latest)
+    return Tally(1, 1, 0, totals, axis, are_rows, whole, 0, call.tokens, call.is_data)
+
+
 def tally_of(calls: Sequence[Call], batches: Batches, latest: int = 0) -> Tally:
+    if len(calls) == 1:
+        return _of_one_call(calls[0], batches, latest)
     own = leading(calls)
     if not own:
         return Tally()

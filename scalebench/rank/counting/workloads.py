@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from scalebench.rank.counting.calls import arrays_in
 from scalebench.rank.counting.evidence import counted
 from scalebench.rank.counting.forwards import ForwardWatch
-from scalebench.rank.counting.layouts import Arrangement
 from scalebench.rank.counting.settling import Reading, Stated, settle
 from scalebench.rank.counting.tallies import Batches, Drawn, Tally, tally_of
 from scalebench.rank.feed import Batch
 from scalebench.records import Candidate, Counted, Layout
+from scalebench.records.layouts import Arrangement
 
 
 class WorkloadCount:

@@ -15,6 +15,8 @@ from scalebench.rank.nested_tensors import guess_samples
 
 # Batches of varying length would add shapes for ever.
 _REMEMBERED_SHAPES = 4096
+# With no backward pass, every loader that was read would be kept alive, with its workers.
+_MOST_CANDIDATES = 16
 
 
 @dataclass(eq=False)
@@ -113,6 +115,7 @@ class BatchCounter:
             stream.looks.add(size, content)
         if stream not in self._candidates[-1:]:
             self._candidates.append(stream)
+            del self._candidates[:-_MOST_CANDIDATES]
 
     def ended(self, stream: Stream) -> None:
         stream.exhausted = True

@@ -10,13 +10,13 @@ from torch.utils.data import IterableDataset
 from scalebench.errors import UsageError
 from scalebench.rank import fingerprint
 from scalebench.rank.counting import evidence
-from scalebench.rank.counting.layouts import Seen
 from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update
 from scalebench.rank.wrap import sync_batch_norms
 from scalebench.records import Built, Fingerprint, Habit, Loader
+from scalebench.records.layouts import Seen
 
 NO_STEP = (
     "The script ended without making an optimizer step.",

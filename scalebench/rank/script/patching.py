@@ -1,14 +1,93 @@
-"""Replaces a function with one that is handed the original."""
+"""Replaces a function with one that is handed the original, and can keep our errors from a job."""
 
 import functools
+import signal
+import traceback
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from torch.compiler import is_dynamo_compiling
+
+_on_error: Callable[[Exception], None] | None = None
 
 
-def patch(name: str, *homes: Any) -> Callable[[Callable[..., Any]], None]:
-    """A decorator for `replacement(original, *args, **kwargs)`, put in every home of the name."""
+def contain_errors(on_error: Callable[[Exception], None]) -> None:
+    """From now on a hook's own error goes to `on_error`, and the job goes on as it would alone."""
+    global _on_error
+    _on_error = on_error
+
+
+def contain(error: Exception) -> None:
+    """For an error raised in a hook. It is raised again unless errors are being contained."""
+    # The job's signal handlers run in the midst of any code, and what they raise is the job's.
+    handlers = (getattr(each, "func", each) for each in map(signal.getsignal, signal.Signals))
+    theirs = {getattr(handler, "__code__", None) for handler in handlers}
+    frames = traceback.walk_tb(error.__traceback__)
+    if _on_error is None or any(frame.f_code in theirs for frame, _ in frames):
+        raise error
+    _on_error(error)
+
+
+def contained(callback: Callable[..., None]) -> Callable[..., None]:
+    """For a hook that torch calls, and that has no original to stand in for."""
+
+    def call(*args: Any) -> None:
+        try:
+            callback(*args)
+        except Exception as error:  # noqa: BLE001
+            contain(error)
+
+    return call
+
+
+_NOT_CALLED = object()
+
+
+class _Original:
+    """Remembers how its call went, so that it is made exactly once whatever the hook does."""
+
+    __slots__ = ("error", "function", "result")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.result = function, _NOT_CALLED
+        self.error: Exception | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self.result = self.function(*args, **kwargs)
+        except Exception as error:
+            self.error = error
+            raise
+        return self.result
+
+
+def around(replacement: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`replacement(function, *args, **kwargs)`, with the replacement's own errors contained."""
+    if _on_error is None:
+        return replacement(function, *args, **kwargs)
+    original = _Original(function)
+    try:
+        return replacement(original, *args, **kwargs)
+    except Exception as error:
+        if error is original.error:
+            raise
+        contain(error)
+        if original.error is not None:
+            raise original.error from original.error.__cause__
+    finally:
+        # Through its traceback, the error would keep the job's tensors alive.
+        original.error = None
+    return function(*args, **kwargs) if original.result is _NOT_CALLED else original.result
+
+
+def patch(name: str, *homes: Any, switch: Any = None) -> Callable[[Callable[..., Any]], None]:
+    """A decorator for `replacement(original, *args, **kwargs)`, put in every home of the name.
+
+    With a `switch`, it is in force only while that is `active`.
+    """
 
     def install(replacement: Callable[..., Any]) -> None:
         original = getattr(homes[0], name)
@@ -16,9 +95,9 @@ def patch(name: str, *homes: Any) -> Callable[[Callable[..., Any]], None]:
         @functools.wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
             # torch.compile must trace the script's code as it would alone, and none of ours.
-            if torch.compiler.is_dynamo_compiling():
+            if is_dynamo_compiling() or not (switch is None or switch.active):
                 return original(*args, **kwargs)
-            return replacement(original, *args, **kwargs)
+            return around(replacement, original, *args, **kwargs)
 
         for home in homes:
             setattr(home, name, patched)

@@ -1,14 +1,11 @@
-"""Tells, from what each rank saw, which ranks train on the same samples and which share gradients.
-
-It imports no torch.
-"""
+"""Tells from the ranks' evidence which train on the same samples, and which share gradients."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from scalebench.records import Layout
+from scalebench.records.counting import Layout
 
 
 class Seen(Struct, frozen=True, kw_only=True):
