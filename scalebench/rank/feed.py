@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 from scalebench.errors import UsageError
-from scalebench.rank import torch_internals
+from scalebench.rank import overrides, torch_internals
 from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import Loader
@@ -102,6 +102,7 @@ class _Shard(IterableDataset[Any]):
 def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
     data = workload.data
     if isinstance(data, DataLoader):
+        overrides.adjust_loader(data, rank)
         return data
     sampler: Any = None
     if _is_map_style(data):
@@ -114,7 +115,7 @@ def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
         message = f"The workload's data is {type(data).__name__}."
         raise UsageError(message, "Pass a map-style or iterable dataset, or a DataLoader.")
     workers = 0 if workload.pool else rank.plan.workers
-    return DataLoader(
+    loader = DataLoader(
         data,
         rank.launch.batch_size,
         sampler=sampler,
@@ -125,6 +126,9 @@ def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
         persistent_workers=workers > 0,
         pin_memory=rank.device.pins_memory and not workload.pool,
     )
+    if not workload.pool:
+        overrides.adjust_loader(loader, rank)
+    return loader
 
 
 def _start_worker(threads: int, then: Callable[[int], None] | None, number: int) -> None:

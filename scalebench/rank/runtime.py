@@ -52,7 +52,9 @@ class Rank:
     @property
     def launch_seed(self) -> int:
         """Equal on all ranks. It differs by launch, so that none reads what the last one cached."""
-        return _mix(self.request.seed, self.trial.devices, self.trial.repeat)
+        # Checks are compared with each other, and time nothing.
+        repeat = 0 if self.trial.task == "check" else self.trial.repeat
+        return _mix(self.request.seed, self.trial.devices, repeat)
 
     def note(self, text: str) -> None:
         if self.index == 0:
@@ -74,7 +76,7 @@ class JoinedRank(Rank):
 
     def build_workload(self) -> Workload:
         factory = find_factory(self.request)
-        _seed(self.request.seed)
+        seed_all(self.request.seed)
         workload = factory(
             Context(
                 device=self.device.where,
@@ -89,7 +91,7 @@ class JoinedRank(Rank):
         )
         _check(workload, self.request.job.target)
         # A DataLoader derives its workers' seeds from the rank's, so they all differ too.
-        _seed(_mix(self.launch_seed, self.index))
+        seed_all(_mix(self.launch_seed, self.index))
         return workload
 
 
@@ -120,7 +122,7 @@ def _mix(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
-def _seed(seed: int) -> None:
+def seed_all(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)

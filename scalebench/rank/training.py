@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from scalebench.rank import cache, fingerprint, own_costs, pacing
+from scalebench.rank import cache, fingerprint, overrides, own_costs, pacing
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
 from scalebench.rank.collectives import record_link
@@ -122,7 +122,7 @@ class WorkloadDriver:
             if taken <= to_describe:
                 self.rank.out.write(Inputs(fingerprint.inputs_of(self.last[0].content)))
             if self.trainer.first_loss is not None:
-                self._record_fingerprint()
+                self._after_first_step()
         self.taken[name] += taken
         if name == "real" and self.count and self.schedule.controlled:
             # Now too, so that the figure stands if a later window fails.
@@ -139,13 +139,14 @@ class WorkloadDriver:
         if self.count and self.taken.total():
             self.rank.out.write(self.count.record(has_own_unit=self.workload.count is not None))
 
-    def _record_fingerprint(self) -> None:
+    def _after_first_step(self) -> None:
         trainer, inputs = self.trainer, fingerprint.inputs_of(self.last[0].content)
         parameters = list(trainer.replica.plain.parameters())
         self.rank.out.write(
             fingerprint.take(parameters, inputs, trainer.first_loss, trainer.optimizer)
         )
         trainer.first_loss = None
+        overrides.adjust_process(self.rank)
         self.clock.restart()
 
     def empty_queue(self) -> float:

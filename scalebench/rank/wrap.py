@@ -1,6 +1,5 @@
 """Puts a model on its device and inside its parallel wrapper."""
 
-import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
-from scalebench.rank import torch_internals
+from scalebench.rank import overrides, torch_internals
 from scalebench.rank.cuda_graphs import CudaGraphs
 from scalebench.rank.runtime import JoinedRank
 from scalebench.workload import Workload
@@ -42,26 +40,12 @@ class _Ddp(Replica):
     def __init__(self, model: nn.Module, rank: JoinedRank) -> None:
         # Compiled first: the other order silently compiles nothing for an nn.Sequential.
         super().__init__(model, rank)
-        request = rank.request
-        buffers = "forward_sync_buffers"
-        if buffers not in inspect.signature(DistributedDataParallel).parameters:
-            buffers = "broadcast_buffers"
-        settings: dict[str, Any] = {
-            buffers: request.broadcast_buffers,
-            "bucket_cap_mb": request.bucket_mb,
-            "find_unused_parameters": request.find_unused_parameters,
-        }
         # No device_ids: batches are on the device already, and DDP need not walk them again.
-        self.model = DistributedDataParallel(self.model, gradient_as_bucket_view=True, **settings)
+        self.model = DistributedDataParallel(
+            self.model, gradient_as_bucket_view=True, **overrides.ddp_arguments(rank.request)
+        )
         torch_internals.stop_ddp_timing(self.model)
-        if request.grad_compression:
-            compress = getattr(default_hooks, f"{request.grad_compression}_compress_hook")
-
-            # Under another name, as DDP refuses the bf16 hook by name wherever NCCL is absent.
-            def hook(state: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-                return compress(state, bucket)
-
-            self.model.register_comm_hook(None, hook)
+        overrides.compress_gradients(self.model, rank.request)
 
     def no_sync(self) -> AbstractContextManager[Any]:
         return self.model.no_sync()

@@ -49,6 +49,7 @@ def checked_request(
         message = "--batch-size max is for `scalebench run` of a model or a workload file."
         raise UsageError(message, "Give it a number.")
     for name in values:
+        _check_overrides(request, name)
         if not strategy_allows(request, name):
             message = f"{written(name, getattr(request, name))} does not work with --strategy fsdp."
             raise UsageError(message, "Drop one of them.")
@@ -76,6 +77,14 @@ def _check_applies(name: str, kind: JobKind) -> None:
         raise UsageError(f"{flag(name)} is for reading a log.", "Add --from-log.")
     job, remedy = _WHY_NOT.get(kind, ("this kind of job", "Drop it."))
     raise UsageError(f"{flag(name)} does not apply to {job}.", remedy)
+
+
+def _check_overrides(request: Request, name: str) -> None:
+    """For a script, these two defaults stand for its own choice, so to give them does nothing."""
+    is_default = getattr(request, name) == getattr(Settings(), name)
+    if request.job.kind == "script" and name in ("prefetch", "broadcast_buffers") and is_default:
+        message = f"The default of {flag(name)} leaves a script's own choice as it is."
+        raise UsageError(message, "Drop it, or set that value in the script.")
 
 
 def strategy_allows(settings: Settings, name: str) -> bool:

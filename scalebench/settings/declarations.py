@@ -32,7 +32,8 @@ _Bytes = Annotated[int, Meta(ge=4, le=1 << 36)]
 
 _TRAINING: tuple[Command, ...] = ("run", "reader", "verify")
 _LAUNCHING: tuple[Command, ...] = (*_TRAINING, "comm")
-_HOOKED: tuple[JobKind, ...] = (*WORKLOADS, "script", "collectives")
+_TRAINED: tuple[JobKind, ...] = (*WORKLOADS, "script")
+_HOOKED: tuple[JobKind, ...] = (*_TRAINED, "collectives")
 _LOGGED: tuple[JobKind, ...] = ("command", "logs")
 _DDP: Call = "DistributedDataParallel"
 
@@ -76,14 +77,29 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     workers: Annotated[Annotated[int, Meta(ge=0, le=256)] | None, Flag(
         "Loader workers per rank.", "N", spellings=("-j", "--workers"),
-        commands=_TRAINING, jobs=WORKLOADS, alters="speed", observed=True,
+        commands=_TRAINING, jobs=_TRAINED, alters="speed", observed=True,
         in_torch=Argument("DataLoader", "num_workers"), noun="the number of reader workers",
     )] = None
     prefetch: Annotated[int, Meta(ge=1, le=64), Flag(
         "Batches ahead per worker. Default: 2.", "N",
-        commands=_TRAINING, jobs=WORKLOADS, alters="speed", label="prefetch {}",
+        commands=_TRAINING, jobs=_TRAINED, alters="speed", label="prefetch {}",
         in_torch=Argument("DataLoader", "prefetch_factor"), noun="the batches read ahead",
     )] = 2
+    persistent_workers: Annotated[bool | None, Flag(
+        "Keep workers between epochs. Default: on, or as your loader says.",
+        commands=("run",), jobs=_TRAINED, alters="speed",
+        in_torch=Argument("DataLoader", "persistent_workers"), noun="persistent workers",
+    )] = None
+    pin_memory: Annotated[bool | None, Flag(
+        "Pin batches. Default: on, or as your loader says.",
+        commands=("run",), jobs=_TRAINED, alters="speed",
+        in_torch=Argument("DataLoader", "pin_memory"), noun="pinned memory",
+    )] = None
+    worker_threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
+        "Compute threads per loader worker.", "N", commands=("run",), jobs=_TRAINED, alters="speed",
+        in_torch="worker_init_fn=lambda _: torch.set_num_threads({})",
+        noun="the number of threads per worker",
+    )] = None
     options: Annotated[dict[str, str], Flag(
         "A workload's option.", "KEY=VALUE", spellings=("--set",), parse=parsing.key_values,
         commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, is_repeated=True,
@@ -100,6 +116,23 @@ class Settings(Struct, frozen=True, kw_only=True):
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
         "Compute threads per rank.", "N", commands=_TRAINING, alters="speed", observed=True,
         in_torch="torch.set_num_threads({})", noun="the number of compute threads",
+    )] = None
+    cpu_affinity: Annotated[Literal["split", "all"] | None, Flag(
+        "Give each rank and its workers a share of the cores, or all of them.",
+        commands=("run",), jobs=_TRAINED, alters="speed", noun="the CPU affinity",
+        in_torch={
+            "split": "os.sched_setaffinity(0, this_ranks_share_of_the_cores)",
+            "all": "worker_init_fn=lambda _: os.sched_setaffinity(0, range(os.cpu_count()))",
+        },
+    )] = None
+    gc_freeze: Annotated[bool, Flag(
+        "Call gc.freeze() after the first step.", commands=("run",), jobs=_TRAINED, alters="speed",
+        in_torch="gc.freeze()  # after the first step", noun="freezing Python's collector",
+    )] = False
+    gc_threshold: Annotated[Annotated[int, Meta(ge=1, le=10**9)] | None, Flag(
+        "Allocations between Python's garbage collections.", "N",
+        commands=("run",), jobs=_TRAINED, alters="speed",
+        in_torch="gc.set_threshold({})", noun="the threshold of Python's collector",
     )] = None
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
         "Default: 0.", "N", commands=_TRAINING, jobs=WORKLOADS, alters="sampling",
@@ -190,20 +223,33 @@ class Settings(Struct, frozen=True, kw_only=True):
         commands=("run", "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
         in_torch=Argument(_DDP, "find_unused_parameters"), noun="the search for unused parameters",
     )] = False
+    no_find_unused_parameters: Annotated[bool, Flag(
+        "Turn that off in a script's DDP.", commands=("run",), jobs=("script",), alters="speed",
+    )] = False
+    no_sync: Annotated[bool, Flag(
+        "Exchange a script's gradients once per update.",
+        commands=("run",), jobs=("script",), alters="speed", noun="local accumulation",
+        in_torch="with model.no_sync():  # around all but an update's last batch",
+    )] = False
+    bucket_views: Annotated[bool | None, Flag(
+        "A script's gradients as views of DDP's buckets.",
+        commands=("run",), jobs=("script",), alters="speed",
+        in_torch=Argument(_DDP, "gradient_as_bucket_view"), noun="bucket views",
+    )] = None
     bucket_mb: Annotated[Annotated[float, Meta(gt=0, le=16384)] | None, Flag(
         "DDP's bucket size.", "MIB", label="{} MiB buckets",
         in_torch=Argument(_DDP, "bucket_cap_mb"), noun="the MiB in a bucket of gradients",
-        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = None
     grad_compression: Annotated[Literal["fp16", "bf16"] | None, Flag(
         "Send gradients in 16 bits.", label="{} gradients", noun="the type of gradients sent",
         in_torch="model.register_comm_hook(None, default_hooks.{}_compress_hook)",
-        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = None
     broadcast_buffers: Annotated[bool, Flag(
         "DDP's broadcast. Default: on.", label="no buffer broadcast",
         in_torch=Argument(_DDP, "broadcast_buffers"), noun="the broadcast of buffers",
-        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = True
     channels_last: Annotated[bool | None, Flag(
         "Default: as the workload says.", noun="the channels-last layout",

@@ -11,9 +11,10 @@ from scalebench.settings.request import Request
 
 Task = Literal[
     "probe", "describe", "fit", "smoke", "models",
-    "train", "reference", "logged", "reader", "verify", "alone", "comm",
+    "train", "reference", "logged", "reader", "verify", "alone", "comm", "check",
 ]  # fmt: skip
-Variant = tuple[tuple[str, bool | int | float | str | None], ...]
+Value = bool | int | float | str | None
+Variant = tuple[tuple[str, Value], ...]
 """Settings by name, as pairs so that a trial can be a key."""
 
 MAX_CPU_RANKS = 64
@@ -37,7 +38,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     layout: Layout = Layout()
 
 
-def variant(**settings: bool | int | float | str | None) -> Variant:
+def variant(**settings: Value) -> Variant:
     return tuple(sorted(settings.items()))
 
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from msgspec.structs import replace
 
 from scalebench.errors import UsageError
-from scalebench.rank import cache, pacing, places
+from scalebench.rank import cache, overrides, pacing, places
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.evidence import settled
@@ -140,6 +140,7 @@ class ScriptDriver:
         )
         self.cache.from_workers = self.workers > 0
         observer.on_accelerator = self.device.where.type != "cpu"
+        overrides.adjust_process(self.rank)
         # The first step was timed on the host, as the device was not known until its end.
         observer.clock = self.device.clock(self.rank.out.write).following(observer.clock)
 

@@ -21,6 +21,7 @@ from scalebench.errors import UsageError
 from scalebench.launch.messages import printed_file
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import launcher_effects
+from scalebench.rank.script.arguments import override_arguments
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
@@ -47,6 +48,7 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
     np.random.seed()
     torch.default_generator.seed()
     install_hooks(watcher.observer)
+    override_arguments(rank, watcher.observer)
     atexit._clear()
     try:
         _run_until_stopped(rank, watcher.observer)
@@ -76,6 +78,7 @@ def _run_until_stopped(rank: Rank, observer: Observer) -> None:
 
 def _flush_open_files() -> None:
     """The rank will leave by os._exit, which does not."""
+    gc.unfreeze()
     for each in gc.get_objects():
         if type(each) in _BUFFERED:
             with suppress(OSError, ValueError):
