@@ -75,8 +75,15 @@ class Advice:
             return asked
         loader = self.built.loader
         seen = {"workers": loader.workers, "prefetch": loader.prefetch}
-        seen["grad_accum"] = self.built.passes
+        seen |= {"grad_accum": self.built.passes, "persistent_workers": loader.persistent}
         return {**seen, **self.built.seen_settings}.get(name)
+
+
+def cheaper_samples(has_cards: bool) -> str:
+    moved = (
+        ", decode or augment on the device" if has_cards else ", prepare them once and save them"
+    )
+    return f"make samples cheaper (store smaller ones{moved})"
 
 
 def sentence(*clauses: str) -> str:

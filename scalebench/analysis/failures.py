@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from scalebench.analysis.advice import Advice, sentence
 from scalebench.analysis.logs.stretches import stretches, what_is_missing
 from scalebench.analysis.pauses import is_spoiled, paused_s
 from scalebench.records import (
     EXIT_CANNOT_RECORD,
     Asked,
+    Built,
     Ending,
     FailureKind,
     Finished,
@@ -18,7 +20,6 @@ from scalebench.records import (
     RankExit,
 )
 from scalebench.results import Failure
-from scalebench.settings import placeholders
 from scalebench.settings.masking import masked
 from scalebench.settings.request import Request
 from scalebench.store import layout
@@ -32,33 +33,13 @@ _WRITTEN_ON_ANOTHER_NODE = (
     "If the job writes that file on another node, this one cannot see it while your files are "
     "protected: make it before the sweep, or pass --write-in-place."
 )
-_ENLARGE = "enlarge it (docker: --shm-size), or use fewer DataLoader workers."
 _SIGNALS = {
-    "SIGKILL": "It may have run out of memory: try a smaller batch or fewer --workers.",
     "SIGILL": "A library may be built for another CPU; running out of memory can look so too.",
     "SIGSEGV": "Native code crashed; the log has the Python stack at that moment.",
-    "SIGBUS": f"/dev/shm may be full: {_ENLARGE}",
     "SIGABRT": "A native library gave up; the log has its message.",
 }
-_SHARED_MEMORY_HINTS = {
-    r"(?s)(</torch_|shared memory|/dev/shm).*No space left": f"/dev/shm is full: {_ENLARGE}",
-    "shared memory|Bus error|unable to write to file </torch|/dev/shm/nccl": _SIGNALS["SIGBUS"],
-}
-_HINTS = {
-    "Expected to have finished reduction": "Some parameters get no gradient: remove them, or add "
-    "--find-unused-parameters.",
-    **_SHARED_MEMORY_HINTS,
-    "DataLoader worker.*(killed|exited)": "A loader worker died, perhaps out of memory: try fewer "
-    "--workers, or --workers 0 to see its error.",
-    "only for scalar outputs": "Have the loss return one number, such as a mean.",
-    "Too many open files": "Raise the limit with `ulimit -n`, or use fewer --workers.",
-    "Duplicate GPU": "Two ranks share a card: correct --device-ids.",
-}
-# A script has flags of its own, so it gets only the hints that name none of ours.
-_SCRIPT_HINTS = {
-    **_SHARED_MEMORY_HINTS,
-    "only for scalar outputs": _HINTS["only for scalar outputs"],
-}
+_FULL_SHARED_MEMORY = re.compile(r"(?s)(</torch_|shared memory|/dev/shm).*No space left")
+_SHARED_MEMORY = re.compile("shared memory|Bus error|unable to write to file </torch|/dev/shm/nccl")
 _LINK_ERROR = re.compile("NCCL|Connection (closed|reset)")
 # Where a healthy rank sits while it waits for another.
 _WAITING = re.compile(
@@ -143,7 +124,7 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
         error, rank = min(firsts.values(), key=lambda p: ("Connection" in p[0].message, p[1]))
         return _exception(data, request, error, rank)
     if ending.reason != "exited":
-        return _hang(data, ending)
+        return _hang(data, request, ending)
     for rank, own in enumerate(data.ranks):
         finished = own.first(Finished)
         if finished is None or finished.steps != len(own.steps):
@@ -180,7 +161,7 @@ def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failu
         message = f"The command {how}.{said}"
         if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
             kind, action = "out-of-memory", "Give the command a smaller batch."
-        action = _hint(_SHARED_MEMORY_HINTS, said) or action
+        action = _hint(said, Advice(request)) or action
     elif not data.logged:
         message = f"The command ended with no speed in a known format.{said}"
         action = "Have it print its step times, and name them with --pattern."
@@ -195,20 +176,35 @@ def _signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
+def _advice(data: TrialData, request: Request) -> Advice:
+    return Advice(request, data.ranks[0].first(Built) if data.ranks else None)
+
+
+def _or_fewer_workers(advice: Advice) -> str:
+    return "" if advice.now("workers") == 0 else f", or lower {advice.name('workers')}"
+
+
 def _smaller_batch(data: TrialData, request: Request) -> str:
-    batch = data.batch_size
+    batch, advice = data.batch_size, _advice(data, request)
     if request.job.kind == "collectives":
         return "Lower --max-bytes."
-    if not (request.job.is_workload or placeholders.names_batch(request.job.words)):
+    if not advice.takes_flag("batch_size"):
         return "Halve the script's own batch size."
     if batch == 1:
-        return "The batch is already 1: try --precision bf16, --strategy fsdp or a smaller input."
-    if request.global_batch_size:
-        return (
-            f"Try a batch of {batch // 2}: --global-batch-size {request.global_batch_size // 2}, "
-            f"or keep the global batch with --grad-accum {request.grad_accum * 2}."
-        )
-    return f"Try --batch-size {batch // 2}, or find the largest that fits with --batch-size max."
+        options = []
+        if request.job.is_workload:
+            # On an accelerator the default precision is a mixed one.
+            if request.precision in ("fp32", "tf32"):
+                options.append(advice.change("precision", "bf16"))
+            if request.strategy == "ddp" and data.trial.devices > 1:
+                options.append(advice.change("strategy", "fsdp"))
+        return "The batch is already 1. " + sentence(*options, "use a smaller input or model")
+    if not request.global_batch_size:
+        largest = ", or find the largest that fits with --batch-size max"
+        return f"Try --batch-size {batch // 2}{largest if request.job.is_workload else ''}."
+    halve = f"Try a batch of {batch // 2}: --global-batch-size {request.global_batch_size // 2}"
+    accumulate = advice.change("grad_accum", request.grad_accum * 2)
+    return f"{halve}. To keep the global batch, {accumulate} instead."
 
 
 def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Failure:
@@ -226,16 +222,51 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
         action = _smaller_batch(data, request)
         return Failure(rank=rank, kind="out-of-memory", message=message, action=action)
     message = f"Killed by {name} ({signal.strsignal(-code)})."
-    return Failure(rank=rank, kind="signal", message=message, action=_SIGNALS.get(name, _READ_LOG))
+    action = _signal_remedy(name, _advice(data, request))
+    return Failure(rank=rank, kind="signal", message=message, action=action)
 
 
-def _remedy(error: Raised, request: Request) -> str | None:
-    hints = _HINTS if request.job.kind != "script" else _SCRIPT_HINTS
-    return error.remedy or _hint(hints, error.message)
+def _signal_remedy(name: str, advice: Advice) -> str:
+    if name == "SIGKILL":
+        return f"It may have run out of memory: try a smaller batch{_or_fewer_workers(advice)}."
+    if name == "SIGBUS":
+        return _enlarge_shared_memory("may be", advice)
+    return _SIGNALS.get(name, _READ_LOG)
 
 
-def _hint(hints: dict[str, str], message: str) -> str | None:
-    return next((hint for pattern, hint in hints.items() if re.search(pattern, message)), None)
+def _enlarge_shared_memory(verb: str, advice: Advice) -> str:
+    return f"/dev/shm {verb} full: enlarge it (docker: --shm-size){_or_fewer_workers(advice)}."
+
+
+def _hint(message: str, advice: Advice) -> str | None:
+    """The remedy for an error that torch or the system is known to give."""
+    if "Expected to have finished reduction" in message:
+        action = "Some parameters get no gradient: remove them"
+        if not advice.now("find_unused_parameters"):
+            action += f", or {advice.change('find_unused_parameters', True)}"
+        return action + "."
+    if _FULL_SHARED_MEMORY.search(message):
+        return _enlarge_shared_memory("is", advice)
+    if _SHARED_MEMORY.search(message):
+        return _enlarge_shared_memory("may be", advice)
+    if re.search("DataLoader worker.*(killed|exited)", message):
+        return (
+            f"A loader worker died, perhaps out of memory: lower {advice.name('workers')}. "
+            f"To see its error, {advice.change('workers', 0)}."
+        )
+    if "only for scalar outputs" in message:
+        return "Have the loss return one number, such as a mean."
+    if "Too many open files" in message:
+        return f"Raise the limit with `ulimit -n`{_or_fewer_workers(advice)}."
+    if "Duplicate GPU" in message:
+        is_ours = advice.request.job.kind not in ("script", "command")
+        cure = "correct --device-ids" if is_ours else "choose each rank's device by LOCAL_RANK"
+        return f"Two ranks share a card: {cure}."
+    return None
+
+
+def _remedy(error: Raised, data: TrialData, request: Request) -> str | None:
+    return error.remedy or _hint(error.message, _advice(data, request))
 
 
 def known_remedy(data: TrialData, request: Request) -> str | None:
@@ -244,14 +275,14 @@ def known_remedy(data: TrialData, request: Request) -> str | None:
         return way_past_protection(data.ending)
     errors = (error for rank in data.ranks for error in rank.all(Raised))
     first = min(errors, key=lambda error: error.at_s, default=None)
-    return _remedy(first, request) if first else None
+    return _remedy(first, data, request) if first else None
 
 
 def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
     fallback = "Correct that line." if error.where else "The log has the traceback."
     if _LINK_ERROR.search(error.message):
         fallback = "Check the machine with `scalebench doctor`."
-    action = _remedy(error, request) or fallback
+    action = _remedy(error, data, request) or fallback
     if error.kind == "out-of-memory":
         action = _smaller_batch(data, request)
     return Failure(
@@ -281,7 +312,7 @@ def _suspects(data: TrialData, ending: Ending) -> list[int]:
     return suspects
 
 
-def _hang(data: TrialData, ending: Ending) -> Failure:
+def _hang(data: TrialData, request: Request, ending: Ending) -> Failure:
     suspects = _suspects(data, ending) or [0]
     exit_ = ending.ranks[suspects[0]]
     limit = humanize.duration(ending.limit_s)
@@ -295,7 +326,11 @@ def _hang(data: TrialData, ending: Ending) -> Failure:
         action = "Find what stopped it, then run again."
     elif any("/utils/data/dataloader.py" in frame for frame in exit_.stack):
         message += " It waits for its data loader."
-        action = f"Check the storage; with --workers 0 the stack shows the dataset's line. {longer}"
+        # With no workers the rank fetches, and its stack has the dataset's line already.
+        if not any("/utils/data/_utils/fetch.py" in frame for frame in exit_.stack):
+            in_rank = _advice(data, request).change("workers", 0)
+            action = f"To see the dataset's line in the stack, {in_rank}. {longer}"
+        action = f"Check the storage. {action}"
     elif len(suspects) > 1 and _waits(exit_):
         rank = None
         message += f" Ranks {humanize.series(suspects)} all wait in a collective."

@@ -1,8 +1,9 @@
 """A stored reader search becomes its report."""
 
+import math
 from typing import Any
 
-from scalebench.analysis import stats
+from scalebench.analysis import stages, stats
 from scalebench.analysis.attribution import cost
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
@@ -29,17 +30,24 @@ def summarise_reader(run: RunData) -> ReaderReport:
     model_fps = search.trial.devices / model_cost if model_cost else None
     readings = list(zip(*(rank.all(Reading) for rank in search.ranks), strict=True))
     settings = [_setting(ranks) for ranks in readings]
-    top_fps = max(setting.fps for setting in settings)
+    sampled = stages.sampled([search])
+    # On a busy machine, workers beyond the cores seem to help, as they take others' turns.
+    most, each = math.inf, stages.cores_per_worker(sampled) or 0
+    if run.header.machine and each:
+        most = stages.most_workers(run.header.machine.cores, search.trial.devices, each)
+    fitting = [setting for setting in settings if setting.workers <= most] or settings
+    top_fps = max(setting.fps for setting in fitting)
     # The cheapest of the settings that no other clearly beats.
     best = min(
-        (setting for setting in settings if setting.fps * READER_GAIN >= top_fps),
+        (setting for setting in fitting if setting.fps * READER_GAIN >= top_fps),
         key=lambda setting: (
             setting.threads,
             setting.prefetch or request.prefetch,
             setting.workers,
         ),
     )
-    enough = [s.workers for s in settings if model_fps and s.fps >= HEADROOM * model_fps]
+    fills_cores = each >= stages.COMPUTING and 2 * best.workers > most
+    enough = [s.workers for s in fitting if model_fps and s.fps >= HEADROOM * model_fps]
     return ReaderReport(
         status="partial" if model_failure else "ok",
         failure=model_failure,
@@ -47,7 +55,8 @@ def summarise_reader(run: RunData) -> ReaderReport:
         settings=tuple(settings),
         best_workers=best.workers,
         ceiling_fps=best.fps,
-        limit=_limit(readings, best),
+        limit="cpu" if fills_cores else _limit(readings, best),
+        stages=stages.stages_of(sampled),
         model_fps=model_fps,
         enough_workers=min((workers for workers in enough if workers), default=None),
         loader_arguments=_arguments(best, bool(run.setup and run.setup.plan.device != "cpu")),

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from scalebench.records.base import Record
 from scalebench.records.counting import Counted
 from scalebench.records.own_costs import Kept, Place
+from scalebench.records.stages import Staged
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded
@@ -242,6 +243,7 @@ RankRecord = (
     | Alive
     | Note
     | Reading
+    | Staged
     | Listed
     | Exchanged
     | Finished

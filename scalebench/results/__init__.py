@@ -18,6 +18,7 @@ from scalebench.results.checks import (
     Models,
     ReaderReport,
     ReaderSetting,
+    ReaderStage,
     Verification,
     Verified,
 )
@@ -76,6 +77,7 @@ __all__ = [
     "RankView",
     "ReaderReport",
     "ReaderSetting",
+    "ReaderStage",
     "Report",
     "Reports",
     "RequestView",

@@ -13,6 +13,13 @@ class ReaderSetting(Result, frozen=True, kw_only=True):
     cpu_busy: float | None
 
 
+class ReaderStage(Result, frozen=True, kw_only=True):
+    name: str
+    seconds_per_sample: float
+    where: str | None = None
+    """The line of the user's code that takes most of it."""
+
+
 class ReaderReport(Saved, frozen=True, kw_only=True):
     readers: int | None = None
     settings: tuple[ReaderSetting, ...] = ()
@@ -20,6 +27,8 @@ class ReaderReport(Saved, frozen=True, kw_only=True):
     best_workers: int | None = None
     ceiling_fps: float | None = None
     limit: Literal["storage", "cpu", "workers"] | None = None
+    stages: tuple[ReaderStage, ...] = ()
+    """Most costly first."""
     model_fps: float | None = None
     """What that many devices would consume at perfect linearity."""
     enough_workers: int | None = None

@@ -94,12 +94,12 @@ def test_advice_knows_which_flags_are_on():
 @pytest.mark.parametrize(
     ("more", "said"),
     [
-        ({"records": [reading(40, 0.1)]}, "Try --workers 5 (now 2)"),
+        ({"records": [reading(40, 0.1)]}, "Use --workers 5 (now 2)"),
         ({"records": [reading(40, 0.95)]}, "more workers will not help"),
-        ({"records": [reading(40, 0.95)], "telemetry": host(20, own=2)}, "Try --workers"),
+        ({"records": [reading(40, 0.95)], "telemetry": host(20, own=2)}, "Use --workers"),
         ({"telemetry": host(cores=1)}, "pinned to one core"),
         ({"telemetry": host(busy=64, threads=64)}, "OMP_NUM_THREADS=1"),
-        ({"built": built(2, loader={"kind": "ready"})}, "num_workers=5 in the DataLoader"),
+        ({"built": built(2, loader={"kind": "ready"})}, "DataLoader(..., num_workers=5)"),
     ],
 )
 def test_the_readers_remedy_follows_the_evidence(more, said):

@@ -47,7 +47,7 @@ def test_the_report_shows_its_arithmetic_and_its_verdict():
     text = " ".join(drawn(sweep()).split())
     assert "Linearity at 8 = 10,189 / (2,547 x 8) = 50.0%" in text
     assert "Of 50 points lost: reader 30, waiting for rank 5: 13, communication 8" in text
-    assert "With the reader fixed: about 14,556 samples/s. Try --workers" in text
+    assert "With the reader fixed: about 14,556 samples/s. Use --workers" in text
     assert "n/a" in text and "Saved in run" in text
 
 

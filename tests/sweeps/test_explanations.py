@@ -51,7 +51,7 @@ def test_a_job_starved_at_every_size_is_told_so_and_a_full_queue_does_not_hide_i
     report = planted({"workers": 2, "prefetch": 4, "steps": 6}, step=80, read=400)
     assert finding(report, "reader-bound", devices=1)
     found = finding(report, "reader-bound", devices=2)
-    assert "starved as well" in found.message and "Try --workers" in found.action
+    assert "starved as well" in found.message and "Use --workers" in found.action
     assert found.cost > 0.4 and not found.confirmed
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.links import exchanged_bytes
 from scalebench.text import humanize
@@ -24,23 +25,15 @@ def communication_bound(size: Evidence) -> Iterator[Seen]:
     in_forward = _forward_extra_s(size) >= cost.share * (size.point.step_s or 0) / 3
     if in_forward:
         message += " Much of that is collectives in the forward pass."
-    is_ours = size.request.job.is_workload
-    options = _flag_remedies(size, in_forward) if is_ours else _script_remedies(size)
+    options = _remedies(size, in_forward)
     said, is_slow = _link_verdict(size, cost.share * (size.point.step_s or 0))
     message += said
     if is_slow:
         options.insert(0, _FASTER_LINK)
     elif is_slow is None:
         options.append(_FASTER_LINK)
-    if len(options) > 1:
-        options[-1] = f"or {options[-1]}"
-    action = "; ".join(options) + "."
-    yield Seen(
-        message,
-        action[0].upper() + action[1:],
-        phase="forward" if in_forward else "sync",
-        cost=cost.share,
-    )
+    phase = "forward" if in_forward else "sync"
+    yield Seen(message, sentence(*options), phase=phase, cost=cost.share)
 
 
 def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
@@ -64,39 +57,38 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     return f" The model is too light for the link: {alone}, at a sound {speed}.", None
 
 
-def _script_remedies(size: Evidence) -> list[str]:
-    built = size.built
-    remedies = {
-        "accumulate under no_sync()": "sync-every-batch" in built.habits,
-        "drop SyncBatchNorm": built.sync_bn,
-        "give DDP broadcast_buffers=False": built.buffer_bytes and not built.sync_bn,
-        "compute more per exchange with a larger batch or more accumulation": True,
-    }
-    return [remedy for remedy, applies in remedies.items() if applies]
-
-
-def _flag_remedies(size: Evidence, in_forward: bool) -> list[str]:
-    request, built = size.request, size.built
+def _remedies(size: Evidence, in_forward: bool) -> list[str]:
+    advice, built, is_ours = size.advice, size.built, size.request.job.is_workload
     options = []
-    if in_forward:
+    if "sync-every-batch" in built.habits:
+        options.append("accumulate under no_sync()")
+    is_ddp = advice.now("strategy") != "fsdp"
+    # Without the controlled windows, a script's forward pass is not known to be free of them.
+    if in_forward or not is_ours:
         if built.sync_bn:
-            options.append("drop SyncBatchNorm" + (" (--sync-bn)" if request.sync_bn else ""))
-        elif request.strategy == "ddp" and request.broadcast_buffers and built.buffer_bytes:
-            options.append("add --no-broadcast-buffers")
-    if request.strategy == "fsdp":
-        options.append("use --strategy ddp if the model fits")
-    if request.find_unused_parameters:
-        options.append("drop --find-unused-parameters")
-    if request.global_batch_size:
-        options.append(f"raise --global-batch-size to {2 * request.global_batch_size}")
-    else:
-        more = f"--grad-accum {2 * request.grad_accum}"
-        if request.batch_size != "max":
-            more = f"--batch-size {2 * size.plan.batch_sizes[size.point.devices]} or {more}"
-        options.append(f"compute more per exchange with {more}")
-    if request.strategy == "ddp" and not request.grad_compression:
-        options.append("halve the bytes with --grad-compression bf16")
+            options.append("drop SyncBatchNorm" + (" (--sync-bn)" if size.request.sync_bn else ""))
+        elif is_ddp and advice.now("broadcast_buffers") and built.buffer_bytes:
+            options.append(advice.change("broadcast_buffers", False))
+    if not is_ddp:
+        options.append(f"{advice.change('strategy', 'ddp')} if the model fits")
+    if is_ours and size.request.find_unused_parameters:
+        options.append(advice.change("find_unused_parameters", False))
+    options.append(f"to compute more per exchange, {_larger_update(size)}")
+    if is_ours and is_ddp and not size.request.grad_compression:
+        options.append(f"to halve the bytes, {advice.change('grad_compression', 'bf16')}")
     return options
+
+
+def _larger_update(size: Evidence) -> str:
+    advice, request, batch = size.advice, size.request, size.point.batch_per_device
+    if request.global_batch_size and advice.takes_flag("global_batch_size"):
+        return advice.change("global_batch_size", 2 * request.global_batch_size)
+    accumulate = "accumulate more batches per update under no_sync()"
+    if advice.takes_flag("grad_accum"):
+        accumulate = advice.change("grad_accum", 2 * request.grad_accum)
+    if request.batch_size == "max" or not batch:
+        return accumulate
+    return f"{advice.change('batch_size', 2 * batch)} or {accumulate}"
 
 
 def _forward_extra_s(size: Evidence) -> float:

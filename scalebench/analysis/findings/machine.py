@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from scalebench.analysis import links, stats
+from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import NOTABLE, Evidence, Seen, rule
 from scalebench.records import Neighbours
 from scalebench.settings import environment
@@ -30,10 +31,14 @@ def oversubscribed(size: Evidence) -> Iterator[Seen]:
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
     if crowded or (threads + ranks * workers > size.cores and size.cores_saturated):
         loaders = f" and {humanize.count(ranks * workers, 'loader worker')}" if workers else ""
+        levers = {"threads": size.plan.threads > 1, "workers": workers > 0}
+        lower = [f"lower {size.advice.name(name)}" for name, can in levers.items() if can]
+        if ranks > 1:
+            lower.append("use fewer ranks")
         yield Seen(
             f"{humanize.count(threads, 'compute thread')}{loaders} compete for "
             f"{humanize.count(size.cores, 'core')}, so the figures show the sharing of cores.",
-            "Use fewer ranks, --threads or --workers, or a machine with more cores.",
+            sentence(*lower, "use a machine with more cores"),
         )
 
 

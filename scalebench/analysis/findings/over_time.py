@@ -5,9 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from scalebench.analysis import detectors
+from scalebench.analysis import detectors, stages
+from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.timing import Timing
+from scalebench.records import Fingerprint
 from scalebench.text import humanize
 
 T = TypeVar("T", detectors.Slowdown, detectors.Stall)
@@ -18,13 +20,10 @@ _SLOWDOWN_ACTIONS = {
     "sync": "Look for other traffic on the link from then on.",
     "other": "Look for logging or bookkeeping that grows with the step count.",
 }
-_SLOWER_COMPUTE = (
-    "Look for a card that heats up (`scalebench report --ranks`), inputs that grow, or a list "
-    "of tensors that keeps growing."
-)
+_SLOWER_COMPUTE = "Look for inputs that grow, or a list of tensors that keeps growing."
 _SLOWER_IN_A_LOG = (
     "Look for what changes then: reader workers left over from the last epoch or from "
-    "validation, memory running short, or a card that heats up."
+    "validation, or memory running short."
 )
 
 
@@ -76,7 +75,22 @@ def slowdown(size: Evidence) -> Iterator[Seen]:
         message += "It is not the wait for data."
     else:
         message += "The log does not say in which phase."
-    yield Seen(message, action, rank=seen.rank, phase=phase, cost=seen.cost)
+    if size.may_have_cards and phase not in _SLOWDOWN_ACTIONS:
+        action += " A card may also be heating up."
+        if not size.request.job.is_logged:
+            action += " `scalebench report --ranks` shows that."
+    where = None
+    samples = (stages.sampled(size.launches, seen.rank, at_start) for at_start in (True, False))
+    if phase == "data" and (grown := stages.grown(*samples)):
+        stage, was_s = grown
+        was, now = map(humanize.duration, (was_s, stage.seconds_per_sample))
+        message += f" The stage that grew is {stage.name}, from {was} to {now} a sample."
+        action = (
+            f"Look at what {stage.name} does differently from then on, such as a heavier setting "
+            "or a cache that has filled, and at whether it has to share its cores or its disk."
+        )
+        where = stage.where
+    yield Seen(message, action, rank=seen.rank, phase=phase, cost=seen.cost, where=where)
 
 
 def _is_one_epoch(period: int, timing: Timing) -> bool:
@@ -122,7 +136,7 @@ def epoch_restart(size: Evidence) -> Iterator[Seen]:
     if timing.log:
         action = "Keep the reader's workers alive between epochs, or make epochs longer."
     elif timing.workers and not size.built.loader.persistent:
-        action = "Give the DataLoader persistent_workers=True, so that its workers stay."
+        action = sentence(f"so that workers stay, {size.advice.change('persistent_workers', True)}")
     every = f" (about {seen.period} steps)" if seen.period else ""
     message = (
         f"Each epoch{every} begins with {_length(seen, timing)} of extra waiting"
@@ -169,7 +183,9 @@ def non_finite_loss(size: Evidence) -> Iterator[Seen]:
     ]
     if firsts:
         step, rank = min(firsts)
-        safer = ", or use --precision bf16" if size.plan.precision == "fp16" else ""
+        first = size.launches[0].ranks[0].first(Fingerprint)
+        is_fp16 = "fp16" in (size.plan.precision, first and first.precision)
+        safer = f", or {size.advice.change('precision', 'bf16')}" if is_fp16 else ""
         yield Seen(
             f"The loss is non-finite (NaN or infinity), first at step {step} on rank {rank}. "
             "Such numbers can run at another speed than real ones.",

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench.analysis import stats
+from scalebench.analysis import stages, stats
+from scalebench.analysis.advice import cheaper_samples, sentence
 from scalebench.analysis.findings.over_time import stalled_share
 from scalebench.analysis.findings.rules import (
     HEADROOM,
@@ -16,8 +17,8 @@ from scalebench.analysis.findings.rules import (
     Seen,
     rule,
 )
-from scalebench.records import Reading
-from scalebench.results import Point
+from scalebench.records import HAND_OVER, Reading
+from scalebench.results import ReaderStage
 from scalebench.text import humanize
 
 _MOST_WORKERS = 64
@@ -49,7 +50,7 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
     if share is None or share - stalled_share(size) < min(NOTABLE_UNCONFIRMED, share / 2):
         return
     if point.log:
-        yield _from_log(point, share)
+        yield _from_log(size, share)
         return
     assert point.fps and point.phases_s
     wanted_fps = point.fps / (1 - share)
@@ -77,14 +78,34 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
     elif alone:
         message += f" Rank {worst} has most of the wait."
     copying = (point.phases_s["transfer"] or 0) > (point.phases_s["data"] or 0)
+    stage = None
+    if not copying and (found := _costliest_stage(size, worst if alone else None)):
+        stage, part = found
+        message += (
+            f" Its costliest stage is {stage.name}: {humanize.duration(stage.seconds_per_sample)} "
+            f"a sample, {humanize.percent(part)} of the reader's time."
+        )
     yield Seen(
         message,
-        _copy_advice(size) if copying else _reader_advice(size, wanted_fps),
+        _copy_advice(size) if copying else _reader_advice(size, wanted_fps, stage),
         rank=worst if alone else None,
         node=node,
         phase="transfer" if copying else "data",
         cost=share,
+        where=stage and (stage.where or size.built.loader.where),
     )
+
+
+def _costliest_stage(size: Evidence, rank: int | None) -> tuple[ReaderStage, float] | None:
+    """With its share of all. None if they are too short to be what the ranks wait for."""
+    found, point = stages.stages_of(stages.sampled(size.launches, rank)), size.point
+    total_s = sum(stage.seconds_per_sample for stage in found)
+    assert point.fps and point.step_s and point.phases_s
+    samples = point.fps * point.step_s / point.devices
+    step_s = total_s * samples / max(1, size.built.loader.workers)
+    if not found or step_s < (point.phases_s["data"] or 0) / 3:
+        return None
+    return found[0], found[0].seconds_per_sample / total_s
 
 
 def _reads_slowly_alone(size: Evidence, rank: int) -> bool:
@@ -97,29 +118,34 @@ def _reads_slowly_alone(size: Evidence, rank: int) -> bool:
     return rates[rank] < _SLOWER * others and others >= _SLOWER * at_baseline
 
 
-def _from_log(point: Point, share: float) -> Seen:
+def _from_log(size: Evidence, share: float) -> Seen:
     """A log shows the wait, but nothing of the loader or the host that would tell the remedy."""
+    point = size.point
     message = f"Waiting for data takes {humanize.percent(share)} of each step, by the log's timer."
     if point.fps and share < 0.9:
         wanted_fps = humanize.number(point.fps / (1 - share))
         message += f" Without that wait FPS would be about {wanted_fps}."
     action = (
-        "Give the reader more workers if cores are idle; if they are busy, make samples cheaper "
-        "or decode on the device; and read from a local disk."
+        "Give the reader more workers if cores are idle; if they are busy, "
+        f"{cheaper_samples(size.may_have_cards)}; and read from a local disk."
     )
     return Seen(message, action, phase="data", cost=share)
 
 
 def _copy_advice(size: Evidence) -> str:
-    if size.built.loader.kind == "ready" and not size.built.loader.pinned:
-        return "The copy to the device is the slow part: give the DataLoader pin_memory=True."
-    return (
-        "The copy to the device is the slow part: send fewer bytes (uint8, converted on the "
-        "device), and check the link width with `scalebench doctor`."
+    cure = (
+        "send fewer bytes (uint8, converted on the device), and check the link width with "
+        "`scalebench doctor`"
     )
+    if size.built.loader.kind == "ready" and not size.built.loader.pinned:
+        cure = size.advice.change("pin_memory", True)
+        if size.advice.now("pin_memory"):
+            cure = "torch pins no dataclass, so give the batch's class a pin_memory() method"
+    return f"The copy to the device is the slow part: {cure}."
 
 
-def _reader_advice(size: Evidence, wanted_fps: float) -> str:
+def _misuse(size: Evidence) -> str | None:
+    """The remedy for a reader that is set up so that more workers or cores would not help."""
     point, loader, host = size.point, size.built.loader, size.point.host
     in_all = loader.workers * size.ranks_on_node
     if loader.kind == "none":
@@ -139,38 +165,62 @@ def _reader_advice(size: Evidence, wanted_fps: float) -> str:
         )
     threads = host.worker_threads or 0
     if threads > _POOL_THREADS and threads * in_all > 2 * size.cores and size.cores_saturated:
+        cure = "Set OMP_NUM_THREADS=1 and call cv2.setNumThreads(0)."
+        is_set = size.request.job.kind == "script" and size.plan.threads == 1
+        if is_set or size.machines[0].environ.get("OMP_NUM_THREADS") == "1":
+            cure = "Limit the pools of the reader's libraries, as with cv2.setNumThreads(0)."
         return (
             f"Each worker runs {threads:.0f} threads, {threads * in_all:.0f} in all on "
-            f"{size.cores:g} cores. Set OMP_NUM_THREADS=1 and call cv2.setNumThreads(0)."
+            f"{size.cores:g} cores. {cure}"
         )
+    return None
+
+
+def _reader_advice(size: Evidence, wanted_fps: float, stage: ReaderStage | None) -> str:
+    if misuse := _misuse(size):
+        return misuse
+    if stage and stage.name == HAND_OVER:
+        return "Have the collate function return a few tensors, not arrays or many small objects."
+    point, now = size.point, size.built.loader.workers
+    most, ceiling = _most_workers(size), point.reader_ceiling_fps
+    cheaper = f"make {stage.name} cheaper" if stage else cheaper_samples(size.may_have_cards)
+    cores = humanize.count(size.cores, "core")
     readings = (r for launch in size.launches for r in launch.ranks[0].all(Reading))
     busy = stats.mean(reading.cpu_busy for reading in readings)
-    others = (host.other_load_cores or 0) / size.cores
-    if size.cores_saturated if busy is None else busy - others >= SATURATED:
-        full = f"The reader keeps all {humanize.count(size.cores, 'core')} busy"
-        cheaper = "Make samples cheaper (store smaller images, augment on the device) or add cores."
-        if not loader.workers and point.reader_ceiling_fps and not size.cores_saturated:
-            most = humanize.number(min(point.reader_ceiling_fps, wanted_fps))
-            return (
-                f"Try {_setting(size, 1)} (now 0) to read during the step, for up to {most} FPS. "
-                f"{full} by then. {cheaper}"
-            )
-        return f"{full}, so more workers will not help. {cheaper}"
-    search = f" `scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
-    if not size.request.job.is_workload:
-        search = ""
-    ceiling, first = point.reader_ceiling_fps, size.baseline.reader_ceiling_fps
+    others = (point.host.other_load_cores or 0) / size.cores
+    # With no reading of the reader alone, the cores may be busy with the model.
+    is_full = size.cores_saturated and most < 4 * max(1, now)
+    if busy is not None:
+        is_full = busy - others >= SATURATED
+    if is_full and not now and ceiling and not size.cores_saturated:
+        return (
+            f"To read during the step, for up to {humanize.number(min(ceiling, wanted_fps))} FPS, "
+            f"{size.advice.change('workers', 1)} (now 0). The reader keeps all {cores} busy by "
+            f"then. {sentence(cheaper, 'add cores')}"
+        )
+    if is_full or most <= now:
+        return (
+            f"The reader computes, and has all {cores} already, so more workers will not help. "
+            + sentence(cheaper, "add cores")
+        )
+    search = f"`scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
+    first = size.baseline.reader_ceiling_fps
     if ceiling and first and ceiling / point.devices < _SLOWER * first / size.baseline.devices:
         return (
             "Each reader slows as readers are added while cores stay idle, so they share a limit, "
-            f"most likely storage. Copy the data to a local disk or pack it into shards.{search}"
+            f"most likely storage. Copy the data to a local disk or pack it into shards. {search}"
         )
-    each = max(1, loader.workers)
-    needed = each * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps)
-    workers = max(loader.workers + 1, min(math.ceil(needed), _MOST_WORKERS))
-    return f"Try {_setting(size, workers)} (now {loader.workers}).{search}"
+    needed = math.ceil(max(1, now) * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps))
+    workers = min(max(now + 1, min(needed, _MOST_WORKERS)), most)
+    more = f"{size.advice.change('workers', workers)} (now {now})"
+    if workers < needed and workers == most:
+        return f"{sentence(more)} With {cores} no more can run, so also {cheaper}. {search}"
+    return f"{sentence(more, cheaper) if stage else sentence(more)} {search}"
 
 
-def _setting(size: Evidence, workers: int) -> str:
-    is_own = size.built.loader.kind == "ready"
-    return f"num_workers={workers} in the DataLoader" if is_own else f"--workers {workers}"
+def _most_workers(size: Evidence) -> int:
+    """Unless a worker is known to wait, it is taken to need a core."""
+    each = stages.cores_per_worker(stages.sampled(size.launches))
+    if each is None and size.own_cores is not None:
+        each = size.own_cores / size.ranks_on_node / max(1, size.built.loader.workers)
+    return stages.most_workers(size.cores, size.ranks_on_node, 1 if each is None else each)

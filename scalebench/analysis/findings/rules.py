@@ -91,6 +91,11 @@ class Evidence:
         return Advice(self.request, None if self.request.job.is_logged else self.built)
 
     @property
+    def may_have_cards(self) -> bool:
+        """An imported log does not say what it ran on."""
+        return self.plan.device != "cpu" or self.request.job.kind == "logs"
+
+    @property
     def reals(self) -> list[np.ndarray]:
         return [timing.by_rank for timing in self.timings]
 

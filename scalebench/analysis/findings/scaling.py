@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.other_load import queued_shares
 from scalebench.records import Window
@@ -111,18 +112,16 @@ def contention(size: Evidence) -> Iterator[Seen]:
     if not cost:
         return
     point = size.point
-    action = (
-        "Look for what the ranks share: cores, memory bandwidth, power or cooling. "
-        "`scalebench report --ranks` shows each rank's clock and temperature."
-    )
+    action = "Look for what the ranks share: cores, memory bandwidth, power or cooling."
+    if size.may_have_cards:
+        action += " `scalebench report --ranks` shows each card's clock and temperature."
     if size.plan.device == "cpu" and size.ranks_on_node * size.plan.threads > size.cores:
         action = (
             f"The ranks share {humanize.count(size.cores, 'core')}: use no more ranks than that."
         )
     elif size.cores_saturated:
-        action = "The cores are all busy: add cores" + (
-            ", or lower --threads." if size.plan.threads > 1 else "."
-        )
+        fewer = f", or lower {size.advice.name('threads')}" if size.plan.threads > 1 else ""
+        action = f"The cores are all busy: add cores{fewer}."
     elif any(rank.gpu.throttled for rank in point.ranks):
         action = "The cards throttle when they run together: check cooling and power supply."
     message = (
@@ -137,10 +136,13 @@ def small_batch(size: Evidence) -> Iterator[Seen]:
     if not cost:
         return
     batch, whole = size.point.batch_per_device, size.baseline.batch_per_device
-    action = f"Let the global batch grow: use --batch-size {whole} in place of --global-batch-size"
-    if size.request.grad_accum > 1:
-        action += ", or lower --grad-accum"
-    elif size.request.job.is_workload and not size.request.compile:
-        action += ", or cut the fixed cost of a step with --compile"
+    advice = size.advice
+    options = [f"let the global batch grow: {advice.change('batch_size', whole)}"]
+    if advice.takes_flag("batch_size"):
+        options[0] += " in place of --global-batch-size"
+    if advice.now("grad_accum") != 1:
+        options.append(f"lower {advice.name('grad_accum')}")
+    elif advice.now("compile") is False:
+        options.append(f"to cut the fixed cost of a step, {advice.change('compile', True)}")
     message = f"A device does less at a batch of {batch} than at {whole}. That {cost.phrase}."
-    yield Seen(message, action + ".", cost=cost.share)
+    yield Seen(message, sentence(*options), cost=cost.share)

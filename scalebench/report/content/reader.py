@@ -1,5 +1,6 @@
 """The document of `reader`."""
 
+from scalebench.analysis.advice import cheaper_samples, sentence
 from scalebench.analysis.reader import HEADROOM
 from scalebench.report.content import saved
 from scalebench.report.document import (
@@ -16,10 +17,10 @@ from scalebench.report.document import (
 from scalebench.results import ReaderReport
 from scalebench.text import humanize
 
+_SHOWN_SHARE = 0.005
 _LIMITS = {
     "workers": "The limit is the number of workers: more of them still raised the ceiling.",
-    "cpu": "The limit is the CPU: more workers do not help, and the cores are busy. Make samples "
-    "cheaper (store smaller images, augment on the device) or add cores.",
+    "cpu": "The limit is the CPU: more workers do not help, and the cores are busy.",
     "storage": "The limit is storage: more workers do not help, and the cores are idle. Copy the "
     "data to a faster disk, or pack it into shards.",
     None: "More workers do not help; with no CPU times, the limit cannot be told.",
@@ -29,10 +30,16 @@ _LIMITS = {
 def reader_document(report: ReaderReport) -> Document:
     sections, verdict = [saved.job_section(report)], None
     if report.settings:
-        lines = filter(None, [_LIMITS[report.limit], _demand(report), _page_cache(report)])
+        limit = _LIMITS[report.limit]
+        if report.limit == "cpu":
+            has_cards = bool(report.plan and report.plan.device != "cpu")
+            limit += " " + sentence(cheaper_samples(has_cards), "add cores")
+        lines = filter(None, [limit, _demand(report), _page_cache(report)])
         sections.append(Section("settings", "", [_settings(report), *map(Text, lines)]))
         arguments = Code(report.loader_arguments or "", "python")
         verdict = Verdict("The fastest setting, to paste into DataLoader(...):", blocks=[arguments])
+    if report.stages:
+        sections.append(Section("stages", "Where the reader's time goes", [_stages(report)]))
     sections.append(saved.notes_section(report.notes))
     failure = "The model" if report.settings else "The search", report.failure
     return saved.saved_document(report, sections, [failure], verdict)
@@ -58,6 +65,20 @@ def _settings(report: ReaderReport) -> Table:
     )
 
 
+def _stages(report: ReaderReport) -> Table:
+    total_s = sum(stage.seconds_per_sample for stage in report.stages)
+    return table(
+        [stage for stage in report.stages if stage.seconds_per_sample >= _SHOWN_SHARE * total_s],
+        {
+            "Stage": lambda s: s.name,
+            "Per sample": lambda s: humanize.duration(s.seconds_per_sample),
+            "Share": lambda s: humanize.percent(s.seconds_per_sample / total_s),
+            "Line": lambda s: s.where or "",
+        },
+        prose=("Stage", "Line"),
+    )
+
+
 def _demand(report: ReaderReport) -> str:
     if not (report.model_fps and report.ceiling_fps):
         return ""
@@ -68,7 +89,8 @@ def _demand(report: ReaderReport) -> str:
         f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "
     )
     if report.enough_workers:
-        setting = "--workers " if report.request.job.is_workload else "num_workers="
+        is_own = report.workload is not None and report.workload.loader.kind == "ready"
+        setting = "num_workers=" if is_own else "--workers "
         text += f"{setting}{report.enough_workers} is enough, with a quarter to spare."
     elif report.ceiling_fps < report.model_fps:
         text += "Training will wait for it."
