@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scalebench.analysis.own_costs import local_s
 from scalebench.analysis.timing import Timing
 from scalebench.records import PHASES
 
@@ -36,7 +37,6 @@ class Stall:
     period: int = 0
     phase: str = "data"
     rank: int | None = None
-    is_gc: bool = False
 
 
 def _is_costly(launch: Timing, lost_s: float) -> bool:
@@ -49,7 +49,7 @@ def _spike_level(means: np.ndarray) -> float:
     return float(max(1.1 * usual, usual + 6 * np.median(np.abs(means - usual))))
 
 
-def _only_rank(seconds: np.ndarray) -> int | None:
+def only_rank(seconds: np.ndarray) -> int | None:
     """The rank that has most of these seconds, if no other comes near."""
     high = np.flatnonzero(seconds >= seconds.max() / 2)
     return int(high[0]) if len(high) == 1 and len(seconds) > 1 else None
@@ -63,12 +63,14 @@ def _phase_and_rank(excess: dict[str, np.ndarray], total_s: float) -> tuple[str,
     order = [p for p in PHASES if p not in ("forward", "sync")] + ["forward", "sync"]
     enough = (phase for phase in order if excess[phase].max() >= total_s / 2)
     phase = next(enough, max(PHASES, key=lambda name: excess[name].max()))
-    return phase, None if phase == "sync" else _only_rank(excess[phase])
+    return phase, None if phase == "sync" else only_rank(excess[phase])
 
 
 def slowdown(launch: Timing) -> Slowdown | None:
     """The split of the steps into a faster part and a later one that stays slower."""
-    wall, starts, workers = launch.step_s, launch.epoch_starts, launch.workers
+    starts, workers = launch.epoch_starts, launch.workers
+    # Pauses whose cause is known have findings of their own.
+    wall = launch.step_s - local_s(launch.by_rank).max(axis=0)
     if (launch.samples > 0).all() and (launch.log or (np.diff(launch.samples) >= 0).all()):
         # Per sample, as a batch may grow. An epoch's short last batch would look slow that way.
         wall = wall * np.median(launch.samples) / launch.samples
@@ -164,34 +166,15 @@ def _at_epoch_starts(launch: Timing, seconds: np.ndarray) -> tuple[float, float]
 
 
 def periodic_stall(launch: Timing) -> Stall | None:
-    return _gc_stall(launch) or _regular_stall(launch)
-
-
-def _gc_stall(launch: Timing) -> Stall | None:
-    """The collector is timed directly, so its pauses need not be regular."""
-    real = launch.by_rank
-    pause = real["gc_s"].max(axis=0)
-    steps = np.flatnonzero(pause >= _NOTICEABLE_S)
-    if len(steps) < 2 or not _is_costly(launch, pause[steps].sum()):
-        return None
-    late = real["gc_s"][:, steps].argmax(axis=0)
-    extra = {p: (real[f"{p}_s"][late, steps] - real[f"{p}_s"].min(axis=1)[late]) for p in PHASES}
-    return Stall(
-        each_s=float(pause[steps].mean()),
-        cost=float(pause[steps].sum() / launch.total_s),
-        period=round(float(np.median(np.diff(steps)))),
-        phase=max((p for p in PHASES if p != "sync"), key=lambda p: extra[p].sum()),
-        rank=_only_rank(launch.mean_s("gc", steps)),
-        is_gc=True,
-    )
-
-
-def _regular_stall(launch: Timing) -> Stall | None:
+    """Of those whose cause is not known."""
+    known_s = local_s(launch.by_rank).max(axis=0)
     # Without sync, a stall shows on the rank and in the step where it happened.
-    own = (launch.by_rank["wall_s"] - launch.by_rank["sync_s"]).max(axis=0)
+    own = (launch.by_rank["wall_s"] - launch.by_rank["sync_s"]).max(axis=0) - known_s
     usual, length = float(np.quantile(own, 0.4)), int(np.median(launch.steps))
     excess = (own - usual) * launch.steps
     slow = (own > (_spike_level(own) if launch.log else 1.3 * usual)) & (excess > _NOTICEABLE_S)
+    # Other ranks may wait for a known pause in their next forward pass.
+    slow[1:] &= excess[1:] > 1.5 * known_s[:-1]
     spikes = np.setdiff1d(np.flatnonzero(slow), launch.epoch_starts)
     if len(spikes) < 3:
         return None

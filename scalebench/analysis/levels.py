@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalebench.analysis import stats
+from scalebench.analysis import own_costs, stats
 from scalebench.analysis.launch_noise import LAUNCH_LUCK
 from scalebench.analysis.other_load import Load, load_during
 from scalebench.records import CONTROLLED, WINDOW_KINDS, Built, Finished, Started, Window
@@ -22,6 +22,8 @@ ON_ONE_DEVICE = [name for name in CONTROLLED if WINDOW_KINDS[name].sync == "grad
 _STALL = 1.5
 """A real step stalled if, apart from its waits, it took this many times a cached one."""
 _LEAST_OTHER_WORK = 0.02
+# Every job collects some garbage.
+_LEAST_OWN_COSTS = 0.01
 _LIKE_BATCHES = 1.1
 
 
@@ -29,8 +31,8 @@ class Steps(NamedTuple):
     """A window's steps, each summed over the ranks."""
 
     seconds: np.ndarray
-    validation_s: np.ndarray
-    """The part of `seconds` that went on validating, or on waiting for a rank that did."""
+    own_s: np.ndarray
+    """The part of `seconds` that went on the job's own work, or on waiting for a rank at it."""
     samples: np.ndarray
     rounds: np.ndarray
 
@@ -56,16 +58,26 @@ def _window_for(data: TrialData, window: Window) -> Window:
     return ON_ONE_DEVICE[-1] if is_alike else window
 
 
+def _own_s(steps: np.ndarray) -> np.ndarray:
+    return own_costs.local_s(steps).max(axis=0) + own_costs.held_s(steps, "collectives")
+
+
+def _has_own_costs(data: TrialData) -> bool:
+    real = data.window("real")
+    return bool(real.size and _own_s(real).sum() >= _LEAST_OWN_COSTS * real["wall_s"][0].sum())
+
+
 def steps_of(data: TrialData, window: Window) -> Steps | None:
     asked, window = window, _window_for(data, window)
     sync, steps, ranks = WINDOW_KINDS[window].sync, data.window(window), len(data.ranks)
     if not steps.size:
         return None
-    wall_s, validation_s = steps["wall_s"], steps["validation_s"]
+    wall_s, timed = steps["wall_s"], steps
     if ranks > 1 and asked != window:
         # The last rank to arrive waits only for the transfer, and the others for it as well.
         sync = WINDOW_KINDS[asked].sync
-        wall_s = wall_s - steps["sync_s"] if sync == "nothing" else wall_s
+        if sync == "nothing":
+            wall_s = wall_s - steps["sync_s"] + steps["collectives_s"]
     built = data.ranks[0].first(Built)
     if window in CONTROLLED and built and built.loader.kind == "none":
         # A script with no DataLoader cannot be given cached batches, so its timers must do.
@@ -75,14 +87,15 @@ def steps_of(data: TrialData, window: Window) -> Steps | None:
         if any(done.free_is_void for rank in data.ranks for done in rank.all(Finished)):
             return None
         median = np.argsort(wall_s.sum(axis=1))[(ranks - 1) // 2]
-        wall_s, validation_s = wall_s[median : median + 1], validation_s[median : median + 1]
+        wall_s, timed = wall_s[median : median + 1], steps[median : median + 1]
     seconds = wall_s.mean(axis=0)
     if sync == "steps":
         # The collective that holds the ranks has a latency, which is communication and no
         # straggler's fault. The last rank to arrive waits for nothing else, so it measures that.
-        seconds = seconds - steps["sync_s"].min(axis=0)
+        seconds = seconds - own_costs.exchange_s(steps)
+    own_s = _own_s(timed) if _has_own_costs(data) else timed["validation_s"].max(axis=0)
     samples, rounds = steps["samples"].sum(axis=0), steps["round"][0].astype(int)
-    return Steps(ranks * seconds, ranks * validation_s.max(axis=0), samples, rounds)
+    return Steps(ranks * seconds, ranks * own_s, samples, rounds)
 
 
 class OtherWork(NamedTuple):
@@ -106,10 +119,10 @@ class Levels:
             self.costs["fed"] = self.costs["cached"] + self._other_work.cost
 
     def _training_s(self, name: Window) -> np.ndarray:
-        """Validation falls into some rounds and not others, so it counts as other work only."""
+        """The job's own work may fall into some rounds only, so it counts as other work alone."""
         steps = self._steps[name]
         is_apart = self.has_rounds and name != "real"
-        return steps.seconds - steps.validation_s if is_apart else steps.seconds
+        return steps.seconds - steps.own_s if is_apart else steps.seconds
 
     @property
     def has_like_steps(self) -> bool:
@@ -131,7 +144,7 @@ class Levels:
     def _waits_s(self) -> np.ndarray:
         """Every rank waits as long as the one whose batch is latest."""
         real = self.data.window("real")
-        return len(real) * (real["data_s"] + real["transfer_s"]).max(axis=0)
+        return len(real) * own_costs.waits_for_data_s(real).max(axis=0)
 
     @property
     def _workers_crowd(self) -> bool:
@@ -143,14 +156,14 @@ class Levels:
         real = self._steps["real"]
         if not self.has_rounds:
             return OtherWork(0.0, np.zeros_like(real.seconds))
-        validation, usual_s = real.validation_s, self.costs["cached"] * real.samples
-        extra_s = real.seconds - validation - self._waits_s - usual_s
+        own_s, usual_s = real.own_s, self.costs["cached"] * real.samples
+        extra_s = real.seconds - own_s - self._waits_s - usual_s
         stalls_s = np.where(extra_s > (_STALL - 1) * usual_s, extra_s, 0)
         # Replayed steps skip such work. It comes in stalls, where drift is spread over all steps.
         is_notable = extra_s.sum() >= _LEAST_OTHER_WORK * real.seconds.sum()
         if is_notable and 2 * stalls_s.sum() >= extra_s.sum() and not self._workers_crowd:
-            return OtherWork(real.per_sample(validation + extra_s), validation + stalls_s, True)
-        return OtherWork(real.per_sample(validation), validation)
+            return OtherWork(real.per_sample(own_s + extra_s), own_s + stalls_s, True)
+        return OtherWork(real.per_sample(own_s), own_s)
 
     def unwitnessed(self) -> float:
         """The part of the reader's cost that no wait for data bears out."""
@@ -228,8 +241,15 @@ class Levels:
     def _other_work_noise(self) -> float | None:
         """Such work recurs, so the window might have held one spell of it more, or one fewer."""
         seconds = self._other_work.in_steps_s
-        spells = np.cumsum(np.diff(seconds > 0, prepend=False))
-        longest = self._steps["real"].per_sample(np.bincount(spells, seconds).max())
+        real = self._steps["real"]
+        stalls_s = seconds - real.own_s
+        spells = np.cumsum(np.diff(stalls_s > 0, prepend=False))
+        longest: float | None = real.per_sample(
+            max(np.bincount(spells, stalls_s).max(), seconds.max())
+        )
+        if seconds.min() > seconds.mean() / 4:
+            # It is in every step, and varies as they do.
+            longest = self._between_parts(seconds)
         if not self._other_work.has_stalls:
             return longest
         return _combined(longest, self._real_noise(), self._between_rounds("cached"), self._drift())

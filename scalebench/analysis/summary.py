@@ -71,8 +71,9 @@ def summarise(run: RunData) -> Report:
         )
     else:
         notes += _rank_notes(run, plan, points, failures)
+    firsts = timings.get(baseline or 0, ())
     evidence = [
-        Evidence(run, plan, point, points, timings[point.devices], windows[point.devices])
+        Evidence(run, plan, point, points, timings[point.devices], windows[point.devices], firsts)
         for point in points
         if point.is_measured
     ]

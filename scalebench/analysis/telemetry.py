@@ -37,7 +37,7 @@ def _longest_unpaused(span: Span, pauses: Sequence[Paused]) -> Span:
     return max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
 
 
-def _within(launch: Timing, node: int, kind: Any, to_the_end: bool = False) -> list[Any]:
+def within(launch: Timing, node: int, kind: Any, to_the_end: bool = False) -> list[Any]:
     began_s, ended_s = _longest_unpaused(_span(launch, node, to_the_end), launch.data.pauses[node])
     samples: list[Any] = [each for each in launch.data.telemetry[node] if isinstance(each, kind)]
     return [sample for sample in samples if began_s <= sample.at_s <= ended_s]
@@ -64,7 +64,7 @@ def gpu_views(launches: Sequence[Timing]) -> list[Gpu]:
         data = launch.data
         by_card: dict[tuple[int, str | None], list[GpuSample]] = {}
         for node in range(data.nodes):
-            for sample in _within(launch, node, GpuSample):
+            for sample in within(launch, node, GpuSample):
                 by_card.setdefault((node, sample.uuid), []).append(sample)
         for rank, own in enumerate(data.ranks):
             samples = by_card.get((data.node_of(rank), uuid_of(own)), [])
@@ -104,9 +104,9 @@ def host_view(launches: Sequence[Timing]) -> Host:
 
 
 def _host(launches: Sequence[Timing], node: int) -> Host:
-    real = [_within(launch, node, HostSample) for launch in launches]
+    real = [within(launch, node, HostSample) for launch in launches]
     # Load from outside spoils the controlled windows as much as the real one.
-    whole = [_within(launch, node, HostSample, to_the_end=True) for launch in launches]
+    whole = [within(launch, node, HostSample, to_the_end=True) for launch in launches]
     samples = [sample for run in real for sample in run]
     return Host(
         cpu_busy_cores=mean(_rate(run, "cpu_busy_s") for run in real),

@@ -13,7 +13,15 @@ from scalebench.store.steps import as_count
 
 _LOGGED = ("epoch", "step", "steps", "step_s", "data_s", "fps", "loss")
 _COUNTS = ("epoch", "samples", "units")
-_SECONDS = ("wall_s", *(f"{phase}_s" for phase in PHASES), "validation_s", "host_wait_s", "gc_s")
+_SECONDS = (
+    "wall_s",
+    *(f"{phase}_s" for phase in PHASES),
+    "validation_s",
+    "host_wait_s",
+    "gc_s",
+    "compile_s",
+    "collectives_s",
+)
 
 
 def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:

@@ -62,7 +62,7 @@ def test_a_cause_inside_its_own_noise_is_not_blamed():
             *(launch(2, ladder(s, s, 0.1), repeat=repeat) for repeat, s in enumerate(cached_s)),
         )
 
-    assert ids(report(0.1, 0.1, 0.16)) == []
+    assert ids(report(0.1, 0.1, 0.16)) == ["unexplained"]
     assert finding(report(0.108, 0.109, 0.108), "communication-bound").confirmed
     assert ids(report_of(ONE, launch(2, ladder(0.108, 0.108, 0.1)))) == []
 
@@ -156,8 +156,8 @@ def test_garbage_collection_on_changing_ranks_names_none():
         pause = 0.3 * (step % 14 == 7 * rank)
         return {"forward": 0.1 + pause, "gc": pause, "sync": 0.3 * (step % 7 == 0) - pause}
 
-    found = finding(over_time(timing), "periodic-stall")
-    assert found.rank is None and "Garbage" in found.message
+    found = finding(over_time(timing), "gc-pauses")
+    assert found.rank is None and "garbage" in found.message
 
 
 def test_telemetry_is_matched_by_uuid_and_cut_to_the_measured_window():

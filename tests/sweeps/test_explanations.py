@@ -107,8 +107,8 @@ def test_a_periodic_stall_has_its_period_and_rank(planted):
 
 def test_garbage_collection_is_named(planted):
     report = planted({"steps": 12, "gpus": 2, "explain": False}, step=20, garbage_every=4)
-    found = finding(report, "periodic-stall")
-    assert found.rank == 0 and "Garbage collection" in found.message
+    found = finding(report, "gc-pauses")
+    assert found.rank == 0 and found.where.endswith("gc.collect()")
 
 
 @pytest.mark.alone

@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from scalebench.analysis.findings.rules import RULES, Evidence
+from scalebench.analysis.findings.unexplained import unexplained
 from scalebench.results import Finding
 
 # A rule registers itself when its module is imported.
@@ -13,6 +14,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def find(sizes: Sequence[Evidence]) -> tuple[Finding, ...]:
-    """Most costly first; those whose cost was not measured come last."""
+    """Most costly first. What ends the job leads, and those with no measured cost come last."""
     found = [finding for size in sizes for rule in RULES for finding in rule.findings(size)]
-    return tuple(sorted(found, key=lambda finding: (-(finding.cost or 0), -finding.devices)))
+    found += [finding for size in sizes for finding in unexplained(size, found)]
+    found.sort(key=lambda f: (f.id != "memory-growth", -(f.cost or 0), -f.devices))
+    return tuple(found)

@@ -7,6 +7,7 @@ import numpy as np
 from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.links import exchanged_bytes
+from scalebench.analysis.own_costs import exchange_s
 from scalebench.text import humanize
 
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
@@ -16,8 +17,7 @@ _SLOW_LINK = {False: 3.0, True: 0.2}
 
 @rule("communication-bound")
 def communication_bound(size: Evidence) -> Iterator[Seen]:
-    # The rank that arrives last waits for no one, so its sync is the exchange itself.
-    last = [real["sync_s"].min(axis=0) for real in size.reals]
+    last = [exchange_s(real) for real in size.reals]
     cost = size.cost_by_experiment("communication") or size.cost_by_timers(last)
     if not cost:
         return

@@ -149,7 +149,7 @@ def epoch_restart(size: Evidence) -> Iterator[Seen]:
 def periodic_stall(size: Evidence) -> Iterator[Seen]:
     if not (found := _in_most(size, _other_stall)):
         return
-    (seen, timing), point = found, size.point
+    seen, timing = found
     phase = _known_phase(seen.phase, timing)
     each, where = _length(seen, timing), _on_rank(seen.rank)
     every = f"every {humanize.count(seen.period, 'step')}"
@@ -158,15 +158,6 @@ def periodic_stall(size: Evidence) -> Iterator[Seen]:
     if timing.log:
         message = f"{'The reader' if phase else 'Training'} stalls for {each} about {every}"
         action = f"Find what runs {every}: an update after accumulation, a checkpoint, a new epoch."
-    elif seen.is_gc:
-        message = f"Garbage collection{where} pauses for {each} about {every}"
-        action = (
-            "Call gc.freeze() after set-up; or gc.disable(), and gc.collect() on all ranks "
-            "at the same step."
-        )
-    elif point.validation_s and point.validation_s >= seen.cost * (point.step_s or 0) / 2:
-        message = f"Validation{where} takes {each} {every}"
-        action = "Validate less often, on fewer samples, or spread over all ranks."
     message += f": {humanize.percent(seen.cost)} of the time."
     yield Seen(message, action, rank=seen.rank, phase=phase, cost=seen.cost)
 

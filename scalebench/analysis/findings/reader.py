@@ -17,6 +17,7 @@ from scalebench.analysis.findings.rules import (
     Seen,
     rule,
 )
+from scalebench.analysis.own_costs import waits_for_data_s
 from scalebench.records import HAND_OVER, Reading
 from scalebench.results import ReaderStage
 from scalebench.text import humanize
@@ -28,7 +29,7 @@ _POOL_THREADS = 6
 
 
 def _share(size: Evidence) -> float | None:
-    waits = [real["data_s"] + real["transfer_s"] for real in size.reals]
+    waits = [waits_for_data_s(real) for real in size.reals]
     timed = size.share_of_step([wait.max(axis=0) for wait in waits])
     measured = size.windows.reader_share()
     if measured is None:

@@ -34,6 +34,7 @@ class Evidence:
     points: Sequence[Point]
     timings: Sequence[Timing]
     windows: WindowCosts
+    baseline_timings: Sequence[Timing] = ()
 
     @property
     def launches(self) -> list[TrialData]:

@@ -7,6 +7,7 @@ import numpy as np
 from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.other_load import queued_shares
+from scalebench.analysis.own_costs import local_s, waits_for_data_s
 from scalebench.records import Window
 from scalebench.text import humanize
 
@@ -15,7 +16,7 @@ _PARTS = 5
 
 
 def work_s(real: np.ndarray) -> np.ndarray:
-    return real["wall_s"] - real["sync_s"] - real["data_s"] - real["transfer_s"]
+    return real["wall_s"] - real["sync_s"] - waits_for_data_s(real) - local_s(real)
 
 
 def _lower_median(values: np.ndarray) -> np.ndarray:
@@ -47,7 +48,7 @@ def straggler(size: Evidence) -> Iterator[Seen]:
     ran_free = all(launch.window("free").size for launch in size.launches)
     window: Window = "free" if cost and ran_free else "real"
     steps = [launch.window(window) for launch in size.launches]
-    works = [work_s(each) - each["validation_s"] for each in steps]
+    works = [work_s(each) for each in steps]
     cost = cost or size.cost_by_timers([work.max(axis=0) - _lower_median(work) for work in works])
     if not cost:
         return

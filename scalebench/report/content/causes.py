@@ -172,7 +172,12 @@ def _causes_removed(report: Report, point: Point) -> Fold:
     if point.resolved:
         blocks.append(_ladder(point))
     if OTHER_WORK in point.resolved:
-        blocks.append(Text("Other work is what a job does besides training, such as validating."))
+        blocks.append(
+            Text(
+                "Other work is what a job does besides training: validating, recompiling, "
+                "collecting garbage, or its own collectives."
+            )
+        )
     if remedy := what_would_resolve(report, point):
         blocks.append(Text(remedy))
     if point.reader_ceiling_fps:
