@@ -50,3 +50,7 @@ class Workload:
     """Make a few batches beforehand and cycle through them, so that no loader is measured."""
     channels_last: bool = False
     """Whether the model is safe, and faster, in channels-last layout."""
+    validation: Any = None
+    """A dataset of held-out samples, the same on every rank, for training to a target."""
+    score: Callable[[Any, Any], torch.Tensor] | None = None
+    """Takes the model and a batch of `validation`, and gives one score per sample."""

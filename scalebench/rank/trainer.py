@@ -31,6 +31,11 @@ from scalebench.workloads.optimizers import sgd
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def with_autocast(function: Any, rank: JoinedRank) -> Callable[[Any, Any], torch.Tensor]:
+    dtype = _AUTOCAST.get(rank.plan.precision)
+    return torch.autocast(rank.device.where.type, dtype)(function) if dtype else function
+
+
 def _in_new_containers(batch: Any) -> Any:
     # The usual batch, a flat list, is spared the general walk, as this runs in every step.
     if type(batch) is list:
@@ -56,12 +61,9 @@ class Trainer:
         parameters = list(replica.plain.parameters())
         self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
         self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
-        dtype = _AUTOCAST.get(rank.plan.precision)
-        self.loss = workload.loss
-        if dtype:
-            self.loss = torch.autocast(rank.device.where.type, dtype)(workload.loss)
+        self.loss = with_autocast(workload.loss, rank)
         self._prepare: Callable[[Any], Any] | None = None
-        self._scaler = rank.device.grad_scaler() if dtype is torch.float16 else None
+        self._scaler = rank.device.grad_scaler() if rank.plan.precision == "fp16" else None
         self._steps = 0
         self._engine = torch_internals.ENGINE.get()
         self.first_loss: torch.Tensor | None = None

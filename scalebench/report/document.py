@@ -120,13 +120,13 @@ class Line:
 
 @dataclass
 class Chart:
-    kind: Literal["rates", "shares", "steps", "readings", "ranks"]
+    kind: Literal["rates", "shares", "steps", "readings", "ranks", "scores"]
     title: str
     caption: str
     x_label: str
     lines: Sequence[Line]
     guide: Sequence[float] = ()
-    """The ideal at each x of the first line of rates, or the one limit of a gate on shares."""
+    """The ideal at each x of the first line of rates, or one level: a gate's limit, or a target."""
     guide_label: str = ""
     from_zero: bool = True
     logarithmic: bool = False

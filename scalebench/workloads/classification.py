@@ -16,16 +16,16 @@ from scalebench.workloads.pixels import normaliser
 from scalebench.workloads.synthetic import Synthetic, noise_image
 
 
-def labelled_images(ctx: Context, size: int) -> tuple[Dataset, int]:
-    """The dataset, and the number of outputs that a network needs for it."""
+def labelled_images(ctx: Context, size: int) -> tuple[Dataset, Dataset | None, int]:
+    """The data to train and to validate on, and the number of outputs that a network needs."""
     classes = options.integer(ctx, "classes", minimum=2)
     if ctx.data is None:
-        return Synthetic(ctx, partial(_draw, size=size, classes=classes)), classes
+        return Synthetic(ctx, partial(_draw, size=size, classes=classes)), None, classes
     # Imported on use: it brings in torchvision, which takes longer than a whole trial of `tiny`.
-    from scalebench.workloads.readers.class_folders import ClassFolders
+    from scalebench.workloads.readers.class_folders import ClassFolders, HeldOut
 
     data = ClassFolders(ctx.data, size)
-    return data, max(classes, len(data.classes))
+    return data, HeldOut(data, size), max(classes, len(data.classes))
 
 
 def cross_entropy(
@@ -43,6 +43,11 @@ def cross_entropy(
         return total
 
     return loss
+
+
+def top_1(device: torch.device) -> Callable[[Any, Any], Tensor]:
+    normalise = normaliser(device)
+    return lambda model, batch: model(normalise(batch[0])).argmax(1) == batch[1]
 
 
 def _draw(rng: np.random.Generator, size: int, classes: int) -> tuple[Tensor, int]:

@@ -22,7 +22,7 @@ def names() -> list[str]:
 def build(name: str, ctx: Context) -> Workload:
     name = _known_name(name)
     size = options.integer(ctx, "image_size", multiple_of=_size_step(name))
-    data, classes = classification.labelled_images(ctx, size)
+    data, validation, classes = classification.labelled_images(ctx, size)
     model = network(name, size, classes)
     entry = catalog.lookup(name)
     usual_sizes = (entry.options["image_size"], entry.cpu_options.get("image_size"))
@@ -36,6 +36,8 @@ def build(name: str, ctx: Context) -> Workload:
         schedule=optimizers.warm_up(WARM_UP_STEPS),
         pool=ctx.data is None,
         channels_last=not name.startswith(TRANSFORMERS),
+        validation=validation,
+        score=classification.top_1(ctx.device),
     )
 
 

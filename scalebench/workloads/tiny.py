@@ -7,7 +7,8 @@ from scalebench.workloads import classification, optimizers, options
 
 
 def build(name: str, ctx: Context) -> Workload:
-    data, classes = classification.labelled_images(ctx, options.integer(ctx, "image_size"))
+    size = options.integer(ctx, "image_size")
+    data, validation, classes = classification.labelled_images(ctx, size)
     # No batch norm and no dropout, so N devices compute exactly what one device would.
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, stride=2, padding=1),
@@ -25,4 +26,6 @@ def build(name: str, ctx: Context) -> Workload:
         optimizers.sgd(0.05, weight_decay=0.0),
         pool=ctx.data is None,
         channels_last=True,
+        validation=validation,
+        score=classification.top_1(ctx.device),
     )

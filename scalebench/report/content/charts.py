@@ -1,6 +1,7 @@
 """What the charts show, and their captions. `page.plots` draws them."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from scalebench.report.document import Chart, Charts, Line
 from scalebench.results import Interval, Point, RankView, Report
 from scalebench.text import humanize
 
+T = TypeVar("T")
 _MOST_CURVES = 5
 _WIDEST_LINEAR = 16
 """Over a wider range of sizes, the small ones would crowd into a corner of a linear axis."""
@@ -65,10 +67,14 @@ def scaling(report: Report, points: Sequence[Point]) -> Charts | None:
     return Charts(charts) if charts else None
 
 
-def _spread(launches: Sequence[Curves]) -> tuple[list[Curves], list[str]]:
-    """The smallest size, the largest and as many between as can be told apart, with a legend."""
-    places = np.linspace(0, len(launches) - 1, min(len(launches), _MOST_CURVES))
-    shown = [launches[round(place)] for place in places]
+def spread(sizes: Sequence[T]) -> list[T]:
+    """The smallest size, the largest and as many between as can be told apart."""
+    places = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_CURVES))
+    return [sizes[round(place)] for place in places]
+
+
+def _with_legend(launches: Sequence[Curves]) -> tuple[list[Curves], list[str]]:
+    shown = spread(launches)
     return shown, [
         humanize.count(each.devices, "device") + ("" if each.finished else " (unfinished)")
         for each in shown
@@ -76,7 +82,7 @@ def _spread(launches: Sequence[Curves]) -> tuple[list[Curves], list[str]]:
 
 
 def steps(launches: Sequence[Curves]) -> Charts | None:
-    shown, legend = _spread(launches)
+    shown, legend = _with_legend(launches)
     columns: dict[tuple[str, str], Callable[[Curves], np.ndarray]] = {
         ("FPS per device", "Samples per second"): lambda c: c.timeline.fps / c.devices,
         ("Step time", "Milliseconds"): lambda c: c.timeline.step_s * 1000,
@@ -104,7 +110,7 @@ def steps(launches: Sequence[Curves]) -> Charts | None:
 
 
 def readings(launches: Sequence[Curves]) -> Charts | None:
-    shown, legend = _spread(launches)
+    shown, legend = _with_legend(launches)
     charts = []
     for name, (title, caption, divisor) in _READINGS.items():
         by_size = [[node[name] for node in launch.readings if name in node] for launch in shown]

@@ -140,6 +140,14 @@ def _steps(axes: Axes, chart: Chart) -> None:
                 axes.vlines(starts, 0, top, linewidth=0.7, linestyles=":", alpha=0.7, **lane)
 
 
+def _scores(axes: Axes, chart: Chart) -> None:
+    _over_time(axes, chart)
+    (target,) = chart.guide
+    axes.axhline(target, **_DASHED)
+    where = axes.get_yaxis_transform()
+    axes.annotate(chart.guide_label, (0.01, target), (0, 3), where, textcoords="offset points")
+
+
 def _ranks(axes: Axes, chart: Chart) -> None:
     line = chart.lines[0]
     colour = pen(line.series).colour
@@ -158,6 +166,7 @@ _KINDS = {
     "steps": (_steps, 2.3),
     "readings": (_over_time, 2.0),
     "ranks": (_ranks, 2.3),
+    "scores": (_scores, 2.9),
 }
 
 
