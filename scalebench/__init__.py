@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         predict,
         reader,
         run,
+        tune,
         verify,
     )
     from scalebench.api.exports import to_csv, to_html, to_markdown, to_tensorboard, to_trace
@@ -46,6 +47,7 @@ __all__ = [
     "to_markdown",
     "to_tensorboard",
     "to_trace",
+    "tune",
     "verify",
 ]
 

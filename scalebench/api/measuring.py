@@ -24,6 +24,7 @@ from scalebench.results import (
     ReaderReport,
     Report,
     Saved,
+    Tuning,
     Verification,
 )
 from scalebench.settings import placeholders
@@ -38,6 +39,7 @@ from scalebench.sweep.readers import measure_readers
 from scalebench.sweep.requests import Target, amend, comm_request, make_request
 from scalebench.sweep.rounds import Rounds
 from scalebench.sweep.session import Session, WorkChanged, header_for, open_session
+from scalebench.sweep.tuning import Tuner
 from scalebench.sweep.verifying import verify_ranks
 from scalebench.workloads import catalog
 
@@ -45,6 +47,7 @@ R = TypeVar("R", bound=Saved)
 
 _COMMANDS: dict[type[Saved], tuple[Command, Callable[[Session], None]]] = {
     Report: ("run", lambda session: Rounds(session).run()),
+    Tuning: ("tune", lambda session: Tuner(session).run()),
     ReaderReport: ("reader", measure_readers),
     Verification: ("verify", verify_ranks),
     CommReport: ("comm", measure_links),
@@ -87,6 +90,27 @@ def _take_place(settings: dict[str, Any]) -> Place:
     return place
 
 
+def _new_or_stored(
+    command: Command,
+    target: Target | None,
+    out: PathLike | None,
+    resume: bool,
+    settings: dict[str, Any],
+) -> tuple[Request, PathLike | None]:
+    """With its folder, which a run that is resumed may have in place of a target."""
+    if resume and isinstance(target, str | os.PathLike) and Path(target, layout.HEADER).is_file():
+        target, out = None, target
+    if target is not None or not (resume and out):
+        return make_request(_named(target), command, **settings), out
+    header = read_header(folder_of(out))
+    if header.command != command:
+        message = f"Cannot resume {out}: it was made by `scalebench {header.command}`."
+        raise UsageError(message, "Start that command anew, with another --out.")
+    # Giving up the protection is asked for anew, never taken from a stored run.
+    stored = replace(read_request(folder_of(out)), write_in_place=False)
+    return amend(stored, command, **settings), out
+
+
 @public
 def run(
     target: Target | None = None,
@@ -104,24 +128,27 @@ def run(
     in the report; a mistake raises UsageError. To resume, `out` alone is enough.
     """
     least, place = least_linearity(min_linearity), _take_place(settings)
-    if resume and isinstance(target, str | os.PathLike) and Path(target, layout.HEADER).is_file():
-        target, out = None, target
-    if target is not None:
-        request = make_request(target, **settings)
-    elif resume and out:
-        header = read_header(folder_of(out))
-        if header.command != "run":
-            message = f"Cannot resume {out}: it was made by `scalebench {header.command}`."
-            raise UsageError(message, "Start that command anew, with another --out.")
-        # Giving up the protection is asked for anew, never taken from a stored run.
-        request = amend(replace(read_request(folder_of(out)), write_in_place=False), **settings)
-    else:
-        remedy = "For example: scalebench run resnet50 --gpus 1,4,8"
-        raise UsageError("Name a model, a workload file, or a script after --.", remedy)
+    request, out = _new_or_stored("run", target, out, resume, settings)
     if request.nnodes != place.nodes:
         message = f"Cannot resume {out}: it was measured on {request.nnodes} nodes."
         raise UsageError(message, f"Start it on each with --nnodes {request.nnodes}, or with srun.")
     return _measure(Report, request, out, progress, agent, place, resume, least)
+
+
+@public
+def tune(
+    target: Target | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = ignore,
+    agent: Agent | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Searches for faster settings at `gpus` devices, and proves the gain with fresh launches."""
+    request, out = _new_or_stored("tune", target, out, resume, settings)
+    # The ranks' timers are enough to choose what to try, and take a third of the time.
+    return _measure(Tuning, replace(request, explain=False), out, progress, agent, resume=resume)
 
 
 @public
@@ -169,7 +196,7 @@ def _named(target: Target | None) -> Target:
     if target is None:
         raise UsageError(
             "Name a model, a workload file, or a script after --.",
-            "`scalebench models` lists the models.",
+            "For example resnet50; `scalebench models` lists the models.",
         )
     return target
 

@@ -10,6 +10,7 @@ from scalebench.analysis.gate import with_gate
 from scalebench.analysis.links import summarise_links
 from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
+from scalebench.analysis.tuning import summarise_tuning
 from scalebench.analysis.verify import summarise_verify
 from scalebench.api.boundary import public
 from scalebench.errors import UsageError
@@ -22,6 +23,7 @@ from scalebench.results import (
     ReaderReport,
     Report,
     Reports,
+    Tuning,
     Verification,
 )
 from scalebench.settings import parsing
@@ -36,6 +38,7 @@ from scalebench.text import humanize
 DEFAULT_LINEARITY = 0.8
 _SUMMARIES: dict[str, Callable[[RunData], Any]] = {
     "run": summarise,
+    "tune": summarise_tuning,
     "reader": summarise_reader,
     "verify": summarise_verify,
     "comm": summarise_links,
@@ -53,7 +56,7 @@ def least_linearity(given: float | str | None) -> float | None:
 @public
 def load(
     folder: PathLike, min_linearity: float | str | None = None
-) -> Report | ReaderReport | Verification | CommReport:
+) -> Report | Tuning | ReaderReport | Verification | CommReport:
     """Opens a saved run, finished or not."""
     least, stored = least_linearity(min_linearity), read_run(folder_of(folder))
     if least is not None:

@@ -115,8 +115,14 @@ def _from_file(context: click.Context, path: Path) -> dict[str, Any]:
         parameters |= {name.lstrip("-"): (parameter, False) for name in spellings}
         parameters |= {name.lstrip("-"): (parameter, True) for name in parameter.secondary_opts}
     del parameters["config"]
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in read_config(path).items():
+        if key == "script" and "target" in parameters:
+            if not isinstance(value, list):
+                remedy = "Write its words as a list, such as `script: [train.py, --lr, 0.1]`."
+                raise UsageError(f"In {path}, script is not a list.", remedy)
+            values["target"] = value
+            continue
         if key not in parameters:
             remedy = (
                 f"{did_you_mean(key, parameters)}Keys are the flags of `{context.command_path}`."

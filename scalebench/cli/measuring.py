@@ -76,6 +76,30 @@ def _measure(command: str) -> int:
     cls=WithScript,
     epilog="""\b
 Examples:
+  scalebench tune my_model.py --gpus 8 --data DIR
+  scalebench tune --gpus 8 -- train.py --data DIR
+  scalebench tune resnet50 --gpus 8 --allow batch,precision
+""",
+)
+@target_argument
+@settings_of("tune")
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or this target's latest.")
+@out_option
+@config_option
+@json_option
+def tune(**_: Any) -> int:
+    """Find faster settings, and prove the gain.
+
+    TARGET is a built-in model or a workload file; or name a script after --, as for `run`. The
+    search starts from the settings that are given, and writes tuned.yaml for `run --config`.
+    """
+    return _measure("tune")
+
+
+@click.command(
+    cls=WithScript,
+    epilog="""\b
+Examples:
   scalebench verify my_model.py --gpus 4
   scalebench verify --gpus 4 -- train.py --batch {batch}
 """,

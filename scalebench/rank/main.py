@@ -11,6 +11,7 @@ from scalebench.launch.messages import Launch
 from scalebench.rank import checks, discover, links, reader, training
 from scalebench.rank.faults import describe_fault
 from scalebench.rank.own_modules import OwnModules
+from scalebench.rank.repeatable import make_repeatable
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.rank.script import start
 from scalebench.rank.script.measuring import ScriptDriver
@@ -30,6 +31,7 @@ TASKS: dict[Task, Callable[[JoinedRank], Finished]] = {
     "models": checks.list_models,
     "train": training.train,
     "reference": training.train,
+    "check": training.train,
     "reader": reader.search,
     "verify": verify_workload.on_many,
     "comm": links.exchange,
@@ -38,6 +40,7 @@ TASKS: dict[Task, Callable[[JoinedRank], Finished]] = {
 SCRIPT_TASKS: dict[Task, Callable[[Rank], start.Watcher]] = {
     "train": ScriptDriver,
     "reference": ScriptDriver,
+    "check": ScriptDriver,
     "reader": ReaderSearch,
     "verify": Verifier,
 }
@@ -50,6 +53,8 @@ def main(launch: Launch, index: int) -> int:
     try:
         out = RankAppender(Path(launch.folder), index)
         try:
+            if launch.trial.task == "check":
+                make_repeatable(index, launch, out)
             rank: Rank
             if launch.request.job.kind == "script" and launch.trial.task in SCRIPT_TASKS:
                 rank = Rank(launch, index, out)

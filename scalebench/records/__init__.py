@@ -53,5 +53,6 @@ from scalebench.records.work import (
     Loaded,
     Module,
     NamedFile,
+    Summed,
     same_content,
 )

@@ -11,7 +11,7 @@ from scalebench.records.own_costs import Kept, Place
 from scalebench.records.stages import Staged
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
-from scalebench.records.work import Inputs, Loaded
+from scalebench.records.work import Inputs, Loaded, Summed
 from scalebench.settings.declarations import TimedCollective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
@@ -234,6 +234,7 @@ RankRecord = (
     | Counted
     | Fingerprint
     | Inputs
+    | Summed
     | Loaded
     | Expect
     | Measured

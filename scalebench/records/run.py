@@ -70,6 +70,6 @@ class Attempt(Struct, frozen=True):
 
 
 class Cut(Struct, frozen=True):
-    """cut.json: the time budget ended the sweep after this many rounds."""
+    """cut.json: the time budget ended the sweep after this many rounds, or `tune` chose so many."""
 
     repeats: int

@@ -1,5 +1,7 @@
 """What shows which work a launch did, beside its `Fingerprint`."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from scalebench.records.base import Record
@@ -14,6 +16,13 @@ class Inputs(Record, tag="inputs", frozen=True):
     """The tensors of one early batch. Several batches show which dimensions vary by themselves."""
 
     tensors: tuple[str, ...]
+
+
+class Summed(Record, tag="summed", frozen=True):
+    """Numbers that stand for a batch, DDP's buffers or a scaled loss, under fixed seeds."""
+
+    of: Literal["batch", "buffers", "loss"]
+    values: tuple[float, ...]
 
 
 class Module(Struct, frozen=True):

@@ -41,12 +41,14 @@ from scalebench.results.sweep import (
     Reports,
     Scaling,
 )
+from scalebench.results.tuning import Change, Tried, Tuning
 from scalebench.results.work import Extent, Work
 
 __all__ = [
     "CAUSES",
     "JSON_FORMAT",
     "UNSEPARATED",
+    "Change",
     "Check",
     "Checkup",
     "CommReport",
@@ -85,6 +87,8 @@ __all__ = [
     "Saved",
     "Scaling",
     "Status",
+    "Tried",
+    "Tuning",
     "Verdict",
     "Verification",
     "Verified",

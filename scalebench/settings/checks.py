@@ -55,7 +55,9 @@ def checked_request(
             raise UsageError(message, "Drop one of them.")
     if (request.min_bytes or 0) > (request.max_bytes or math.inf):
         raise UsageError("--min-bytes is above --max-bytes.", "Swap them.")
-    if command in ("run", "reader", "verify", "comm"):
+    if command == "tune" and request.repeats == 1:
+        raise UsageError("One pair of launches proves no gain.", "Use --repeats 2 or more.")
+    if command in ("run", "tune", "reader", "verify", "comm"):
         _check_devices(request)
         check_divides(request, request.gpus or ())
     return request

@@ -13,6 +13,7 @@ from scalebench.settings.flag import Argument, Call, Command, Flag
 from scalebench.settings.job import WORKLOADS, JobKind
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Alteration = Literal["batch", "precision", "compression"]
 Scope = Literal["per-device", "total"]
 FilesAre = Literal["ranks", "repeats"]
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
@@ -30,7 +31,8 @@ _Batch = Annotated[int, Meta(ge=1, le=MAX_BATCH)]
 _Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
 _Bytes = Annotated[int, Meta(ge=4, le=1 << 36)]
 
-_TRAINING: tuple[Command, ...] = ("run", "reader", "verify")
+_TIMING: tuple[Command, ...] = ("run", "tune")
+_TRAINING: tuple[Command, ...] = (*_TIMING, "reader", "verify")
 _LAUNCHING: tuple[Command, ...] = (*_TRAINING, "comm")
 _TRAINED: tuple[JobKind, ...] = (*WORKLOADS, "script")
 _HOOKED: tuple[JobKind, ...] = (*_TRAINED, "collectives")
@@ -46,6 +48,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         "Device counts. Default: 1, 2, 4... up to all.", "1,4,8",
         commands=(*_LAUNCHING, "predict"), alters="sampling", parse=parsing.device_counts,
         help_in={
+            "tune": "How many devices to tune for. Default: all.",
             "reader": "How many readers run at once. Default: one per device.",
             "verify": "How many devices to compare with one. Default: all.",
             "comm": "Device counts. Default: 2, 4... up to all.",
@@ -87,16 +90,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = 2
     persistent_workers: Annotated[bool | None, Flag(
         "Keep workers between epochs. Default: on, or as your loader says.",
-        commands=("run",), jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed",
         in_torch=Argument("DataLoader", "persistent_workers"), noun="persistent workers",
     )] = None
     pin_memory: Annotated[bool | None, Flag(
         "Pin batches. Default: on, or as your loader says.",
-        commands=("run",), jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed",
         in_torch=Argument("DataLoader", "pin_memory"), noun="pinned memory",
     )] = None
     worker_threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
-        "Compute threads per loader worker.", "N", commands=("run",), jobs=_TRAINED, alters="speed",
+        "Compute threads per loader worker.", "N", commands=_TIMING, jobs=_TRAINED, alters="speed",
         in_torch="worker_init_fn=lambda _: torch.set_num_threads({})",
         noun="the number of threads per worker",
     )] = None
@@ -119,19 +122,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     cpu_affinity: Annotated[Literal["split", "all"] | None, Flag(
         "Give each rank and its workers a share of the cores, or all of them.",
-        commands=("run",), jobs=_TRAINED, alters="speed", noun="the CPU affinity",
+        commands=_TIMING, jobs=_TRAINED, alters="speed", noun="the CPU affinity",
         in_torch={
             "split": "os.sched_setaffinity(0, this_ranks_share_of_the_cores)",
             "all": "worker_init_fn=lambda _: os.sched_setaffinity(0, range(os.cpu_count()))",
         },
     )] = None
     gc_freeze: Annotated[bool, Flag(
-        "Call gc.freeze() after the first step.", commands=("run",), jobs=_TRAINED, alters="speed",
+        "Call gc.freeze() after the first step.", commands=_TIMING, jobs=_TRAINED, alters="speed",
         in_torch="gc.freeze()  # after the first step", noun="freezing Python's collector",
     )] = False
     gc_threshold: Annotated[Annotated[int, Meta(ge=1, le=10**9)] | None, Flag(
         "Allocations between Python's garbage collections.", "N",
-        commands=("run",), jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed",
         in_torch="gc.set_threshold({})", noun="the threshold of Python's collector",
     )] = None
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
@@ -171,95 +174,102 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     steps: Annotated[Annotated[int, Meta(ge=1, le=10_000_000)] | None, Flag(
         "Measured steps per window.", "N",
-        commands=("run", "comm"), alters="sampling", excludes="epochs",
+        commands=(*_TIMING, "comm"), alters="sampling", excludes="epochs",
         help_in={"comm": "Timed calls per size. Default: by their length."},
     )] = None
     warmup: Annotated[Annotated[int, Meta(ge=0, le=1_000_000)] | None, Flag(
         "Steps left out first. Default: until steady.", "N",
-        commands=("run", "comm", "import"), alters="sampling",
+        commands=(*_TIMING, "comm", "import"), alters="sampling",
         help_in={"comm": "Calls left out first. Default: 1."},
     )] = None
     epochs: Annotated[Annotated[int, Meta(ge=1, le=10_000)] | None, Flag(
         "Measure whole passes, in place of --steps.", "N",
-        commands=("run",), jobs=_HOOKED, alters="sampling",
+        commands=_TIMING, jobs=_HOOKED, alters="sampling",
     )] = None
     repeats: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, Flag(
         f"Launches per size. Default: {DEFAULT_REPEATS} if time allows.", "N",
-        commands=("run", "comm"), alters="sampling",
-        help_in={"comm": "Launches per device count. Default: 1."},
+        commands=(*_TIMING, "comm"), alters="sampling",
+        help_in={
+            "comm": "Launches per device count. Default: 1.",
+            "tune": "Pairs of launches that prove the gain. Default: 5 if time allows.",
+        },
     )] = None
+    allow: Annotated[tuple[Alteration, ...], Flag(
+        "Also try changes that alter training.", ",".join(get_args(Alteration)),
+        parse=parsing.names_of(get_args(Alteration)), commands=("tune",), alters="sampling",
+    )] = ()
     explain: Annotated[bool, Flag(
         "Split lost linearity by experiment. Default: on; off for scripts.",
         commands=("run",), jobs=_HOOKED, alters="sampling",
     )] = True
 
     compile: Annotated[bool, Flag(
-        "Use torch.compile.", commands=("run",), jobs=WORKLOADS, alters="speed", label="compiled",
+        "Use torch.compile.", commands=_TIMING, jobs=WORKLOADS, alters="speed", label="compiled",
         in_torch="model = torch.compile(model)", noun="graph compilation",
     )] = False
     cuda_graphs: Annotated[bool, Flag(
         "Compile the model and replay it as CUDA graphs.", label="CUDA graphs",
-        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=WORKLOADS, alters="speed", ddp_only=True,
         in_torch='model = torch.compile(model, mode="reduce-overhead")', noun="CUDA graphs",
     )] = False
     grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
         "Batches per optimizer update.", "N",
-        commands=("run", "verify", "predict"), alters="work", observed=True,
+        commands=(*_TIMING, "verify", "predict"), alters="work", observed=True,
         noun="the number of batches accumulated per update",
         help_in={"predict": "What if an update took this many batches?"},
     )] = 1
     sync_bn: Annotated[bool, Flag(
         "Use SyncBatchNorm.",
-        commands=("run", "verify"), jobs=WORKLOADS, alters="work", observed=True,
+        commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="work", observed=True,
         in_torch="nn.SyncBatchNorm.convert_sync_batchnorm(model)", noun="SyncBatchNorm",
     )] = False
     strategy: Annotated[Literal["ddp", "fsdp"], Flag(
-        "Default: ddp.", commands=("run", "verify"), jobs=WORKLOADS, alters="speed", label="{}",
+        "Default: ddp.", commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="speed", label="{}",
         in_torch={"ddp": "DistributedDataParallel(model)", "fsdp": "fully_shard(model)"},
         noun="the parallel strategy",
     )] = "ddp"
     find_unused_parameters: Annotated[bool, Flag(
         "For models that skip parameters.", label="find unused parameters",
-        commands=("run", "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
         in_torch=Argument(_DDP, "find_unused_parameters"), noun="the search for unused parameters",
     )] = False
     no_find_unused_parameters: Annotated[bool, Flag(
-        "Turn that off in a script's DDP.", commands=("run",), jobs=("script",), alters="speed",
+        "Turn that off in a script's DDP.", commands=_TIMING, jobs=("script",), alters="speed",
     )] = False
     no_sync: Annotated[bool, Flag(
         "Exchange a script's gradients once per update.",
-        commands=("run",), jobs=("script",), alters="speed", noun="local accumulation",
+        commands=_TIMING, jobs=("script",), alters="speed", noun="local accumulation",
         in_torch="with model.no_sync():  # around all but an update's last batch",
     )] = False
     bucket_views: Annotated[bool | None, Flag(
         "A script's gradients as views of DDP's buckets.",
-        commands=("run",), jobs=("script",), alters="speed",
+        commands=_TIMING, jobs=("script",), alters="speed",
         in_torch=Argument(_DDP, "gradient_as_bucket_view"), noun="bucket views",
     )] = None
     bucket_mb: Annotated[Annotated[float, Meta(gt=0, le=16384)] | None, Flag(
         "DDP's bucket size.", "MIB", label="{} MiB buckets",
         in_torch=Argument(_DDP, "bucket_cap_mb"), noun="the MiB in a bucket of gradients",
-        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = None
     grad_compression: Annotated[Literal["fp16", "bf16"] | None, Flag(
         "Send gradients in 16 bits.", label="{} gradients", noun="the type of gradients sent",
         in_torch="model.register_comm_hook(None, default_hooks.{}_compress_hook)",
-        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = None
     broadcast_buffers: Annotated[bool, Flag(
         "DDP's broadcast. Default: on.", label="no buffer broadcast",
         in_torch=Argument(_DDP, "broadcast_buffers"), noun="the broadcast of buffers",
-        commands=("run",), jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
     )] = True
     channels_last: Annotated[bool | None, Flag(
         "Default: as the workload says.", noun="the channels-last layout",
         in_torch="model.to(memory_format=torch.channels_last)",
-        commands=("run",), jobs=WORKLOADS, alters="speed", ddp_only=True, observed=True,
+        commands=_TIMING, jobs=WORKLOADS, alters="speed", ddp_only=True, observed=True,
     )] = None
     deterministic: Annotated[bool, Flag(
         "Deterministic kernels; no autotuning.", label="deterministic",
         in_torch="torch.use_deterministic_algorithms({})", noun="deterministic kernels",
-        commands=("run",), jobs=WORKLOADS, alters="speed",
+        commands=_TIMING, jobs=WORKLOADS, alters="speed",
     )] = False
 
     pattern: Annotated[str | None, Flag(

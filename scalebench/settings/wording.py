@@ -1,6 +1,6 @@
 """Settings as words: for the command line that repeats a run, a report, and a refusal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from scalebench.settings.checks import strategy_allows, written
 from scalebench.settings.declarations import FLAGS, Settings, flag
@@ -38,6 +38,27 @@ def command_line(settings: Settings, job: Job, command: Command) -> list[str]:
             texts = list(value)
         words += [word for text in texts for word in (flag(name), text)]
     return words
+
+
+def variant_in_words(settings: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(f"{name} {shown(value)}" for name, value in settings)
+
+
+def config_of(request: Request) -> dict[str, object]:
+    """What a config file needs for `run` to train as `tune` did. Secrets are left out."""
+    job, hidden, defaults = request.job, request.masked(), defaults_for(request.job.kind)
+    config: dict[str, object] = {"target": job.target} if job.is_workload else {}
+    if job.words and job.words == hidden.job.words:
+        config["script"] = list(job.words)
+    options = {key: it for key, it in request.options.items() if it == hidden.options[key]}
+    for name, declared in FLAGS.items():
+        value = options if name == "options" else getattr(request, name)
+        is_shared = {"run", "tune"} <= set(declared.commands)
+        # These mean something else to `run`, or must be asked for each time.
+        is_own = name in ("repeats", "time_budget", "write_in_place")
+        if is_shared and not is_own and value != getattr(defaults, name):
+            config[flag(name).removeprefix("--")] = value
+    return config
 
 
 def unobserved(settings: Settings, kind: JobKind, *effects: Effect) -> Iterator[tuple[str, object]]:

@@ -51,6 +51,13 @@ def write_whole(path: Path, value: object) -> None:
     _replace(path, msgspec.json.format(msgspec.json.encode(masked(value))) + b"\n")
 
 
+def write_yaml(path: Path, value: object) -> None:
+    # On use, as a rank never needs it.
+    import yaml
+
+    _replace(path, yaml.safe_dump(masked(value), sort_keys=False).encode())
+
+
 def write_records(path: Path, records: Sequence[Record]) -> None:
     _replace(path, msgspec.json.Encoder().encode_lines(list(map(masked, records))))
 

@@ -18,7 +18,7 @@ from scalebench.settings.flag import Command
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request, values_of
 from scalebench.store import layout
-from scalebench.store.files import PENDING, WriteError, write_whole
+from scalebench.store.files import PENDING, WriteError, write_whole, write_yaml
 from scalebench.version import VERSION
 
 RUNS = Path("runs")
@@ -62,7 +62,7 @@ class RunWriter:
 
     def begin(self, header: Header) -> None:
         resume = "Finish it with --resume, or choose another --out."
-        self.check_is_empty(resume if header.command == "run" else _ELSEWHERE)
+        self.check_is_empty(resume if header.command in ("run", "tune") else _ELSEWHERE)
         try:
             write_whole(self.folder / layout.HEADER, header)
         except WriteError as error:
@@ -83,6 +83,9 @@ class RunWriter:
 
     def write_cut(self, repeats: int) -> None:
         write_whole(self.folder / layout.CUT, Cut(repeats))
+
+    def write_tuned(self, config: dict[str, object]) -> None:
+        write_yaml(self.folder / layout.TUNED, config)
 
     def close(self) -> None:
         os.close(self._lock)

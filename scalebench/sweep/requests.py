@@ -51,11 +51,13 @@ def import_request(name: str, settings: Mapping[str, Any]) -> Request:
     return request
 
 
-def amend(stored: Request, *, from_log: bool | None = None, **settings: Any) -> Request:
+def amend(
+    stored: Request, command: Command, *, from_log: bool | None = None, **settings: Any
+) -> Request:
     """A stored request with the settings that were given again, to resume its run."""
     if from_log and stored.job.kind != "command":
         raise UsageError("The run was not made with --from-log.", "Drop it.")
-    request = checked_request("run", stored.job, settings, base=stored)
+    request = checked_request(command, stored.job, settings, base=stored)
     masking.remember((), request.options)
     job = request.job
     texts = (job.target, *job.words, job.cwd, request.data, request.pattern, request.options)

@@ -53,7 +53,8 @@ def review(launches: Iterable[TrialData], request: Request) -> Review:
         for file in used:
             if same_content(file.digest, expected[file.key].digest) is False:
                 found.append(f"{file.name} has changed")
-        if work and firsts:
+        # A trial may ask for another precision, as `tune` does.
+        if work and firsts and "precision" not in dict(data.trial.variant):
             earlier = firsts.get(work.devices) or next(iter(firsts.values()))
             found += _trained_otherwise(earlier, work, varying, request)
         built = data.ranks[0].first(Built) if data.ranks else None

@@ -44,9 +44,10 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
     _set_environment(rank)
     _take_over_rendezvous(rank)
     _take_over_spawn(rank)
-    # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
-    np.random.seed()
-    torch.default_generator.seed()
+    if rank.trial.task != "check":
+        # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
+        np.random.seed()
+        torch.default_generator.seed()
     install_hooks(watcher.observer)
     override_arguments(rank, watcher.observer)
     atexit._clear()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from scalebench import results
-from scalebench.report.content import checks, comparison, links, prediction, reader, sweep
+from scalebench.report.content import checks, comparison, links, prediction, reader, sweep, tuning
 from scalebench.report.document import Document
 
 _DOCUMENTS: dict[type, Callable[..., Document]] = {
@@ -13,6 +13,7 @@ _DOCUMENTS: dict[type, Callable[..., Document]] = {
     results.Comparison: comparison.comparison_document,
     results.CommReport: links.links_document,
     results.ReaderReport: reader.reader_document,
+    results.Tuning: tuning.tuning_document,
     results.Prediction: prediction.prediction_document,
     results.Verification: checks.verification_document,
     results.Checkup: checks.checkup_document,

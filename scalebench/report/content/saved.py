@@ -35,10 +35,12 @@ def saved_document(
 ) -> Document:
     """Each failure comes with the name of what failed."""
     missing: list[Block] = [failure_card(name, failure) for name, failure in failures if failure]
-    if saved.status == "partial" and saved.command == "run":
+    if saved.status == "partial" and saved.command in ("run", "tune"):
         where = ", on every node and with its flags" if saved.nodes else ""
         missing.append(Text(f"To finish the run{where}:"))
-        missing.append(Code(f"scalebench run --resume --out {shlex.quote(saved.folder)}"))
+        missing.append(
+            Code(f"scalebench {saved.command} --resume --out {shlex.quote(saved.folder)}")
+        )
     return Document(
         _title(saved),
         list(sections),
@@ -107,7 +109,7 @@ def training_settings(saved: Saved) -> str:
         "channels-last": built and built.channels_last,
         "cuDNN autotuning": accelerator and plan.device == "cuda" and not request.deterministic,
         "pinned, overlapped copies": accelerator and built and (pooled or built.loader.pinned),
-        "bucket views": ddp and plan.sizes[-1] > 1 and saved.command == "run",
+        "bucket views": ddp and plan.sizes[-1] > 1 and saved.command in ("run", "tune"),
         f"{passes} batches per update": passes > 1,
         "SyncBatchNorm": built and built.sync_bn,
     }

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from scalebench.report.content import causes, saved
+from scalebench.report.content import causes, saved, tuning
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
 from scalebench.report.content.reproduce import settings_section
@@ -93,7 +93,7 @@ def _verdict(sweep: Sweep) -> Verdict:
         tone = "bad" if report.status == "failed" else "unsure"
     if points:
         blocks.append(_highlights(report, points[-1]))
-    return Verdict(headline, " ".join(details), blocks, tone)
+    return Verdict(headline, " ".join(details), [*blocks, *tuning.offer(report)], tone)
 
 
 def _answer(sweep: Sweep) -> list[str]:

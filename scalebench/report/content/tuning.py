@@ -1,0 +1,105 @@
+"""The document of `tune`, and the line with which `run` offers it."""
+
+import shlex
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from scalebench.report.content import saved
+from scalebench.report.content.figures import times
+from scalebench.report.document import Block, Card, Code, Document, Section, Text, Verdict, table
+from scalebench.results import Change, Report, Tuning
+from scalebench.settings.masking import MASK
+from scalebench.settings.wording import command_line, shown, variant_in_words
+from scalebench.store import layout
+from scalebench.text import humanize
+
+_TUNABLE = (
+    *("reader-bound", "epoch-restart", "gc-pauses", "oversubscribed", "launch-bound"),
+    *("communication-bound", "sync-every-batch", "needless-find-unused"),
+)
+
+
+def tuning_document(tuning: Tuning) -> Document:
+    tried = table(
+        tuning.tried,
+        {
+            "Tried": lambda each: variant_in_words(each.settings.items()),
+            "For": lambda each: each.cause,
+            "FPS": lambda each: humanize.number(each.fps),
+            "Outcome": lambda each: each.outcome,
+        },
+        prose=["Tried", "For", "Outcome"],
+    )
+    reasons = [
+        f"{variant_in_words(each.settings.items())} ({each.outcome}): {each.reason.splitlines()[0]}"
+        for each in tuning.tried
+        if each.reason
+    ]
+    sections = [
+        saved.job_section(tuning),
+        Section("search", "The search", [tried] if tuning.tried else []),
+        saved.notes_section([*reasons, *tuning.notes]),
+        Section("changes", "Changes", [_card(change) for change in tuning.changes]),
+    ]
+    return saved.saved_document(tuning, sections, [("The job", tuning.failure)], _verdict(tuning))
+
+
+def _card(change: Change) -> Card:
+    before = "the default" if change.before is None else shown(change.before)
+    facts = ["It alters training."] if change.alters_training else []
+    if change.startup_s is not None:
+        facts.append(f"It adds {humanize.duration(change.startup_s)} to the start.")
+    title = f"{change.setting}: from {before} to {shown(change.after)}"
+    return Card(title, " ".join(facts), change.action)
+
+
+def _verdict(tuning: Tuning) -> Verdict:
+    if tuning.status == "failed":
+        return Verdict("Nothing was tuned, as the job itself failed.", tone="bad")
+    if tuning.status == "partial":
+        return Verdict("The run is partial, and has proved nothing yet.", tone="unsure")
+    devices = humanize.count(
+        tuning.devices or 0, "emulated device" if tuning.emulated else "device"
+    )
+    before, after = map(humanize.number, (tuning.baseline_fps, tuning.tuned_fps))
+    if not (tuning.gain and tuning.gain_interval):
+        when = "" if tuning.is_search_complete else " within the time budget"
+        return Verdict(f"Nothing found{when}: {devices} at {before} FPS.")
+    low, high = map(times, tuning.gain_interval)
+    details = [f"The gain is from {tuning.pairs} pairs of fresh launches, made after the search."]
+    if tuning.emulated:
+        details.append("It is emulated, so confirm it on real devices.")
+    if any(not change.alters_training for change in tuning.changes):
+        loss = "agrees" if tuning.loss_agrees else "could not be compared"
+        apart = any(change.alters_training for change in tuning.changes)
+        but = ", leaving out the changes that alter training" if apart else ""
+        details.append(f"The loss on fixed batches {loss} before and after{but}.")
+    if MASK in repr((tuning.request.script, tuning.request.options)):
+        details.append(f"{layout.TUNED} holds no secrets, so give what was masked again.")
+    config = shlex.quote(str(Path(tuning.folder, layout.TUNED)))
+    return Verdict(
+        f"{times(tuning.gain)} as fast ({low} to {high}): {devices}, {before} to {after} FPS.",
+        " ".join(details),
+        [Text("To run with these changes:"), Code(f"scalebench run --config {config}")],
+        "good",
+    )
+
+
+def offer(report: Report) -> list[Block]:
+    """For the largest size that has a finding on which `tune` can act."""
+    request, job = report.request, report.request.job
+    sizes = [finding.devices for finding in report.findings if finding.id in _TUNABLE]
+    if not sizes or job.is_logged or report.nodes:
+        return []
+    batch = request.batch_size
+    if batch == "max" and report.plan:
+        batch = report.plan.batch_sizes[max(sizes)]
+    # The repeats of a sweep are not the pairs of a proof, and files are given up only when asked.
+    asked = replace(
+        request, gpus=(max(sizes),), batch_size=batch, repeats=None, write_in_place=False
+    )
+    flags = command_line(asked, job, "tune")
+    words = [job.target, *flags] if job.is_workload else [*flags, "--", *job.words]
+    command = Code(shlex.join(["scalebench", "tune", *words]))
+    return [Text("To try the settings that bear on this, and prove the gain:"), command]
