@@ -16,6 +16,7 @@ from scalebench.records.nodes import (
     Reason,
 )
 from scalebench.records.own_costs import Kept, MemorySample, OwnCost, Place, RankMemory
+from scalebench.records.profiling import HostLead, HostWaits, Kernel, Profiled
 from scalebench.records.ranks import (
     EXIT_CANNOT_RECORD,
     PHASES,
@@ -35,6 +36,7 @@ from scalebench.records.ranks import (
     Loader,
     Measured,
     Note,
+    Profiling,
     Queued,
     Raised,
     RankRecord,

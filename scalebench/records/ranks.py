@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from scalebench.records.base import Record
 from scalebench.records.counting import Counted
 from scalebench.records.own_costs import Kept, Place
+from scalebench.records.profiling import HostLead, HostWaits, Profiled
 from scalebench.records.stages import Staged
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
@@ -211,6 +212,12 @@ class Finished(Record, tag="finished", frozen=True, kw_only=True):
     """The job's own collectives tied the ranks together in the free window."""
 
 
+class Profiling(Record, tag="profiling", frozen=True):
+    """Every figure is recorded. Should the profile fail, this stands in for the last record."""
+
+    finished: Finished
+
+
 class Raised(Record, tag="raised", frozen=True, kw_only=True):
     kind: FailureKind
     message: str
@@ -247,6 +254,10 @@ RankRecord = (
     | Staged
     | Listed
     | Exchanged
+    | HostLead
+    | HostWaits
+    | Profiling
+    | Profiled
     | Finished
     | Raised
     | Asked

@@ -29,6 +29,7 @@ WINDOW_KINDS = {
     # One batch of the warm-up, on either side of the real window: their difference is the drift.
     "before": WindowKind("checking for drift", "cache"),
     "after": WindowKind("checking for drift", "cache"),
+    "profiled": WindowKind("profiling"),
 }
 WINDOWS = tuple(WINDOW_KINDS)
 CONTROLLED = tuple(name for name, kind in WINDOW_KINDS.items() if kind.removes)
