@@ -25,6 +25,7 @@ from scalebench.results.checks import (
 from scalebench.results.comparison import ComparedSize, Comparison, Difference, Entry, Place
 from scalebench.results.links import CommReport, CommRow, CommSize, PairRow
 from scalebench.results.prediction import Estimate, Prediction
+from scalebench.results.profile import KernelKind, Profile
 from scalebench.results.sweep import (
     CAUSES,
     UNSEPARATED,
@@ -67,6 +68,7 @@ __all__ = [
     "Gpu",
     "Host",
     "Interval",
+    "KernelKind",
     "Link",
     "LogView",
     "Model",
@@ -76,6 +78,7 @@ __all__ = [
     "Place",
     "Point",
     "Prediction",
+    "Profile",
     "RankView",
     "ReaderReport",
     "ReaderSetting",

@@ -7,6 +7,7 @@ from msgspec import field
 
 from scalebench.records import CONTROLLED, WINDOW_KINDS, Card, Layout
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
+from scalebench.results.profile import Profile
 from scalebench.results.work import Work
 
 Scaling = Literal["weak", "strong", "mixed"]
@@ -149,6 +150,7 @@ class Point(Result, frozen=True, kw_only=True):
     nodes: int | None = None
     link: Link | None = None
     log: LogView | None = None
+    profile: Profile | None = None
     wrapper: str | None = None
     """What the model was wrapped in, such as DDP; `none` for the plain model; None if unknown."""
 
