@@ -16,6 +16,7 @@ from scalebench.records import (
     Ending,
     FailureKind,
     Finished,
+    Profiling,
     Raised,
     RankExit,
 )
@@ -49,7 +50,8 @@ _WAITING = re.compile(
 
 def verdict(data: TrialData, request: Request) -> Failure | None:
     """None only if every rank wrote its last record, has all its steps, and exited with 0."""
-    failure = _cause(data, request) or _spoiled(data, request)
+    failure = None if _reached_profile(data) else _cause(data, request)
+    failure = failure or _spoiled(data, request)
     if failure is None:
         return None
     if data.ending and data.ending.protection and failure.kind in ("exception", "early-exit"):
@@ -68,6 +70,18 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         steps_saved=real.shape[1],
         fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
     )
+
+
+def _reached_profile(data: TrialData) -> bool:
+    """Whether every figure had been recorded, so that a failure could cost only the profile."""
+    return bool(data.ranks) and all(
+        (before := rank.first(Profiling)) and before.finished.steps <= len(rank.steps)
+        for rank in data.ranks
+    )
+
+
+def profile_failure(data: TrialData, request: Request) -> Failure | None:
+    return masked(_cause(data, request)) if _reached_profile(data) else None
 
 
 def _under_protection(failure: Failure, ending: Ending, node: int) -> Failure:

@@ -39,6 +39,10 @@ def rank_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.log"
 
 
+def rank_trace(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.trace.json"
+
+
 def nccl_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.nccl.log"
 

@@ -25,6 +25,8 @@ from scalebench.records import (
     LogRecord,
     NodeRecord,
     Paused,
+    Profiled,
+    Profiling,
     RankRecord,
     Reading,
     Record,
@@ -167,6 +169,8 @@ def read_trial(folder: Path) -> TrialData | None:
         if reader.is_torn:
             torn.append(layout.rank_steps(folder, rank))
         data = RankData(steps, others, layout.rank_log(folder, rank))
+        if (before := data.first(Profiling)) and not data.first(Finished):
+            others.append(before.finished)
         if (finished := data.first(Finished)) and finished.late_warmup:
             steps["window"][-finished.late_warmup :] = WINDOWS.index("real")
         if counts := data.all(Counted):
@@ -196,7 +200,7 @@ def _without_pauses(data: TrialData) -> TrialData:
     by_node, ranks = data.pauses, data.ranks
     pauses = [by_node[data.node_of(rank)] for rank in range(len(ranks))]
     gone = leave_out([rank.steps for rank in ranks], pauses, ranks[0].first(Built))
-    # The reader's ceiling and the link are timed after the real window, and no record says when.
+    # The reader's ceiling, the link and the profile follow the real window; no record says when.
     is_late = any(
         pause.ended_s > real["end_s"][-1]
         for rank, own in zip(ranks, pauses, strict=True)
@@ -204,8 +208,9 @@ def _without_pauses(data: TrialData) -> TrialData:
         for pause in own
     )
     if is_late:
+        late = (Reading, Exchanged, Profiled)
         ranks = [
-            replace(rank, records=[r for r in rank.records if type(r) not in (Reading, Exchanged)])
+            replace(rank, records=[r for r in rank.records if type(r) not in late])
             for rank in ranks
         ]
     return replace(data, ranks=ranks, paused_steps=gone)

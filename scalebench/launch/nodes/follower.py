@@ -71,6 +71,6 @@ def relay(channel: wire.Channel, ranks: Processes, folder: Path, node: int) -> w
         ranks.reap()
     finally:
         # Logs go last, so that they take no bandwidth from the measurement.
-        mirror.send("steps", "records", "telemetry", "log", "nccl")
+        mirror.send("steps", "records", "telemetry", "log", "nccl", "trace")
     channel.send(wire.Ended())
     return order if isinstance(order, wire.Done) else None

@@ -21,7 +21,7 @@ from scalebench.store import layout
 _MAX_MESSAGE_BYTES = 64 << 20
 _HEARTBEAT_S = 1.0
 _SILENCE_S = (5.0, 30.0)
-FileKind = Literal["steps", "records", "log", "nccl", "telemetry"]
+FileKind = Literal["steps", "records", "log", "nccl", "trace", "telemetry"]
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -92,6 +92,7 @@ def file_of(kind: FileKind, folder: Path, node: int, rank: int) -> Path:
         "records": layout.rank_records,
         "log": layout.rank_log,
         "nccl": layout.nccl_log,
+        "trace": layout.rank_trace,
     }
     return name[kind](folder, rank)
 
