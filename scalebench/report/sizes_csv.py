@@ -35,6 +35,8 @@ def _row(report: Report, point: Point) -> dict[str, object]:
     row["failure"] = point.failure and f"{point.failure.kind}: {point.failure.message}"
     row["fps_unit"] = f"{report.unit}/s"
     row |= {f"lost_{cause}": shares.get(cause) for cause in (OTHER_WORK, "not_resolved")}
+    for name in ("busy_share", "hidden_share"):
+        row[name] = point.profile and getattr(point.profile, name)
     return row
 
 

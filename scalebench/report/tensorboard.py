@@ -80,6 +80,9 @@ class EventWriter:
         """The step of these charts is the device count."""
         values = {"scaling/fps": point.fps, "scaling/linearity": point.linearity}
         values |= {f"scaling/lost_{cause}": share for cause, share in point.shown_shares.items()}
+        if point.profile:
+            values["profile/busy_share"] = point.profile.busy_share
+            values["profile/hidden_share"] = point.profile.hidden_share
         self._write(self._curve("scaling"), point.devices, 0.0, values)
 
     def close(self) -> None:

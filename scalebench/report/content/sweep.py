@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from scalebench.report.content import causes, saved, tuning
+from scalebench.report.content import causes, profiles, saved, tuning
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
 from scalebench.report.content.reproduce import settings_section
@@ -44,6 +44,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
         sections.steps(sweep),
         sections.ranks(sweep),
         sections.hardware(sweep),
+        profiles.section(report, sweep.points),
         saved.findings_section(report.findings),
         saved.notes_section(report.notes),
     ]
