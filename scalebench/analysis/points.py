@@ -9,6 +9,7 @@ from scalebench.analysis import stats, telemetry
 from scalebench.analysis.counts import units_rate, with_counts
 from scalebench.analysis.links import link_of
 from scalebench.analysis.logs.describing import with_log
+from scalebench.analysis.profiles import profile_of
 from scalebench.analysis.timing import Timing
 from scalebench.records import PHASES, Built, Finished, Reading, Started
 from scalebench.results import EpochView, Gpu, Phases, Point, RankView
@@ -89,6 +90,7 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
         epochs=_epoch_views(reals) if request.epochs else (),
         nodes=launches[0].nodes,
         link=link_of(launches),
+        profile=profile_of(timings),
         wrapper=_wrapper(built, point.devices, request),
     )
 

@@ -16,6 +16,7 @@ from scalebench.analysis.late_failures import has_whole_real_window, up_to_real_
 from scalebench.analysis.logs.describing import log_notes, step_work
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
+from scalebench.analysis.profiles import profile_notes
 from scalebench.analysis.timing import Timing, timing_of
 from scalebench.analysis.work.changes import review
 from scalebench.analysis.work.fingerprints import work_of
@@ -71,6 +72,7 @@ def summarise(run: RunData) -> Report:
         )
     else:
         notes += _rank_notes(run, plan, points, failures)
+        notes += [note for each in timings.values() for note in profile_notes(each, request)]
     firsts = timings.get(baseline or 0, ())
     evidence = [
         Evidence(run, plan, point, points, timings[point.devices], windows[point.devices], firsts)
