@@ -12,12 +12,13 @@ from scalebench.analysis.findings.rules import NOTABLE
 from scalebench.analysis.gate import lack_of_evidence, trains_apart
 from scalebench.analysis.work.likeness import likeness
 from scalebench.results import ComparedSize, Comparison, Entry, Point, Report, Verdict
+from scalebench.settings.goal import goal_of
 from scalebench.text import humanize
 
 _WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "pass")
 _DOUBTS = (
     *("noisy-machine", "throttling", "debug-setting", "suspect-scope"),
-    *("superlinear", "not-data-parallel", "count-unsettled"),
+    *("superlinear", "not-data-parallel", "count-unsettled", "accuracy-drop"),
 )
 
 
@@ -112,6 +113,7 @@ def _entry(report: Report, point: Point | None, price: float | None) -> Entry:
         fps_interval=point.fps_interval,
         linearity=point.linearity,
         linearity_interval=point.linearity_interval,
+        to_target=point.to_target,
         peak_memory_bytes=point.peak_memory_bytes,
         samples_per_joule=1 / point.joules_per_sample if point.joules_per_sample else None,
         is_sound=_is_sound(report, point),
@@ -183,6 +185,12 @@ def _notes(labels: Sequence[str], reports: Sequence[Report]) -> list[str]:
             "The one-device baselines are wrapped differently. A wrapper such as DDP slows the "
             "baseline and so flatters linearity: compare FPS."
         )
+    goals = {goal and str(goal) for goal in (goal_of(report.request) for report in reports)}
+    if any(goals):
+        unlike = (
+            " The runs' targets differ, so their times are not alike." if len(goals) > 1 else ""
+        )
+        notes.append(f"Ratios, rankings and the gate judge FPS, not the time to a target.{unlike}")
     for label, report in zip(labels, reports, strict=True):
         if seen := [id for id in _DOUBTS if any(finding.id == id for finding in report.findings)]:
             notes.append(f"{label} has the finding {humanize.series(seen)}; see its report.")

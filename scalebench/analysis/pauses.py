@@ -7,6 +7,7 @@ import numpy as np
 
 from scalebench.analysis.logs.stretches import Stretches, stretches
 from scalebench.records import Paused
+from scalebench.settings.goal import goal_of
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 
@@ -69,5 +70,5 @@ def deserves_another_launch(data: TrialData, request: Request, repeated: int) ->
     if data.trial.task in ("verify", "alone"):
         return False
     # Unless the user fixed their length, the ranks cut their windows to fit the time that was left.
-    is_whole = data.trial.task == "train" and bool(request.steps or request.epochs)
+    is_whole = data.trial.task == "train" and any((request.steps, request.epochs, goal_of(request)))
     return repeated < 1 and (ending.reason == "failed" or not is_whole)

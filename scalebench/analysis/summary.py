@@ -18,11 +18,13 @@ from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
 from scalebench.analysis.profiles import profile_notes
 from scalebench.analysis.timing import Timing, timing_of
+from scalebench.analysis.to_target import with_target
 from scalebench.analysis.work.changes import review
 from scalebench.analysis.work.fingerprints import work_of
 from scalebench.records import Built, Finished
 from scalebench.results import Failure, Point, Report, Scaling, Status
 from scalebench.settings.declarations import DEFAULT_REPEATS
+from scalebench.settings.goal import goal_of
 from scalebench.settings.plan import Plan, Task, Trial, reference, round_of_trials
 from scalebench.settings.request import Request
 from scalebench.store.reading import RunData, TrialData
@@ -60,6 +62,8 @@ def summarise(run: RunData) -> Report:
         if devices in measured and baseline in measured:
             point = _with_linearity(point, measured[baseline], timings, request)
             point = _with_causes(point, windows[devices], windows[baseline], scaling)
+        if devices in measured and (goal := goal_of(request)):
+            point = with_target(point, plan.sizes[0], timings, goal)
         own = (failure for trial, failure in late.items() if trial.devices == devices)
         point = replace(point, controlled_failure=next(own, None))
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))

@@ -17,6 +17,7 @@ from scalebench.rank.device import open_device
 from scalebench.rank.group import Group, JoinedGroup
 from scalebench.rank.loading import find_factory
 from scalebench.records import Alive, Note, Started
+from scalebench.settings.goal import goal_of
 from scalebench.store.files import Appender
 from scalebench.workload import Context, Workload
 
@@ -54,7 +55,13 @@ class Rank:
         """Equal on all ranks. It differs by launch, so that none reads what the last one cached."""
         # Checks are compared with each other, and time nothing.
         repeat = 0 if self.trial.task == "check" else self.trial.repeat
-        return _mix(self.request.seed, self.trial.devices, repeat)
+        # Sizes that train to a target are to differ in nothing but their size.
+        devices = 0 if goal_of(self.request) else self.trial.devices
+        return _mix(self.request.seed, devices, repeat)
+
+    def reseed(self) -> None:
+        """A DataLoader derives its workers' seeds from the rank's, so they all differ too."""
+        seed_all(_mix(self.launch_seed, self.index))
 
     def note(self, text: str) -> None:
         if self.index == 0:
@@ -76,7 +83,11 @@ class JoinedRank(Rank):
 
     def build_workload(self) -> Workload:
         factory = find_factory(self.request)
-        seed_all(self.request.seed)
+        seed = self.request.seed
+        if goal_of(self.request):
+            # Repeats start from other weights, to show how much of a result is luck.
+            seed = (seed + self.trial.repeat) % 2**32
+        seed_all(seed)
         workload = factory(
             Context(
                 device=self.device.where,
@@ -84,14 +95,13 @@ class JoinedRank(Rank):
                 world_size=self.trial.devices,
                 batch_size=self.launch.batch_size,
                 workers=self.plan.workers,
-                seed=self.request.seed,
+                seed=seed,
                 data=Path(self.plan.data) if self.plan.data else None,
                 options=self.plan.options,
             )
         )
         _check(workload, self.request.job.target)
-        # A DataLoader derives its workers' seeds from the rank's, so they all differ too.
-        seed_all(_mix(self.launch_seed, self.index))
+        self.reseed()
         return workload
 
 

@@ -10,6 +10,7 @@ from scalebench.records.counting import Counted
 from scalebench.records.own_costs import Kept, Place
 from scalebench.records.profiling import HostLead, HostWaits, Profiled
 from scalebench.records.stages import Staged
+from scalebench.records.target import FirstBatch, GaveUp, Validated
 from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded, Summed
@@ -158,7 +159,7 @@ class Queued(Record, tag="queued", frozen=True):
 
 
 class Alive(Record, tag="alive", frozen=True):
-    """A script is validating: no step ends meanwhile, and that is no hang."""
+    """A rank is validating: no step ends meanwhile, and that is no hang."""
 
 
 class Note(Record, tag="note", frozen=True):
@@ -245,6 +246,9 @@ RankRecord = (
     | Loaded
     | Expect
     | Measured
+    | Validated
+    | GaveUp
+    | FirstBatch
     | Queued
     | Place
     | Kept

@@ -13,6 +13,10 @@ _OWN = (
     *("reader_ceiling_fps", "gpu_util_pct", "peak_memory_bytes", "units_per_s"),
     *("tflops_per_device", "mfu", "joules_per_sample"),
 )
+_TO_TARGET = (
+    *("reached", "seconds", "samples", "best", "validation_s", "resolution_s"),
+    *("speedup", "fps_gain", "sample_efficiency"),
+)
 
 
 def write_sizes(report: Report, file: TextIO) -> None:
@@ -37,6 +41,7 @@ def _row(report: Report, point: Point) -> dict[str, object]:
     row |= {f"lost_{cause}": shares.get(cause) for cause in (OTHER_WORK, "not_resolved")}
     for name in ("busy_share", "hidden_share"):
         row[name] = point.profile and getattr(point.profile, name)
+    row |= {f"to_target_{name}": getattr(point.to_target, name, None) for name in _TO_TARGET}
     return row
 
 

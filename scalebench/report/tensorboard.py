@@ -83,6 +83,16 @@ class EventWriter:
         if point.profile:
             values["profile/busy_share"] = point.profile.busy_share
             values["profile/hidden_share"] = point.profile.hidden_share
+        if result := point.to_target:
+            values |= {"to_target/seconds": result.seconds, "to_target/samples": result.samples}
+            # The first launch's. Its step is the sample, so that the sizes can be compared.
+            first = result.curves[0]
+            for samples, at_s, score in zip(
+                first.samples, first.seconds, first.scores, strict=True
+            ):
+                if math.isfinite(samples):
+                    curve = self._curve(f"n{point.devices}")
+                    self._write(curve, samples, at_s, {"to_target/score": score})
         self._write(self._curve("scaling"), point.devices, 0.0, values)
 
     def close(self) -> None:

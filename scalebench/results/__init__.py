@@ -42,6 +42,7 @@ from scalebench.results.sweep import (
     Reports,
     Scaling,
 )
+from scalebench.results.target import ScoreCurve, ToTarget
 from scalebench.results.tuning import Change, Tried, Tuning
 from scalebench.results.work import Extent, Work
 
@@ -89,7 +90,9 @@ __all__ = [
     "Result",
     "Saved",
     "Scaling",
+    "ScoreCurve",
     "Status",
+    "ToTarget",
     "Tried",
     "Tuning",
     "Verdict",

@@ -1,6 +1,7 @@
 """Runs side by side. Every tuple has one item per run, and the first run is the baseline."""
 
 from scalebench.results.base import JSON_FORMAT, Interval, Result, Verdict
+from scalebench.results.target import ToTarget
 
 
 class Difference(Result, frozen=True, kw_only=True):
@@ -22,6 +23,7 @@ class Entry(Result, frozen=True, kw_only=True):
     ratio_interval: Interval | None = None
     linearity: float | None = None
     linearity_interval: Interval | None = None
+    to_target: ToTarget | None = None
     cause_changed: str | None = None
     cause_change: float | None = None
     """How much more linearity that cause costs than in the baseline."""

@@ -8,6 +8,7 @@ from msgspec import field
 from scalebench.records import CONTROLLED, WINDOW_KINDS, Card, Layout
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
 from scalebench.results.profile import Profile
+from scalebench.results.target import ToTarget
 from scalebench.results.work import Work
 
 Scaling = Literal["weak", "strong", "mixed"]
@@ -119,6 +120,7 @@ class Point(Result, frozen=True, kw_only=True):
     step_s: float | None = None
     linearity: float | None = None
     linearity_interval: Interval | None = None
+    to_target: ToTarget | None = None
     phases_s: Phases | None = None
     validation_s: float | None = None
     """A script's validation per step, on the rank with most; None if none was seen."""

@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from scalebench.errors import UsageError, did_you_mean
 from scalebench.settings.declarations import EXCLUSIVE, FLAGS, Settings, flag
 from scalebench.settings.flag import Command
+from scalebench.settings.goal import check_goal, default_time_budget
 from scalebench.settings.job import Job, JobKind
 from scalebench.settings.request import Request, defaults_for, values_of
 
@@ -37,7 +39,8 @@ def checked_request(
             _check_is_taken(name, command)
             parse = FLAGS[name].parse
             values[name] = parse(value, flag(name)) if parse else value
-            if not (value is False and getattr(defaults, name) is False):
+            is_off = value is False or value == "none"
+            if not (is_off and getattr(defaults, name) == value):
                 _check_applies(name, job.kind)
     for first, second in EXCLUSIVE:
         if first in values and second in values:
@@ -45,6 +48,9 @@ def checked_request(
     if values.get("cuda_graphs") is True:
         values["compile"] = True
     request = as_request(job, {**values_of(base or defaults), **values})
+    check_goal(request)
+    if base is None and "time_budget" not in values:
+        request = replace(request, time_budget=default_time_budget(request))
     if request.batch_size == "max" and not (command == "run" and job.is_workload):
         message = "--batch-size max is for `scalebench run` of a model or a workload file."
         raise UsageError(message, "Give it a number.")

@@ -25,10 +25,11 @@ TIMED_COLLECTIVES: tuple[TimedCollective, ...] = get_args(TimedCollective)
 MAX_DEVICES = 4096
 MAX_BATCH = 1 << 20
 DEFAULT_REPEATS = 3
+LONGEST_S = 30 * 86400
 
 _Devices = Annotated[int, Meta(ge=1, le=MAX_DEVICES)]
 _Batch = Annotated[int, Meta(ge=1, le=MAX_BATCH)]
-_Seconds = Annotated[float, Meta(gt=0, le=30 * 86400)]
+_Seconds = Annotated[float, Meta(gt=0, le=LONGEST_S)]
 _Bytes = Annotated[int, Meta(ge=4, le=1 << 36)]
 
 _TIMING: tuple[Command, ...] = ("run", "tune")
@@ -36,6 +37,7 @@ _TRAINING: tuple[Command, ...] = (*_TIMING, "reader", "verify")
 _LAUNCHING: tuple[Command, ...] = (*_TRAINING, "comm")
 _TRAINED: tuple[JobKind, ...] = (*WORKLOADS, "script")
 _HOOKED: tuple[JobKind, ...] = (*_TRAINED, "collectives")
+_SCORED: tuple[JobKind, ...] = (*WORKLOADS, "script")
 _LOGGED: tuple[JobKind, ...] = ("command", "logs")
 _DDP: Call = "DistributedDataParallel"
 
@@ -203,6 +205,31 @@ class Settings(Struct, frozen=True, kw_only=True):
         commands=("run",), jobs=_HOOKED, alters="sampling",
     )] = True
 
+    target_accuracy: Annotated[Annotated[float, Meta(gt=0, le=100)] | None, Flag(
+        "Train until the validation score is this high.", "0.9",
+        commands=("run",), jobs=_SCORED, alters="work", excludes="target_loss",
+    )] = None
+    target_loss: Annotated[Annotated[float, Meta(gt=0, le=1_000_000)] | None, Flag(
+        "Train until the validation loss is this low.", "X",
+        commands=("run",), jobs=_SCORED, alters="work",
+    )] = None
+    max_epochs: Annotated[Annotated[int, Meta(ge=1, le=100_000)] | None, Flag(
+        "When to give up on the target. Default: 100.", "N",
+        commands=("run",), jobs=_SCORED, alters="work",
+    )] = None
+    lr_scaling: Annotated[Literal["none", "sqrt", "linear"], Flag(
+        "Raise the learning rate with the global batch. Default: none.",
+        commands=("run",), jobs=WORKLOADS, alters="work",
+    )] = "none"
+    validate_every: Annotated[Annotated[int, Meta(ge=1, le=10**12)] | None, Flag(
+        "Validate this often, besides after each epoch.", "SAMPLES",
+        commands=("run",), jobs=WORKLOADS, alters="sampling",
+    )] = None
+    metric: Annotated[str | None, Flag(
+        "The line with a script's score, in a group named value.", "REGEX",
+        commands=("run",), jobs=("script",), alters="sampling",
+    )] = None
+
     compile: Annotated[bool, Flag(
         "Use torch.compile.", commands=_TIMING, jobs=WORKLOADS, alters="speed", label="compiled",
         in_torch="model = torch.compile(model)", noun="graph compilation",
@@ -303,7 +330,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
 
     time_budget: Annotated[_Seconds, Flag(
-        "What defaults shrink to fit. Default: 240.", "SECONDS",
+        "What defaults shrink to fit. Default: 240; none with a target.", "SECONDS",
         commands=_LAUNCHING, alters="waiting",
     )] = 240
     stall_timeout: Annotated[_Seconds | None, Flag(

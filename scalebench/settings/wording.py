@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from scalebench.settings.checks import strategy_allows, written
 from scalebench.settings.declarations import FLAGS, Settings, flag
 from scalebench.settings.flag import Command, Effect
+from scalebench.settings.goal import default_time_budget
 from scalebench.settings.job import Job, JobKind
 from scalebench.settings.request import Request, defaults_for
 
@@ -23,7 +26,8 @@ def shown(value: object) -> str:
 
 def command_line(settings: Settings, job: Job, command: Command) -> list[str]:
     """The flags that ask for these settings, less those that only repeat a default."""
-    defaults, words = defaults_for(job.kind), []
+    defaults = replace(defaults_for(job.kind), time_budget=default_time_budget(settings))
+    words = []
     for name, declared in FLAGS.items():
         value = getattr(settings, name)
         if command not in declared.commands or value == getattr(defaults, name):

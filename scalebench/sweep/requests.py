@@ -13,6 +13,7 @@ from scalebench.settings import masking, placeholders
 from scalebench.settings.checks import checked_request
 from scalebench.settings.declarations import COLLECTIVES
 from scalebench.settings.flag import Command
+from scalebench.settings.goal import goal_of
 from scalebench.settings.job import DEFAULT_FUNCTION, Job, file_and_function
 from scalebench.settings.parsing import SYNTHETIC_JPEG
 from scalebench.settings.request import Request
@@ -107,8 +108,23 @@ def _check_command(request: Request) -> None:
 
 def _check_builtin(request: Request) -> None:
     entry = catalog.lookup(request.job.target)
+    if goal_of(request):
+        _check_can_score(request, entry)
     if request.data == SYNTHETIC_JPEG and not entry.jpeg_layout:
         raise UsageError(f"{entry.name} reads no images.", f"Give --data {entry.data}, or none.")
     for key in request.options.keys() - entry.options.keys():
         remedy = f"{did_you_mean(key, entry.options)}It takes {humanize.series(entry.options)}."
         raise UsageError(f"{entry.name} has no option named {key}.", remedy)
+
+
+def _check_can_score(request: Request, entry: catalog.Builtin) -> None:
+    if entry.data != catalog.CLASS_FOLDERS:
+        message = f"{entry.name} cannot train to a target: only the built-in classifiers validate."
+        raise UsageError(message, "Write a workload file with `validation` and `score`.")
+    if request.data in (None, SYNTHETIC_JPEG):
+        message = "Synthetic data has random labels, so no target can be reached on it."
+        raise UsageError(message, "Give --data a folder that holds train/ and val/.")
+    if (value := request.target_accuracy or 0) > 1:
+        raise UsageError(
+            "--target-accuracy is a fraction.", f"For {value:g}%, give {value / 100:g}."
+        )

@@ -6,7 +6,8 @@ from scalebench.analysis.failures import verdict
 from scalebench.analysis.summary import summarise
 from scalebench.launch.watchdog import Pace
 from scalebench.progress import FirstRound, Notice, Tick
-from scalebench.records import WINDOW_KINDS
+from scalebench.records import WINDOW_KINDS, GaveUp
+from scalebench.settings.goal import goal_of
 from scalebench.settings.plan import Trial, round_of_trials
 from scalebench.store.reading import read_run
 from scalebench.sweep.session import Session
@@ -23,7 +24,14 @@ class Rounds:
         self._request, self._plan = session.request, session.setup.plan
         self._stored = read_run(session.writer.folder)
         self._repeats = self._stored.repeats
-        left_out = session.left_out()
+        left_out = set(session.left_out())
+        if self._request.time_budget > self._stored.request.time_budget:
+            # With more time, training that the budget ended may reach its target.
+            left_out |= {
+                trial
+                for trial, data in self._stored.trials.items()
+                if any(GaveUp("time-budget") in rank.records for rank in data.ranks)
+            }
         self._took_s = {
             trial: data.ending.wall_s
             for trial, data in self._stored.trials.items()
@@ -66,6 +74,9 @@ class Rounds:
         """How long a launch takes, relative to others: CPU ranks take turns on the cores."""
         if trial.task == "reference":
             return _REFERENCE_WEIGHT
+        if goal_of(self._request):
+            # The work is about the same at every size, and accelerators share it out.
+            return 1.0 if self._plan.device == "cpu" else 1 / trial.devices
         if self._plan.device != "cpu" or self._request.global_batch_size:
             return 1.0
         machine, ranks = self._stored.header.machine, self._plan.on_first_node(trial.devices)

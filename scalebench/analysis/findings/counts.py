@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from scalebench.analysis.counts import counts_of
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
+from scalebench.records import FirstBatch
 from scalebench.text import humanize
 
 _SUPERLINEAR = 1.2
@@ -27,7 +28,8 @@ def not_data_parallel(size: Evidence) -> Iterator[Seen]:
 
 @rule("duplicate-samples", certain=True)
 def duplicate_samples(size: Evidence) -> Iterator[Seen]:
-    if _has(size, "duplicate-samples"):
+    firsts = [first for rank in size.launches[0].ranks for first in rank.all(FirstBatch)]
+    if _has(size, "duplicate-samples") or (len(firsts) > 1 and len(set(firsts)) == 1):
         yield Seen(
             "Every data-parallel rank was fed the same batch. FPS counts each rank's work, but the "
             "model learns no more than from one of them.",

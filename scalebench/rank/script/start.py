@@ -27,6 +27,7 @@ from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
 from scalebench.records import Finished
+from scalebench.settings.goal import goal_of
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -48,6 +49,8 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
         # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
         np.random.seed()
         torch.default_generator.seed()
+    if goal_of(rank.request):
+        rank.reseed()
     install_hooks(watcher.observer)
     override_arguments(rank, watcher.observer)
     atexit._clear()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scalebench.report.content import charts
+from scalebench.report.content import charts, target
 from scalebench.report.content.figures import cause_name, fps_cell, in_points, ranged, share_cell
 from scalebench.report.content.saved import GATE_TONES, notes_section
 from scalebench.report.document import (
@@ -85,6 +85,7 @@ def _figures(comparison: Comparison) -> list[Block]:
         "Gate": lambda r: r.entry.verdict or "",
         "FPS": lambda r: fps_cell(r.entry.fps, r.entry.fps_interval),
         "Linearity": lambda r: share_cell(r.entry.linearity, r.entry.linearity_interval),
+        "Time to target": lambda r: r.entry.to_target and target.outcome(r.entry.to_target),
         "Peak memory": lambda r: humanize.size(r.entry.peak_memory_bytes),
         f"{unit.capitalize()} per joule": lambda r: humanize.number(r.entry.samples_per_joule),
         f"Cost per million {unit}": lambda r: ranged(

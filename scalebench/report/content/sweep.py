@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from scalebench.report.content import causes, profiles, saved, tuning
+from scalebench.report.content import causes, profiles, saved, target, tuning
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
 from scalebench.report.content.reproduce import settings_section
@@ -38,6 +38,7 @@ _DISTORTING = (
 def sweep_document(report: Report, **detail: Any) -> Document:
     sweep = Sweep(report, **detail)
     parts = [
+        target.section(report),
         sections.scaling(sweep),
         causes.section(report, sweep.points),
         sections.phases(sweep),
@@ -69,7 +70,9 @@ def _subject(point: Point) -> str:
 
 def _verdict(sweep: Sweep) -> Verdict:
     report, points = sweep.report, sweep.points
-    headline, *details = _answer(sweep) if points else ["Nothing was measured."]
+    headline, *details = (
+        [*target.answer(report), *_answer(sweep)] if points else ["Nothing was measured."]
+    )
     for point in report.points:
         if point.failure and point.failure.kind == "interrupted":
             devices = humanize.count(point.devices, "device")
