@@ -3,7 +3,7 @@
 import statistics
 
 from harness import Targets
-from planted_cases import HEADER, Case, arguments, reports, row
+from planted_cases import HEADER, Case, OwnCase, arguments, reports, row
 
 CASES = [
     Case("healthy", 2, {"step": 100}),
@@ -39,18 +39,59 @@ CASES = [
         {"step": 120, "disk": 65, "link": 25, "slow": 20, "slow_rank": 1, "crowd": 15},
         workers=1,
     ),
+    OwnCase("gathered metrics", 2, {"step": 150, "gather": 60}, finding="own-collectives"),
+    OwnCase(
+        "gathered metrics, script",
+        2,
+        {"step": 150, "gather": 60},
+        finding="own-collectives",
+        is_script=True,
+    ),
+    OwnCase("garbage", 2, {"step": 100, "garbage": 300}, finding="gc-pauses"),
+    OwnCase(
+        "garbage, script", 3, {"step": 100, "garbage": 200}, finding="gc-pauses", is_script=True
+    ),
+    OwnCase("new shapes", 2, {"step": 100, "compile": 500}, finding="recompiling"),
+    *(
+        OwnCase(
+            f"validation, {who}",
+            2,
+            {"step": 100, "validate": 600, "validate_on": who},
+            finding=finding,
+            is_script=True,
+        )
+        for who, finding in (("rank0", "evaluation"), ("all", "evaluation"), ("shares", None))
+    ),
+    OwnCase("hoarding workers", 2, {"step": 150, "leak_mb": 8}, workers=1, finding="memory-growth"),
+    OwnCase(
+        "hoarding ranks, script",
+        2,
+        {"step": 150, "leak_mb": 8},
+        finding="memory-growth",
+        is_script=True,
+    ),
+    OwnCase(
+        "healthy habits",
+        2,
+        {"step": 150, "gather": 4, "gather_every": 8, "garbage": 3, "compile": 200, "shapes": 2}
+        | {"leak_mb": 8, "leak_batches": 16},
+        workers=1,
+    ),
 ]
 
 
 def main() -> None:
     given, targets = arguments(__doc__), Targets()
     errors, right, faulty, wrong, accused, controls = [], 0, 0, 0, 0, 0
+    cost_errors = []
     print(HEADER)
     for case, report in reports(CASES, given):
         point, truth = report.points[-1], case.truth()
         errors.append(100 * max(abs(s - truth.get(cause, 0)) for cause, s in point.lost.items()))
         found = sorted({finding.id for finding in report.findings})
-        if max(truth.values()) > 0:
+        if isinstance(case, OwnCase) and case.finding:
+            cost_errors.append(case.cost_error(report))
+        elif max(truth.values()) > 0.01:
             faulty += 1
             largest = max(point.resolved, key=point.resolved.get, default=None)
             right += largest == max(truth, key=truth.get)
@@ -66,6 +107,11 @@ def main() -> None:
     targets.check("worst share of all", f"{worst:.1f} points off", worst <= 3)
     targets.check("a wrong cause or rank named", f"{wrong} of {len(errors)}", not wrong)
     targets.check("healthy controls accused", f"{accused} of {controls}", not accused)
+    named = [100 * error for error in cost_errors if error is not None]
+    figure = f"{len(named)} of {len(cost_errors)}"
+    targets.check("a job's own cost named first", figure, len(named) == len(cost_errors))
+    worst = max(named, default=0)
+    targets.check("worst cost of such a finding", f"{worst:.1f} points off", worst <= 3)
     targets.exit()
 
 

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from harness import PLANTED, scratch
+from harness import HERE, PLANTED, scratch
 
 import scalebench
 from scalebench.results import CAUSES, Point, Report
+from scalebench.results.sweep import OTHER_WORK
 
 GLOBAL_BATCH = 32
+PLANTED_OWN = HERE / "planted_own.py"
 GLOO_SHARE = 0.05
 """Gloo's own exchange is real, so communication up to this share is no wrong cause."""
 _FINDINGS = {
@@ -22,6 +25,7 @@ _FINDINGS = {
     "straggler": "straggler",
     "contention": "contention",
     "small-batch": "small_batch",
+    "periodic-stall": "stalls",
 }
 
 
@@ -77,34 +81,78 @@ class Case:
         for finding in report.findings:
             if finding.id in _FINDINGS and _FINDINGS[finding.id] not in planted:
                 wrong.append(finding.id)
-            if finding.rank is not None and (finding.id, finding.rank) != ("straggler", slow_rank):
+            right_ranks = {("straggler", slow_rank)}
+            if self.planted.get("validate_on") == "rank0":
+                right_ranks.add(("evaluation", 0))
+            if finding.rank is not None and (finding.id, finding.rank) not in right_ranks:
                 wrong.append(f"rank {finding.rank} in {finding.id}")
         return wrong
+
+    def job(self, folder: Path) -> dict[str, Any]:
+        batch = (
+            {"global_batch_size": GLOBAL_BATCH} if self.fixed_global_batch else {"batch_size": 1}
+        )
+        # Sleeps are steady at once. A shared disk is left to the defaults, which lengthen for it.
+        lengths = {} if "disk" in self.planted else {"warmup": 4, "steps": 10}
+        reader = {"workers": self.workers, "data": folder / "disk"}
+        return {"target": PLANTED, "options": self.planted, **reader, **batch, **lengths}
 
     def measure(self, agent: scalebench.Agent, folder: Path) -> None:
         # What an interrupted benchmark left behind.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "disk").touch()
-        batch = (
-            {"global_batch_size": GLOBAL_BATCH} if self.fixed_global_batch else {"batch_size": 1}
-        )
-        # Sleeps are steady at once. A shared disk is left to the defaults, which lengthen for it.
-        lengths = {} if "disk" in self.planted else {"warmup": 4, "steps": 10}
         scalebench.run(
-            PLANTED,
             gpus=[1, self.ranks],
             device="cpu",
-            options=self.planted,
-            workers=self.workers,
-            data=folder / "disk",
             repeats=1,
             out=folder / "run",
             agent=agent,
-            **batch,
-            **{**lengths, **self.flags},
+            **{**self.job(folder), **self.flags},
         )
         (folder / "done").touch()
+
+
+@dataclass(frozen=True)
+class OwnCase(Case):
+    """A sweep of planted_own.py, whose pauses come in one step of four and validation of eight."""
+
+    finding: str | None = None
+    """The one that must come first; None for a healthy look-alike."""
+    is_script: bool = False
+
+    def _own_ms(self, ranks: int) -> float:
+        """In the mean step."""
+        ms = {name: float(self.planted.get(name, 0)) for name in ("garbage", "compile", "gather")}
+        pauses = ms["garbage"] + (0 if "shapes" in self.planted else ms["compile"])
+        gathers = ms["gather"] * ranks / float(self.planted.get("gather_every", 1))
+        validators = ranks if self.planted.get("validate_on") == "shares" else 1
+        validation = float(self.planted.get("validate", 0)) / validators * ranks / 8
+        return pauses * min(ranks, 4) / 4 + gathers + validation
+
+    def _step_ms(self) -> float:
+        return float(self.planted["step"]) + self._own_ms(self.ranks)
+
+    def truth(self) -> dict[str, float]:
+        more_ms = self._own_ms(self.ranks) - self._own_ms(1)
+        return dict.fromkeys(CAUSES, 0.0) | {OTHER_WORK: more_ms / self._step_ms()}
+
+    def cost_error(self, report: Report) -> float | None:
+        """Of the first finding. None if that is not the right one."""
+        first = next(iter(report.findings), None)
+        if first is None or (first.id, first.devices) != (self.finding, self.ranks):
+            return None
+        share = self._own_ms(self.ranks) / self._step_ms()
+        if self.finding == "evaluation":
+            share *= 1 - 1 / self.ranks
+        return abs((first.cost or 0) - share)
+
+    def job(self, folder: Path) -> dict[str, Any]:
+        if not self.is_script:
+            return super().job(folder) | {"target": PLANTED_OWN, "steps": 16}
+        given = {**self.planted, "workers": self.workers}
+        words = [str(PLANTED_OWN), *(f"{name}={value}" for name, value in given.items())]
+        return {"target": words, "explain": True, "warmup": 4, "steps": 16}
 
 
 def arguments(description: str | None) -> argparse.Namespace:
@@ -142,7 +190,10 @@ def reports(cases: Sequence[Case], given: argparse.Namespace) -> Iterator[tuple[
 
 
 HEADER = " ".join(
-    [f"{'measured (planted) points; ? unresolved':40}", *(f"{c:>13}" for c in CAUSES)]
+    [
+        f"{'measured (planted) points; ? unresolved':40}",
+        *(f"{c:>13}" for c in (*CAUSES, OTHER_WORK)),
+    ]
 )
 
 
@@ -150,7 +201,7 @@ def row(case: Case, point: Point) -> str:
     assert point.lost
     marks = dict.fromkeys(point.unresolved, "?")
     cells = (
-        f"{100 * point.lost[cause]:.1f}{marks.get(cause, '')} ({100 * share:.1f})"
+        f"{100 * point.lost.get(cause, 0):.1f}{marks.get(cause, '')} ({100 * share:.1f})"
         for cause, share in case.truth().items()
     )
     return " ".join([f"{case.name}, {case.ranks} ranks".ljust(40), *(f"{c:>13}" for c in cells)])

@@ -76,7 +76,7 @@ def gc_pauses(size: Evidence) -> Iterator[Seen]:
         return
     place, (rank, waiting) = _costliest(_places(size, "gc")), _on_ranks(size, "gc")
     pauses, phase = _pauses(size.timings[0], "gc")
-    where = place and place.where
+    where = place.where if place else None
     action = (
         "Call gc.freeze() after set-up, so that collections skip what exists by then; or call "
         "gc.disable(), and gc.collect() every few hundred steps, in the same step on all ranks."
@@ -140,7 +140,7 @@ def own_collectives(size: Evidence) -> Iterator[Seen]:
         action += " Drop the barrier: the gradient exchange holds the ranks in step."
     message = f"The job's own collectives take {humanize.percent(share)} of the time"
     message += f": {humanize.series(named)}." if named else "."
-    yield Seen(message, action, share, "sync", where=costliest and costliest.where)
+    yield Seen(message, action, share, "sync", where=costliest.where if costliest else None)
 
 
 def _how_often(per_step: float, name: str) -> str:
@@ -191,4 +191,4 @@ def evaluation(size: Evidence) -> Iterator[Seen]:
     if saved < share:
         message += f" Sharing it among all ranks would save {humanize.percent(saved)} of the time."
     place = _costliest(_places(size, "validation"))
-    yield Seen(message, action, saved, "other", rank, where=place and place.where)
+    yield Seen(message, action, saved, "other", rank, where=place.where if place else None)
