@@ -33,6 +33,9 @@ class Device:
     def put(self, batch: Any) -> Any:
         return batch
 
+    def synchronize(self) -> None:
+        """Waits for the work that is queued."""
+
     def reserve(self, size_bytes: int) -> None:
         """Has the allocator get room for kept batches now, not in the measured steps.
 
@@ -108,6 +111,9 @@ class Accelerator(Device):
             batch = map_tensors(copy, batch)
         compute.wait_stream(self._copies)
         return batch
+
+    def synchronize(self) -> None:
+        self._module.synchronize()
 
     def reserve(self, size_bytes: int) -> None:
         if self._copies is not None:

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, ge
 
 from scalebench.errors import UsageError
 from scalebench.rank import overrides, torch_internals
+from scalebench.rank.built_at import built_at
 from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import Loader
@@ -220,6 +221,7 @@ class Feed:
             prefetch=loader.prefetch_factor or 0,
             persistent=loader.persistent_workers,
             pinned=loader.pin_memory,
+            where=built_at(loader),
         )
 
     def batches_per_epoch(self) -> int | None:

@@ -9,13 +9,16 @@ from torch.utils.data import DataLoader
 from scalebench.probes import host
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import DATA, Clock, Facts
+from scalebench.rank.device import Device
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.group import Group
 from scalebench.rank.runtime import JoinedRank, Rank
+from scalebench.rank.stages.timing import StageTimer
 from scalebench.records import READER_GAIN, Finished, Loader, Reading, Window
 from scalebench.workload import Workload
 
 _READING_S = 1.5
+_STAGES_S = 1.5
 _RECORD_EVERY_S = 0.1
 _MAX_WORKERS_IN_ALL = 256
 
@@ -100,13 +103,13 @@ def search(rank: JoinedRank) -> Finished:
     workload = rank.build_workload()
     loader = make_loader(workload, rank)
     rank.out.write(describe_workload(workload, workload.model, Feed(loader, workload, rank), rank))
-    return search_settings(rank, loader, workload, rank.device.clock(rank.out.write))
+    return search_settings(rank, loader, workload, rank.device.clock(rank.out.write), rank.device)
 
 
 def search_settings(
-    rank: Rank, loader: DataLoader[Any], workload: Workload, clock: Clock
+    rank: Rank, loader: DataLoader[Any], workload: Workload, clock: Clock, device: Device
 ) -> Finished:
-    """Doubles the workers while that helps, then tries more prefetch and more threads."""
+    """Doubles the workers while that helps, tries more prefetch and threads, then samples."""
     seconds = min(_READING_S, rank.left_s / 30)
     rates: dict[int, float] = {}
     if loader.batch_sampler is None:
@@ -140,4 +143,10 @@ def search_settings(
     if in_time():
         read(best, 2 * prefetch)
         read(best, prefetch, threads=2)
+    # With no more workers than cores, as they would evict each other's caches.
+    sampled = with_workers(loader, min(loader.num_workers, max(1, int(cores))), prefetch, 1)
+    stages, feed = StageTimer(rank), Feed(sampled, workload, rank)
+    feed.epoch = clock.recorded
+    stages.measure(loader, feed, _STAGES_S, device)
+    feed.close()
     return Finished(steps=clock.recorded)

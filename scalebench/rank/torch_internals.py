@@ -59,8 +59,11 @@ RESET = _probe(_LOADER + "_BaseDataLoaderIter._reset", "count a script's samples
 BACKWARD_ID = _probe("torch._C:_current_graph_task_id", "tell which forward passes train")
 _COMPILED = _probe("torch.nn:Module.compile", "see a compiled model", ("_compiled_call_impl",))
 PRE_FORWARD = _probe(_DDP + "_pre_forward", "see a script's DDP")
-MAP_FETCHER = _probe(_FETCH + "_MapDatasetFetcher", "verify a dataset")
-STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify a stream")
+MAP_FETCHER = _probe(_FETCH + "_MapDatasetFetcher", "verify or sample a dataset")
+STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify or sample a stream")
+WORKERS_ITERATOR = _probe(
+    _LOADER + "_MultiProcessingDataLoaderIter", "sample spawned workers", is_extra=True
+)
 BATCH_NORM = _probe("torch.nn.modules.batchnorm:_BatchNorm", "freeze batch norm")
 _DATASET = _probe(_LOADER + "_BaseDataLoaderIter.__init__", "verify a sampler", ("_dataset",))
 _PERSISTENT = _probe(_LOADER + "DataLoader.__iter__", "count samples", ("_iterator",))

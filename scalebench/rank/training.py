@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from scalebench.rank import cache, fingerprint, overrides, own_costs, pacing
+from scalebench.rank.built_at import hook_building
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
 from scalebench.rank.collectives import record_link
@@ -20,6 +21,7 @@ from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.schedule import Schedule
 from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.specs import Spec
+from scalebench.rank.stages.timing import StageTimer
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import LocalBatchNorms, wrap
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Window
@@ -39,6 +41,8 @@ class WorkloadDriver:
         self.rank, self.request, self.group = rank, rank.request, rank.group
         own_costs.hook_compiling()
         own_costs.hook_collectives_in_loss(lambda: self.clock)
+        hook_building()
+        self.stages = StageTimer(rank)
         self.workload = workload = rank.build_workload()
         self.schedule = Schedule(rank, self)
         self.is_reference = rank.trial.task == "reference"
@@ -51,7 +55,8 @@ class WorkloadDriver:
         self.clock = rank.device.clock(rank.out.write)
         if isinstance(self.clock, HostClock) and self.clock.synchronize:
             rank.note("This device's events give no times, so each phase waits for the device.")
-        self.feed = Feed(make_loader(workload, rank), workload, rank)
+        self.loader = make_loader(workload, rank)
+        self.feed = Feed(self.loader, workload, rank)
         replica = wrap(workload.model, workload, rank, parallel)
         self.trainer = self.local_trainer = Trainer(workload, replica, rank, self.clock)
         self.built = describe_workload(
@@ -146,6 +151,7 @@ class WorkloadDriver:
             fingerprint.take(parameters, inputs, trainer.first_loss, trainer.optimizer)
         )
         trainer.first_loss = None
+        self.stages.first_step_ended(self.loader)
         overrides.adjust_process(self.rank)
         self.clock.restart()
 
@@ -174,7 +180,10 @@ class WorkloadDriver:
             reading = self.reader.measure(self.group, min(_READER_S, rank.left_s / 10))
             if self.count is None or self.count.bears_out_guesses:
                 rank.out.write(reading)
+        if self.built.loader.kind != "pool" and (seconds := self.stages.worth_s(self.clock)):
+            self.stages.measure(self.loader, self.feed, seconds, rank.device)
         self.feed.close()
+        self.clock.restart()
 
     def prepare_local_gradients(self) -> bool:
         if self.is_sharded:

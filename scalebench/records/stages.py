@@ -25,6 +25,8 @@ class Staged(Record, tag="staged", frozen=True, kw_only=True):
     """Whether they were read before the first step ended, and not after the last."""
     samples: int
     stages: tuple[Stage, ...]
-    cpu_s: float
+    wall_s: float
+    """How long fetching them took."""
     unhindered_s: float
-    """How long fetching them took, less the wait for a core."""
+    """The same without the wait for a core, which the stages leave out too."""
+    cpu_s: float

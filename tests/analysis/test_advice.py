@@ -51,7 +51,7 @@ def test_a_setting_with_a_line_of_pytorch_has_plain_words_too():
 def staged(cpu_share, at_start=False, **seconds):
     stages = tuple(Stage(name, 100 * s, f"mine.py, line 3: {name}") for name, s in seconds.items())
     total_s = 100 * sum(seconds.values())
-    times = {"cpu_s": cpu_share * total_s, "unhindered_s": total_s}
+    times = {"cpu_s": cpu_share * total_s, "unhindered_s": total_s, "wall_s": total_s}
     return Staged(at_start=at_start, samples=100, stages=stages, **times)
 
 

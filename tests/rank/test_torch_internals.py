@@ -10,7 +10,16 @@ from scalebench.sweep.requests import make_request
 from tests.support import ROOT
 
 # Private names of Python and NumPy; and a module that is imported only to preload it.
-NOT_TORCH = {"_replace", "_fields", "_asdict", "_exit", "_getframe", "_clear", "_run_exitfuncs"}
+NOT_TORCH = {
+    "_replace",
+    "_fields",
+    "_asdict",
+    "_exit",
+    "_getframe",
+    "_current_frames",
+    "_clear",
+    "_run_exitfuncs",
+}
 NOT_TORCH |= {"_builtin_open", "_datasource", "_file_openers", "_accessor", "torch._dynamo"}
 BY_NAME = {"getattr", "hasattr", "setattr", "patch", "hook"}
 

@@ -99,12 +99,15 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
 
 def _costliest_stage(size: Evidence, rank: int | None) -> tuple[ReaderStage, float] | None:
     """With its share of all. None if they are too short to be what the ranks wait for."""
-    found, point = stages.stages_of(stages.sampled(size.launches, rank)), size.point
+    sampled, point = stages.sampled(size.launches, rank), size.point
+    if not (found := stages.stages_of(sampled)):
+        return None
     total_s = sum(stage.seconds_per_sample for stage in found)
+    fetch_s = max(record.wall_s / record.samples for record in sampled)
     assert point.fps and point.step_s and point.phases_s
     samples = point.fps * point.step_s / point.devices
-    step_s = total_s * samples / max(1, size.built.loader.workers)
-    if not found or step_s < (point.phases_s["data"] or 0) / 3:
+    step_s = max(total_s, fetch_s) * samples / max(1, size.built.loader.workers)
+    if step_s < (point.phases_s["data"] or 0) / 3:
         return None
     return found[0], found[0].seconds_per_sample / total_s
 

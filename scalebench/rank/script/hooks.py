@@ -15,6 +15,7 @@ from torch.optim.optimizer import (
 )
 
 from scalebench.rank import own_costs, torch_internals
+from scalebench.rank.built_at import hook_building
 from scalebench.rank.clock import BACKWARD, COLLECTIVES, FORWARD, SYNC
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
@@ -45,6 +46,7 @@ def install_hooks(observer: Observer) -> None:
     _hook_optimizers(observer, hook)
     _hook_communication(observer, hook)
     own_costs.hook_compiling()
+    hook_building()
 
 
 def _hook_models(observer: Observer, hook: Any) -> None:

@@ -9,6 +9,7 @@ from torch.utils.data import IterableDataset
 
 from scalebench.errors import UsageError
 from scalebench.rank import fingerprint
+from scalebench.rank.built_at import built_at
 from scalebench.rank.counting import evidence
 from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
@@ -84,6 +85,7 @@ def _loader(observer: Observer) -> Loader:
         prefetch=getattr(loader, "prefetch_factor", 0) or 0,
         persistent=bool(stream and _keeps_workers(stream)),
         pinned=bool(stream and stream.is_pinnable and loader.pin_memory),
+        where=built_at(loader),
     )
 
 
@@ -181,6 +183,20 @@ def layout_evidence(observer: Observer, issued: int | None) -> Seen:
     )
 
 
+def _settings(observer: Observer) -> dict[str, Any]:
+    seen: dict[str, Any] = {"threads": torch.get_num_threads()}
+    if stream := observer.counter.training:
+        seen["pin_memory"] = bool(stream.loader.pin_memory)
+    if wrapper := next(iter(observer.wrappers), None):
+        seen |= {
+            "broadcast_buffers": bool(wrapper.broadcast_buffers),
+            "find_unused_parameters": bool(wrapper.find_unused_parameters),
+            "bucket_views": bool(wrapper.gradient_as_bucket_view),
+            "bucket_mb": wrapper.bucket_bytes_cap / 2**20,
+        }
+    return seen
+
+
 def describe(observer: Observer, update: Update) -> Built:
     optimizer, parameters, wrappers = observer.lead(), _parameters(observer), observer.wrappers
     seen: dict[Habit, bool] = {
@@ -200,4 +216,6 @@ def describe(observer: Observer, update: Update) -> Built:
         passes=max(1, update.passes),
         habits=tuple(habit for habit, present in seen.items() if present),
         wrapper=_wrapper(observer),
+        wrapper_where=next(map(built_at, wrappers), None),
+        seen_settings=_settings(observer),
     )

@@ -1,15 +1,19 @@
 """Measures a script. The script owns the loop, so the end of each step advances the schedule."""
 
+import copy
 import math
 import weakref
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from msgspec.structs import replace
+from torch.utils.data import DataLoader
 
 from scalebench.errors import UsageError
-from scalebench.rank import cache, overrides, pacing, places
+from scalebench.rank import cache, overrides, pacing, places, torch_internals
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.evidence import settled
@@ -21,16 +25,37 @@ from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.runtime import Rank
 from scalebench.rank.schedule import Schedule
 from scalebench.rank.script import inspection
+from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
 from scalebench.rank.specs import Spec
+from scalebench.rank.stages.timing import StageTimer
 from scalebench.rank.wrap import LocalBatchNorms
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Started, Window
 from scalebench.text import humanize
 
 # The script is described again at this step, as its first need not be a typical one.
 _DESCRIBE_AT = 3
+
+
+def _read_on(stream: Stream) -> Iterator[Any]:
+    """From the script's own workers where it can, as they may have changed since they started."""
+    loader = stream.loader
+    if stream.threaded:
+        # Another thread may be in the midst of the script's iterator.
+        loader = copy.copy(loader)
+        torch_internals.forget_workers(loader)
+    else:
+        running = stream.iterator()
+        yield from () if running is None else running
+    # A subclass's own iteration may have effects on the script.
+    is_empty = False
+    while not is_empty:
+        is_empty = True
+        for batch in DataLoader.__iter__(loader):
+            is_empty = False
+            yield batch
 
 
 class ScriptDriver:
@@ -40,7 +65,7 @@ class ScriptDriver:
     def __init__(self, rank: Rank) -> None:
         self.rank, self.request, self.group = rank, rank.request, rank.group
         self.observer = ControllingObserver(HostClock(rank.out.write), self._on_step, rank.alive)
-        self.device = Device()
+        self.device, self.stages = Device(), StageTimer(rank)
         self.workers = self.steps_to_empty_queue = self.steps = 0
         self.cache = cache.Cache(1, rank.launch_seed, from_workers=True)
         self.batch_norms: LocalBatchNorms | None = None
@@ -125,6 +150,8 @@ class ScriptDriver:
         for model in trained_models(observer.lead()):
             model.register_forward_pre_hook(before_forward)
             observer.models.append(weakref.ref(model))
+        stream = observer.counter.training
+        self.stages.first_step_ended(stream.loader if stream else None)
         self.gradients = inspection.GradientWatch(observer)
         self.built = inspection.describe(observer, update)
         self.rank.out.write(inspection.fingerprint_of(observer, update))
@@ -170,6 +197,15 @@ class ScriptDriver:
         self.rank.out.write(self.built)
         self.is_described = True
         self._count()
+        self._time_stages()
+
+    def _time_stages(self) -> None:
+        observer, stream = self.observer, self.observer.counter.training
+        if seconds := self.stages.worth_s(self.clock):
+            was_active, observer.active = observer.active, False
+            loader, batches = (stream.loader, _read_on(stream)) if stream else (None, iter(()))
+            self.stages.measure(loader, batches, seconds, self.device)
+            observer.active = was_active
 
     def _count(self) -> None:
         stated = Stated.of(self.request, self.rank.launch.batch_size, self.rank.trial.devices)

@@ -22,7 +22,7 @@ class ReaderSearch:
     def _on_step(self, update: Update) -> None:
         """From within the script, while the files and connections of its dataset are open."""
         rank, observer = self._rank, self.observer
-        inspection.device_in_use(rank, observer.lead())
+        device = inspection.device_in_use(rank, observer.lead())
         stream = observer.counter.training
         if not rank.group.least(stream is not None) or stream is None:
             raise UsageError(
@@ -34,7 +34,7 @@ class ReaderSearch:
         observer.active = False
         data_alone = Workload(model=nn.Identity(), data=stream.loader, loss=nn.functional.mse_loss)
         self._finished = reader.search_settings(
-            rank, stream.loader, data_alone, HostClock(rank.out.write)
+            rank, stream.loader, data_alone, HostClock(rank.out.write), device
         )
         raise StopScript
 

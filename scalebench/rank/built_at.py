@@ -1,0 +1,31 @@
+"""Notes on each DataLoader and DDP which of the user's lines built it, for advice to point at."""
+
+import sys
+import traceback
+from typing import Any
+
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+from scalebench.rank.script.patching import patch
+from scalebench.text.stack_frames import is_users, line_at
+
+
+def hook_building() -> None:
+    for kind in (DataLoader, DistributedDataParallel):
+        patch("__init__", kind)(_build)
+
+
+def _build(call: Any, built: Any, /, *args: Any, **kwargs: Any) -> None:
+    call(built, *args, **kwargs)
+    for frame, number in traceback.walk_stack(sys._getframe(1)):
+        path, name = frame.f_code.co_filename, frame.f_code.co_name
+        if is_users(path):
+            built.scalebench_built_at = line_at(path, number)
+        # Past our hooks and a subclass, it is a framework that chooses the arguments.
+        if is_users(path) or not ("/scalebench/rank/script/" in path or name == "__init__"):
+            return
+
+
+def built_at(built: object) -> str | None:
+    return getattr(built, "scalebench_built_at", None)

@@ -1,0 +1,1 @@
+"""The reader by stage: where its time goes, from samples of its stacks."""

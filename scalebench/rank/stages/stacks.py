@@ -1,0 +1,132 @@
+"""Charges the main thread's time to the stacks that it was in, for computing and waiting apart.
+
+A sampling thread alone would be biased: it needs the GIL and a core, and mostly gets them when the
+main thread waits. So computing is sampled by SIGPROF, which the kernel sends from its own tick.
+That signal never comes during a wait, which is as well, since a signal can cut a native call short.
+Waits are sampled by a thread, and weighed by how long the main thread was off its core.
+"""
+
+import _thread
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import NamedTuple
+
+from scalebench.rank.stages.naming import Frame
+
+# Between two samples of waits, and how long Python code may then keep the GIL.
+_INTERVAL_S = 0.001
+
+
+class Times(NamedTuple):
+    """Running totals of one thread."""
+
+    ticked_s: float
+    """Its CPU time as the kernel's ticks count it, so that a long native call gets each one."""
+    waited_s: float
+    """Neither on a core nor queued for one."""
+
+
+class _Handler:
+    """It stays for good, since a SIGPROF that came late would otherwise end the process."""
+
+    sampling: "Stacks | None" = None
+
+    def __call__(self, _: int, frame: FrameType | None) -> None:
+        if self.sampling:
+            self.sampling.charge(frame)
+
+
+_handler = _Handler()
+
+
+def can_sample() -> bool:
+    """Only the main thread handles signals, and the job may have a profiler of its own."""
+    is_main = threading.current_thread() is threading.main_thread()
+    is_free = signal.getsignal(signal.SIGPROF) in (signal.SIG_DFL, _handler)
+    return is_main and is_free and _handler.sampling is None
+
+
+class Stacks:
+    """Samples what is called from `top`, while `is_wanted`."""
+
+    def __init__(self, top: FrameType, is_wanted: Callable[[], bool]) -> None:
+        self.charged: dict[tuple[Frame, ...], Times] = {}
+        self._top, self._is_wanted = top, is_wanted
+        self._main = threading.get_ident()
+        self._cpu_clock = time.pthread_getcpuclockid(self._main)
+        self._running, self._charging = threading.Lock(), threading.Lock()
+        self._thread = threading.Thread(target=self._sample_waits, daemon=True)
+        self._schedstat: int | None = None
+        self.own_cpu_s = 0.0
+
+    def __enter__(self) -> "Stacks":
+        with suppress(OSError):
+            self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        signal.signal(signal.SIGPROF, _handler)
+        signal.siginterrupt(signal.SIGPROF, False)
+        self._usual_switch_s = sys.getswitchinterval()
+        sys.setswitchinterval(_INTERVAL_S)
+        self._running.acquire()
+        _handler.sampling, self._last = self, self._times()
+        signal.setitimer(signal.ITIMER_PROF, _INTERVAL_S, _INTERVAL_S)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.release()
+        self._thread.join()
+        if self._schedstat is not None:
+            os.close(self._schedstat)
+        # That frame holds this object and the batch, which would then wait for the collector.
+        del self._top
+
+    def _sample_waits(self) -> None:
+        try:
+            while not self._running.acquire(timeout=_INTERVAL_S) and self._is_wanted():
+                # A native call that waits with the GIL held has only now returned.
+                self.charge(sys._current_frames()[self._main])
+                # No real signal: the handler runs once the wait is over, and charges the rest.
+                _thread.interrupt_main(signal.SIGPROF)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            sys.setswitchinterval(self._usual_switch_s)
+            _handler.sampling, self.own_cpu_s = None, time.thread_time()
+
+    def _times(self) -> Times:
+        # Linux keeps a thread's three CPU clocks under adjacent ids; the first counts by ticks.
+        ticked_s = time.clock_gettime(self._cpu_clock & ~3)
+        off_core_s = time.monotonic() - time.clock_gettime(self._cpu_clock)
+        queued_ns = 0 if self._schedstat is None else os.pread(self._schedstat, 99, 0).split()[1]
+        return Times(ticked_s, off_core_s - int(queued_ns) / 1e9)
+
+    def charge(self, frame: FrameType | None) -> None:
+        """With the time since the last sample."""
+        if not self._charging.acquire(blocking=False):
+            return
+        try:
+            stack, last, now = self._stack(frame), self._last, self._times()
+            so_far, self._last = self.charged.get(stack, Times(0, 0)), now
+            self.charged[stack] = Times(
+                so_far.ticked_s + now.ticked_s - last.ticked_s,
+                so_far.waited_s + now.waited_s - last.waited_s,
+            )
+        finally:
+            self._charging.release()
+
+    def _stack(self, frame: FrameType | None) -> tuple[Frame, ...]:
+        """Outermost first."""
+        frames: list[Frame] = []
+        while frame is not None and frame is not self._top:
+            code = frame.f_code
+            owner = type(frame.f_locals.get("self")) if code.co_varnames[:1] == ("self",) else None
+            # Python handles a signal as a function begins, for time that was spent before it.
+            if frames or frame.f_lasti > 0:
+                frames.append(Frame(code, frame.f_lineno or code.co_firstlineno, owner))
+            frame = frame.f_back
+        return tuple(reversed(frames))
