@@ -38,6 +38,7 @@ def describe_workload(
         channels_last=uses_channels_last(workload, rank),
         sync_bn=bool(sync_batch_norms(model)),
         passes=rank.request.grad_accum,
+        seen_settings={"threads": torch.get_num_threads()},
     )
 
 

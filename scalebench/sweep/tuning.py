@@ -7,7 +7,13 @@ from msgspec.structs import replace
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.tuning import summarise_tuning
 from scalebench.analysis.tuning.candidates import COMPILING
-from scalebench.analysis.tuning.search import FIRST_PROOF, Search, overhead_s, proof
+from scalebench.analysis.tuning.search import (
+    FIRST_PROOF,
+    STEPS_SHARE,
+    Search,
+    overhead_s,
+    settings_of,
+)
 from scalebench.launch.watchdog import Pace
 from scalebench.progress import Notice, Tick
 from scalebench.settings.plan import Trial, Variant
@@ -17,8 +23,6 @@ from scalebench.sweep.session import Session
 from scalebench.text import humanize
 
 _PAIRS, _FEWEST_PAIRS = 5, 3
-# The share of the budget that one launch's steps may take.
-_STEPS_SHARE = 1 / 24
 # Kept back for ending the last launch and writing the report.
 _RESERVE_SHARE = 0.05
 # A candidate hangs if it is silent for this many of the baseline's whole launches.
@@ -32,7 +36,7 @@ class Tuner:
         spent_s = sum(data.ending.wall_s for data in session.launches.values() if data.ending)
         budget_s = self._request.time_budget
         self._deadline_s = session.began_s + budget_s * (1 - _RESERVE_SHARE) - spent_s
-        self._steps_s = budget_s * _STEPS_SHARE
+        self._steps_s = budget_s * STEPS_SHARE
         self._search = Search(self._stored)
 
     def run(self) -> None:
@@ -50,7 +54,7 @@ class Tuner:
 
     def _run_search(self) -> bool:
         """False if the job as it was given could not be measured."""
-        if not self._search.launches(()):
+        while not self._search.launches(()):
             assert self._search.lacking
             allowance_s = self._request.time_budget / 6
             if not self._launch(self._search.lacking, "the job as it is", allowance_s):
@@ -75,9 +79,13 @@ class Tuner:
         return True
 
     def _try(self, trial: Trial, room_s: float) -> None:
-        best = self._search.best
-        what = variant_in_words(sorted(set(trial.variant) - set(best))) or "the best again"
-        what = "checking the loss" if trial.task == "check" else f"trying {what}"
+        best, own = self._search.best, settings_of(trial)
+        added, dropped = (
+            variant_in_words(sorted({*a} - {*b})) for a, b in ((own, best), (best, own))
+        )
+        what = f"trying {added}" if added else f"trying without {dropped}"
+        if trial.task == "check" or own == best:
+            what = "checking the loss" if trial.task == "check" else "measuring it again"
         label = f"best so far {humanize.number(self._search.size(best).point.fps)} FPS; {what}"
         if any(name in COMPILING for name, _ in trial.variant):
             # How long compiling takes is not known beforehand.
@@ -94,11 +102,16 @@ class Tuner:
 
     def _prove(self, pairs: int) -> None:
         self._session.writer.write_cut(pairs)
-        for number, trial in enumerate(proof(self._search.devices, self._search.best, pairs)):
+        for number, trial in enumerate(self._search.proof(self._search.best, pairs)):
             if trial in self._search.failures and not self._search.failures[trial]:
                 continue
+            done, is_midway = divmod(number, 2)
+            may_stop = done >= _FEWEST_PAIRS and not (is_midway or self._request.repeats)
+            if may_stop and self._left_s < self._pair_s():
+                self._session.writer.write_cut(done)
+                return
             label = f"proving the gain, launch {number + 1} of {2 * pairs}"
-            side = trial.variant
+            side = settings_of(trial)
             limit_s = self._patience_s(side) if side else None
             if not self._launch(trial, label, self._allowance_s(side), limit_s):
                 return
@@ -112,7 +125,8 @@ class Tuner:
         return ending.wall_s
 
     def _expected_s(self, settings: Variant) -> float:
-        if self._request.steps or self._request.epochs:
+        asked = replace(self._request, **dict(self._search.launches(settings)[0].trial.variant))
+        if asked.steps or asked.epochs:
             return self._took_s(settings)
         return min(self._took_s(settings), self._allowance_s(settings))
 

@@ -31,18 +31,22 @@ def save(run, folder):
     (folder / layout.TRIALS).mkdir(parents=True)
     write_whole(folder / layout.HEADER, run.header)
     write_whole(folder / layout.SETUP, run.setup)
-    for trial, data in run.trials.items():
-        attempt = Attempt(trial, data.attempt, data.batch_size)
-        own = folder / layout.TRIALS / layout.trial_name(attempt)
-        own.mkdir()
-        write_whole(own / layout.ATTEMPT, attempt)
-        for number, rank in enumerate(data.ranks):
-            write_rank(own, number, [*step_records(rank.steps), *rank.records])
-        for node, telemetry in enumerate(data.telemetry):
-            append(layout.telemetry(own, node), telemetry)
-        if data.ending:
-            write_whole(own / layout.ENDING, data.ending)
+    for data in run.trials.values():
+        save_trial(data, folder)
     return folder
+
+
+def save_trial(data, folder):
+    attempt = Attempt(data.trial, data.attempt, data.batch_size)
+    own = folder / layout.TRIALS / layout.trial_name(attempt)
+    own.mkdir()
+    write_whole(own / layout.ATTEMPT, attempt)
+    for number, rank in enumerate(data.ranks):
+        write_rank(own, number, [*step_records(rank.steps), *rank.records])
+    for node, telemetry in enumerate(data.telemetry):
+        append(layout.telemetry(own, node), telemetry)
+    if data.ending:
+        write_whole(own / layout.ENDING, data.ending)
 
 
 def append(path, records):

@@ -16,7 +16,7 @@ from scalebench.analysis.tuning.candidates import (
     is_stream,
     value_of,
 )
-from scalebench.analysis.tuning.search import FIRST_PROOF, Search, overhead_s, proof
+from scalebench.analysis.tuning.search import FIRST_PROOF, Search, overhead_s, settings_of
 from scalebench.results import Change, Failure, Interval, Tuning
 from scalebench.settings.declarations import DEFAULT_REPEATS
 from scalebench.settings.plan import Value
@@ -44,7 +44,7 @@ def summarise_tuning(run: RunData) -> Tuning:
     search = Search(run)
     found, notes = _figures(search)
     # What the report says of the job is said of the job as it was given.
-    own = {t: data for t, data in run.trials.items() if not t.variant}
+    own = {t: data for t, data in run.trials.items() if not settings_of(t)}
     return Tuning(
         devices=search.devices,
         tried=tuple(search.tried),
@@ -63,12 +63,12 @@ def _figures(search: Search) -> tuple[dict[str, Any], list[str]]:
     baseline = search.size(())
     if not (fps := baseline.point.fps):
         return {"status": "failed", "failure": _UNCOUNTED}, []
-    winner = next((t.variant for t in run.trials if t.repeat >= FIRST_PROOF and t.variant), None)
-    trials = proof(search.devices, winner or search.best, run.cut.repeats if run.cut else 0)
+    winner = max((settings_of(t) for t in run.trials if t.repeat >= FIRST_PROOF), default=())
+    trials = search.proof(winner or search.best, run.cut.repeats if run.cut else 0)
     notes = _limits(search)
     nothing = {"status": "ok", "baseline_fps": fps, "tuned_fps": fps, "gain": 1.0}
     for trial in trials:
-        if (failure := failures.get(trial)) and trial.variant:
+        if (failure := failures.get(trial)) and settings_of(trial):
             return nothing, [f"The search's best failed when launched again: {failure.message}"]
         if failure:
             return {"status": "failed", "baseline_fps": fps, "failure": failure}, notes
@@ -77,7 +77,7 @@ def _figures(search: Search) -> tuple[dict[str, Any], list[str]]:
     if not winner:
         return nothing, notes
     before, after = (
-        search.evidence([run.trials[t] for t in trials if t.variant == side]).point
+        search.evidence([run.trials[t] for t in trials if settings_of(t) == side]).point
         for side in ((), winner)
     )
     if not (before.fps and after.fps):

@@ -7,7 +7,7 @@ import numpy as np
 
 from scalebench.analysis.findings.rules import HEADROOM, NOTABLE, Evidence
 from scalebench.records import Fingerprint, Queued
-from scalebench.settings.declarations import FLAGS
+from scalebench.settings.declarations import FLAGS, MAX_BATCH
 from scalebench.settings.plan import Value
 
 Changes = dict[str, Value]
@@ -24,6 +24,7 @@ COMPILING = ("compile", "cuda_graphs")
 _MIB = 1 << 20
 _DDP_BUCKET_MB = 25
 _MOST_WORKERS = 32
+_MOST_BATCH_GROWTH = 8
 _MORE_PREFETCH = 8
 _RARE_COLLECTIONS = 100_000
 # A worker's own threads: the main one, the queue's feeder and the descriptor sharer.
@@ -32,7 +33,9 @@ _WORKERS_OWN_THREADS = 3
 _COMPUTING_CORES = 0.4
 
 
-def candidates(size: Evidence, has_constant_buffers: bool) -> Iterator[tuple[str, Changes]]:
+def candidates(
+    size: Evidence, has_constant_buffers: bool, may_keep_workers: bool
+) -> Iterator[tuple[str, Changes]]:
     """The largest cause first. The device is last, as its time is not lost time."""
     real, step_s = size.reals[0], size.timings[0].step_s.mean()
     queued = [each for each in size.launches[0].ranks[0].all(Queued) if each.window == "real"]
@@ -45,7 +48,7 @@ def candidates(size: Evidence, has_constant_buffers: bool) -> Iterator[tuple[str
         "host": sum(each.all_s / each.wall_s for each in queued[:1]) / _threads(size),
     }
     proposals = {
-        "reader": _reader(size, shares["reader"]),
+        "reader": _reader(size, shares["reader"], may_keep_workers),
         "collector": _collector(shares["collector"]),
         "communication": _communication(size, shares["communication"], has_constant_buffers),
         "host": _host(size),
@@ -60,7 +63,7 @@ def candidates(size: Evidence, has_constant_buffers: bool) -> Iterator[tuple[str
 
 def value_of(size: Evidence, name: str) -> Value:
     """What the job has: as it was seen, or else as it was asked for."""
-    built = size.built
+    built, request = size.built, size.request
     seen: dict[str, Value] = {
         "threads": size.plan.threads,
         "precision": size.plan.precision,
@@ -72,7 +75,11 @@ def value_of(size: Evidence, name: str) -> Value:
         "channels_last": built.channels_last,
         **built.seen_settings,
     }
-    return seen.get(name, getattr(size.request, name))
+    if built.loader.kind != "ready":
+        seen["persistent_workers"] = request.persistent_workers is not False
+    if request.threads:
+        seen["threads"] = request.threads
+    return seen.get(name, getattr(request, name))
 
 
 def _is_allowed(size: Evidence, name: str) -> bool:
@@ -88,6 +95,19 @@ def crosses_epochs(size: Evidence) -> bool:
     return len(np.unique(size.launches[0].ranks[0].steps["epoch"])) > 1
 
 
+def steps_per_epoch(size: Evidence) -> int | None:
+    loader, starts = size.built.loader, np.diff(size.launches[0].ranks[0].steps["epoch"])
+    if loader.kind in ("pool", "none"):
+        return None
+    if loader.batches:
+        return max(1, loader.batches // size.built.passes)
+    if starts.any():
+        return int(np.diff([-1, *np.flatnonzero(starts)])[-1])
+    if loader.samples and size.point.global_batch:
+        return math.ceil(loader.samples / size.point.global_batch)
+    return None
+
+
 def is_stream(size: Evidence) -> bool:
     """Whether the dataset has no length, which is how an iterable one shows."""
     return size.built.loader.kind in ("iterable", "ready") and size.built.loader.samples is None
@@ -101,13 +121,18 @@ def _cores_each(size: Evidence) -> int:
     return max(1, int(size.cores // size.ranks_on_node))
 
 
+def _narrow_type(size: Evidence) -> str:
+    hardware = size.run.setup and size.run.setup.hardware
+    return "bf16" if hardware and hardware.bf16 else "fp16"
+
+
 def _computes(size: Evidence) -> bool:
     busy = size.own_cores
     needed = _COMPUTING_CORES * min(size.ranks_on_node, size.cores)
     return size.plan.device != "cpu" or busy is None or busy >= needed
 
 
-def _reader(size: Evidence, share: float) -> Iterator[Changes]:
+def _reader(size: Evidence, share: float, may_keep_workers: bool) -> Iterator[Changes]:
     loader, host = size.built.loader, size.point.host
     if share < SMALLEST_GAIN or loader.kind in ("pool", "none"):
         return
@@ -126,11 +151,10 @@ def _reader(size: Evidence, share: float) -> Iterator[Changes]:
     # Each worker of a stream reads all of it, or its share in another order.
     counts = [1] if is_stream(size) else [wanted, min(wanted, _cores_each(size))]
     for workers in counts:
-        if workers > loader.workers and crosses_epochs(size):
-            yield {"workers": workers, "persistent_workers": True}
-            yield {"workers": workers, "persistent_workers": False}
-        elif workers > loader.workers:
-            yield {"workers": workers}
+        if workers > loader.workers:
+            # Workers that restart with every short epoch may cost more than they bring.
+            lifetime = {"persistent_workers": may_keep_workers} if crosses_epochs(size) else {}
+            yield {"workers": workers, **lifetime}
     if 0 < loader.prefetch < _MORE_PREFETCH:
         yield {"prefetch": _MORE_PREFETCH}
 
@@ -165,10 +189,7 @@ def _communication(size: Evidence, share: float, has_constant_buffers: bool) -> 
             yield {"bucket_mb": other_mb}
     if gradients_mb > 1:
         yield {"bucket_views": True}
-        has_bf16 = size.run.setup and size.run.setup.hardware and size.run.setup.hardware.bf16
-        yield {
-            "grad_compression": size.request.grad_compression or ("bf16" if has_bf16 else "fp16")
-        }
+        yield {"grad_compression": size.request.grad_compression or _narrow_type(size)}
 
 
 def _host(size: Evidence) -> Iterator[Changes]:
@@ -186,14 +207,15 @@ def _host(size: Evidence) -> Iterator[Changes]:
 def _device(size: Evidence) -> Iterator[Changes]:
     request, plan, seen = size.request, size.plan, size.launches[0].ranks[0].first(Fingerprint)
     if size.advice.takes_flag("batch_size") and not request.global_batch_size:
-        yield {"batch_size": 2 * plan.batch_sizes[size.point.devices]}
+        assert size.run.setup
+        given, now = (each.batch_sizes[size.point.devices] for each in (size.run.setup.plan, plan))
+        yield {"batch_size": min(2 * now, _MOST_BATCH_GROWTH * given, MAX_BATCH)}
     if not _computes(size):
         return
     if seen and any(shape.count(",") == 3 for shape in seen.inputs or ()):
         yield {"channels_last": not size.built.channels_last}
-    hardware = size.run.setup and size.run.setup.hardware
-    if plan.precision in ("fp32", "tf32") and hardware:
-        yield {"precision": "bf16" if hardware.bf16 else "fp16"}
+    if plan.precision in ("fp32", "tf32"):
+        yield {"precision": _narrow_type(size)}
     yield {"compile": True}
     if plan.device == "cuda":
         yield {"compile": True, "cuda_graphs": True}

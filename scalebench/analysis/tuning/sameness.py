@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from scalebench.records import Fingerprint, Summed
+from scalebench.records import Fingerprint, Started, Summed
 from scalebench.store.reading import RankData, TrialData
 
 # Rounding grows from step to step, until any two ways of computing a loss part.
@@ -27,18 +27,23 @@ def losses_of(rank: RankData) -> np.ndarray:
     return losses if np.isfinite(losses).all() else losses[:0]
 
 
-def difference(before: TrialData, after: TrialData, device: str) -> str | None:
-    """The first way in which they differ, as a sentence."""
-    seen = before.ranks[0].first(Fingerprint)
-    is_exact = device == "cpu" and seen is not None and seen.precision in ("fp32", "fp64")
-    tolerance = _EXACT_TOLERANCE if is_exact else _MIXED_TOLERANCE
-    for one, other in zip(before.ranks, after.ranks, strict=True):
-        batches = zip(_sums(one, "batch"), _sums(other, "batch"), strict=False)
-        for number, pair in enumerate(batches, 1):
-            values = zip_longest(*pair, fillvalue=math.inf)
-            if any(abs(a - b) > _BATCH_TOLERANCE for a, b in values):
+def other_batches(before: TrialData, after: TrialData) -> str | None:
+    """The first difference, as a sentence."""
+    for ranks in zip(before.ranks, after.ranks, strict=True):
+        for number, pair in enumerate(zip(*(_sums(r, "batch") for r in ranks), strict=False), 1):
+            if any(
+                abs(a - b) > _BATCH_TOLERANCE for a, b in zip_longest(*pair, fillvalue=math.inf)
+            ):
                 return f"Under fixed seeds, batch {number} is not the one that was read before."
-        old, new = losses_of(one), losses_of(other)
+    return None
+
+
+def other_losses(before: TrialData, after: TrialData) -> str | None:
+    seen, started = before.ranks[0].first(Fingerprint), before.ranks[0].first(Started)
+    is_exact = seen and seen.precision in ("fp32", "fp64") and not (started and started.card)
+    tolerance = _EXACT_TOLERANCE if is_exact else _MIXED_TOLERANCE
+    for ranks in zip(before.ranks, after.ranks, strict=True):
+        old, new = map(losses_of, ranks)
         for step, (a, b) in enumerate(zip_longest(old, new[: len(old)], fillvalue=math.inf), 1):
             if abs(a - b) > tolerance * np.abs(old).max():
                 return f"On fixed batches, the loss of step {step} goes from {a:.6g} to {b:.6g}."

@@ -5,6 +5,7 @@ one to make next, so a resumed run and its report need no state of their own.
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from scalebench.analysis.tuning.candidates import (
     Changes,
     candidates,
     crosses_epochs,
+    steps_per_epoch,
 )
 from scalebench.analysis.work.changes import review
 from scalebench.results.tuning import Outcome, Tried
@@ -32,6 +34,11 @@ FIRST_PROOF = 1000
 # Between these two ratios, one launch of each side could mislead.
 _HOPELESS, _EVIDENT = 1.01, 1.15
 _CHECKED_STEPS = 6
+STEPS_SHARE = 1 / 24
+"""The share of the time budget that one launch's steps may take."""
+_WINDOW_S = 2.0
+# Each comparison, with the setting that is not made unless the job lets it be compared.
+_COMPARISONS = {sameness.other_batches: "persistent_workers", sameness.other_losses: "no_sync"}
 
 
 class _Lacking(Exception):
@@ -54,7 +61,10 @@ class Search:
         self.best: Variant = ()
         self.tried: list[Tried] = []
         self.lacking: Trial | None = None
+        self._window: Changes = {}
+        self._evidence: dict[tuple[Trial, ...], Evidence] = {}
         try:
+            self._window = _whole_epochs(self.size(()))
             # A job whose samples cannot be counted has no speed to raise.
             if self.size(()).point.fps:
                 self._climb()
@@ -62,9 +72,17 @@ class Search:
         except _Lacking as lacking:
             self.lacking = lacking.args[0]
 
+    def _trial(self, settings: Variant, number: int) -> Trial:
+        return Trial("train", self.devices, number, variant(**dict(settings), **self._window))
+
+    def proof(self, winner: Variant, pairs: int) -> list[Trial]:
+        """The baseline and the winner take turns to go first, so that drift favours neither."""
+        sides = (side for n in range(pairs) for side in ((winner, ()) if n % 2 else ((), winner)))
+        return [self._trial(side, number) for number, side in enumerate(sides, FIRST_PROOF)]
+
     def launches(self, settings: Variant) -> list[TrialData]:
         """The search's own, in their order. A failure of the baseline is tried again."""
-        own = (t for t in self.failures if (t.task, t.variant) == ("train", settings))
+        own = (t for t in self.failures if t == self._trial(settings, t.repeat))
         kept = (t for t in own if t.repeat < FIRST_PROOF and (settings or not self.failures[t]))
         return [self.run.trials[trial] for trial in sorted(kept, key=lambda trial: trial.repeat)]
 
@@ -75,10 +93,16 @@ class Search:
             if failure := self.failures[data.trial]:
                 raise _Rejected("failed", failure.message)
         if len(launches) < count:
-            raise _Lacking(Trial("train", self.devices, len(self.run.trials), settings))
+            raise _Lacking(self._trial(settings, len(self.run.trials)))
         return self.evidence(launches)
 
     def evidence(self, launches: list[TrialData]) -> Evidence:
+        key = tuple(data.trial for data in launches)
+        if key not in self._evidence:
+            self._evidence[key] = self._evidence_of(launches)
+        return self._evidence[key]
+
+    def _evidence_of(self, launches: list[TrialData]) -> Evidence:
         trial = launches[0].trial
         request = replace(self.run.request, **dict(trial.variant))
         timings = [timing_of(data, request) for data in launches]
@@ -111,7 +135,10 @@ class Search:
         is_constant = False
         if size.built.buffer_bytes and size.point.wrapper == "DDP":
             is_constant = sameness.has_constant_buffers(self._check(()))
-        for cause, changes in candidates(size, is_constant):
+        may_keep_workers = not any(
+            each.outcome == "alters training" and each.cause == "reader" for each in self.tried
+        )
+        for cause, changes in candidates(size, is_constant, may_keep_workers):
             settings = variant(**{**dict(self.best), **changes})
             if changes not in rejected and settings not in visited:
                 yield cause, changes, settings
@@ -169,13 +196,13 @@ class Search:
         for data in (before, after):
             if failure := self.failures[data.trial]:
                 raise _Rejected("failed", f"It could not be checked: {failure.message}")
-        if difference := sameness.difference(before, after, self.plan.device):
-            # Only a job that repeats itself can show what a setting alters. The settings that
-            # are safe by their nature then stand unchecked.
-            again = self._check((), repeat=1)
-            repeats = not sameness.difference(before, again, self.plan.device)
-            if repeats or any(name in ("persistent_workers", "no_sync") for name, _ in settings):
-                raise _Rejected("alters training", difference)
+        for compare, guarded in _COMPARISONS.items():
+            if difference := compare(before, after):
+                # Only a job that repeats itself can show what a setting alters.
+                again = self._check((), repeat=1)
+                is_erratic = not self.failures[again.trial] and compare(before, again)
+                if not is_erratic or guarded in dict(settings):
+                    raise _Rejected("alters training", difference)
 
     def loss_agrees(self, settings: Variant) -> bool | None:
         try:
@@ -183,9 +210,22 @@ class Search:
         except _Lacking:
             return None
         is_seen = before is not after and len(sameness.losses_of(before.ranks[0])) > 0
-        return (
-            True if is_seen and not sameness.difference(before, after, self.plan.device) else None
-        )
+        return True if is_seen and not sameness.other_losses(before, after) else None
+
+
+def _whole_epochs(size: Evidence) -> Changes:
+    """Where epochs are short. Otherwise one side's window could hold more of their ends."""
+    request, steps, step_s = size.request, steps_per_epoch(size), size.point.step_s
+    if request.steps or request.epochs or not (steps and step_s):
+        return {}
+    affordable = int(STEPS_SHARE * request.time_budget / (steps * step_s))
+    # Long enough also once the reader keeps up.
+    wanted = _WINDOW_S / (steps * (step_s - size.timings[0].mean_s("data").mean()))
+    return {"steps": steps * min(math.ceil(wanted), affordable)} if affordable else {}
+
+
+def settings_of(trial: Trial) -> Variant:
+    return tuple(pair for pair in trial.variant if pair[0] != "steps")
 
 
 def _overflows(size: Evidence) -> bool:
@@ -197,9 +237,3 @@ def overhead_s(data: TrialData) -> float:
     assert data.ending
     steps_s = len(data.ranks[0].steps) * data.window("real")["wall_s"].mean()
     return max(0.0, data.ending.wall_s - float(steps_s))
-
-
-def proof(devices: int, winner: Variant, pairs: int) -> list[Trial]:
-    """The baseline and the winner take turns to go first, so that drift favours neither."""
-    sides = [side for pair in range(pairs) for side in ((winner, ()) if pair % 2 else ((), winner))]
-    return [Trial("train", devices, FIRST_PROOF + n, side) for n, side in enumerate(sides)]
