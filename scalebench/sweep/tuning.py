@@ -22,7 +22,8 @@ from scalebench.store.reading import read_run
 from scalebench.sweep.session import Session
 from scalebench.text import humanize
 
-_PAIRS, _FEWEST_PAIRS = 5, 3
+# Two pairs can prove only a large gain, so they are the last resort.
+_PAIRS, _ENOUGH_PAIRS, _FEWEST_PAIRS = 5, 3, 2
 # Kept back for ending the last launch and writing the report.
 _RESERVE_SHARE = 0.05
 # A candidate hangs if it is silent for this many of the baseline's whole launches.
@@ -63,13 +64,7 @@ class Tuner:
             best, told = self._search.best, len(self._search.tried)
             # A candidate is of no use without its check, nor a winner without its proof.
             needed_s = self._expected_s(best) * (1 if trial.task == "check" else 2)
-            pairs = self._request.repeats or _FEWEST_PAIRS
-            if (
-                not self._request.repeats
-                and _PAIRS * self._pair_s() < self._request.time_budget / 3
-            ):
-                pairs = _PAIRS
-            room_s = self._left_s - pairs * self._pair_s()
+            room_s = self._left_s - self._pairs_to_keep() * self._pair_s()
             if room_s < needed_s:
                 break
             self._try(trial, room_s)
@@ -93,6 +88,11 @@ class Tuner:
         else:
             self._launch(trial, label, self._allowance_s(best), min(room_s, self._patience_s(best)))
 
+    def _pairs_to_keep(self) -> int:
+        if _PAIRS * self._pair_s() < self._request.time_budget / 3:
+            return self._request.repeats or _PAIRS
+        return self._request.repeats or (_ENOUGH_PAIRS if self._search.best else _FEWEST_PAIRS)
+
     def _pairs(self) -> int:
         """Chosen before any of them is seen."""
         if not self._search.best:
@@ -106,7 +106,7 @@ class Tuner:
             if trial in self._search.failures and not self._search.failures[trial]:
                 continue
             done, is_midway = divmod(number, 2)
-            may_stop = done >= _FEWEST_PAIRS and not (is_midway or self._request.repeats)
+            may_stop = done >= _ENOUGH_PAIRS and not (is_midway or self._request.repeats)
             if may_stop and self._left_s < self._pair_s():
                 self._session.writer.write_cut(done)
                 return

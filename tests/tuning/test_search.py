@@ -182,9 +182,12 @@ def test_luck_in_the_search_is_not_claimed(tune):
 
 def test_a_change_that_a_later_one_makes_needless_is_dropped(tune):
     class Both(Simulated):
+        """Bucket views take away the cost of the broadcast too."""
+
         def launch(self, trial):
             given = dict(trial.variant)
-            self.link = 0.0 if "bucket_views" in given else 0.005 if "bucket_mb" in given else 0.06
+            self.broadcast = 0.0 if "bucket_views" in given else 0.05
+            self.link = 0.0 if "bucket_views" in given else 0.02
             return super().launch(trial)
 
     tuning = tune(Both())
@@ -228,7 +231,7 @@ def test_a_candidate_that_fails_costs_only_itself(tune):
     assert changed(tuning) == {"bucket_mb": 25}
 
 
-@pytest.mark.parametrize(("budget_s", "has_gain"), [(20, False), (60, True)])
+@pytest.mark.parametrize(("budget_s", "has_gain"), [(20, False), (70, True)])
 def test_the_budget_keeps_room_for_the_proof(tune, budget_s, has_gain):
     tuning = tune(Simulated(read=0.4, link=0.005, bucket_mb=1), time_budget=budget_s, steps=12)
     assert tune.clock.now_s <= budget_s and not tuning.is_search_complete

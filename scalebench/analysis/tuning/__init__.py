@@ -135,7 +135,13 @@ def _change(search: Search, name: str, value: Value) -> Change:
 def _limits(search: Search) -> list[str]:
     size, notes = search.size(search.best), []
     if search.lacking and search.run.cut:
-        notes.append("The time budget ended the search. A larger --time-budget lets it try more.")
+        launch_s = humanize.duration(
+            stats.mean(d.ending and d.ending.wall_s for d in size.launches)
+        )
+        notes.append(
+            f"The time budget ended the search. A launch takes {launch_s}, and a search with its "
+            "proof takes about 25 of them: raise --time-budget."
+        )
     waiting = (size.point.phases_s or {}).get("data") or 0.0
     if is_stream(size) and waiting > SMALLEST_GAIN * (size.point.step_s or 0):
         notes.append(
