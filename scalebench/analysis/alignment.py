@@ -17,6 +17,9 @@ def aligned_steps(data: TrialData, plan: Plan, every_window: bool) -> list[np.nd
     for rank, own in enumerate(data.ranks):
         real = own.window("real")
         steps = (own.steps if every_window else real).copy()
+        if data.added:
+            # Its steps were made longer as they were read.
+            steps["end_s"] = np.cumsum(steps["wall_s"])
         if len(steps):
             first = (real if data.window("real").size else steps)[0]
             steps["end_s"] -= anchors_s.setdefault(plan.node_of(rank), first["end_s"])

@@ -75,7 +75,9 @@ def _labels(reports: Sequence[Report]) -> tuple[str, ...]:
 
 
 def _is_sound(report: Report, point: Point) -> bool:
-    """Whether it can win: it has FPS, none of its launches failed, and its ranks trained as one."""
+    """Whether it can win: it has FPS, no launch failed, and real ranks trained as one."""
+    if point.emulated:
+        return False
     return bool(point.fps) and point.status == "ok" and not trains_apart(report, point)
 
 
@@ -109,6 +111,7 @@ def _entry(report: Report, point: Point | None, price: float | None) -> Entry:
         return Entry(state="missing")
     entry = Entry(
         state=point.status,
+        emulated=point.emulated,
         fps=point.fps,
         fps_interval=point.fps_interval,
         linearity=point.linearity,
@@ -192,6 +195,11 @@ def _notes(labels: Sequence[str], reports: Sequence[Report]) -> list[str]:
         )
         notes.append(f"Ratios, rankings and the gate judge FPS, not the time to a target.{unlike}")
     for label, report in zip(labels, reports, strict=True):
+        if sizes := [point.devices for point in report.points if point.emulated]:
+            notes.append(
+                f"{label} only emulated {humanize.series(sizes)} devices. Those figures have "
+                "ranges in place of intervals, win nothing and pass no gate."
+            )
         if seen := [id for id in _DOUBTS if any(finding.id == id for finding in report.findings)]:
             notes.append(f"{label} has the finding {humanize.series(seen)}; see its report.")
         if report.request.job.is_logged and any(p.is_measured and not p.fps for p in report.points):

@@ -60,6 +60,8 @@ def _speed(comparison: Comparison, run: int, alike: Likeness) -> str:
     text = (
         f"At {_devices(size.devices)}, {label} has {_times(ratio, bounds, f'the FPS of {first}')}"
     )
+    if size.runs[0].emulated or size.runs[run].emulated:
+        return f"{text}. That rests on emulated figures, so no winner is named."
     if not alike.is_same:
         return f"{text}."
     if not sound:

@@ -22,7 +22,7 @@ def counts_of(timings: Sequence[Timing]) -> list[Counted]:
 def units_rate(point: Point, timings: Sequence[Timing]) -> float | None:
     if not point.fps:
         return None
-    units = sum(timing.by_rank["units"].sum() for timing in timings)
+    units = sum(timing.by_rank["units"].sum() * timing.data.copies for timing in timings)
     return float(point.fps * units / sum(timing.samples.sum() for timing in timings))
 
 

@@ -42,6 +42,7 @@ class Curves:
     timeline: Timeline
     readings: list[Readings]
     """For each node."""
+    emulated: bool = False
 
 
 def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
@@ -130,6 +131,7 @@ def _of_ranks(run: RunData, data: TrialData, most: int) -> Curves | None:
         finished=verdict(data, run.request) is None,
         timeline=timeline(rank_rows(real, devices), most),
         readings=[readings(telemetry, span, most_per_node) for telemetry, span in nodes],
+        emulated=data.added is not None,
     )
 
 

@@ -68,7 +68,7 @@ def verdict(data: TrialData, request: Request) -> Failure | None:
         node=data.node_of(failure.rank or 0) if on_node else failure.node,
         log=None if log is None else str(log),
         steps_saved=real.shape[1],
-        fps_so_far=float(real["samples"].sum() / wall_s) if wall_s else None,
+        fps_so_far=float(real["samples"].sum() / wall_s) if wall_s and not data.added else None,
     )
 
 

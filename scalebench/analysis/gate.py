@@ -31,6 +31,8 @@ def with_gate(report: Report, least: float | None) -> Report:
     message = f"The limit is a linearity of {limit}. {said[0].upper()}{said[1:]}."
     if verdict == "inconclusive" and any(_is_unfinished(report, p) for p in report.points):
         message += f" {RESUME}"
+    elif verdict == "inconclusive" and any(point.emulated for point in report.points):
+        message += " Only real devices can pass a gate."
     elif verdict == "inconclusive" and any(point.linearity_interval for point in report.points):
         message += " More --repeats narrow the intervals."
     elif verdict == "inconclusive" and any(point.linearity for point in report.points[1:]):
@@ -48,6 +50,8 @@ def _is_unfinished(report: Report, point: Point) -> bool:
 
 def lack_of_evidence(report: Report, point: Point) -> str | None:
     """Why a size passes no gate, whatever its figures. The words follow its name."""
+    if point.emulated:
+        return "was only emulated"
     if trains_apart(report, point):
         return "never shared gradients"
     if point.is_measured and not point.fps and not report.request.job.is_logged:
@@ -58,7 +62,7 @@ def lack_of_evidence(report: Report, point: Point) -> str | None:
 
 
 def _judge(point: Point, baseline: Point, least: float) -> tuple[_Verdict, str]:
-    size = humanize.count(point.devices, "device")
+    size = humanize.devices(point.devices, point.emulated)
     if point.failure and point.failure.kind != "interrupted":
         return "fail", f"{size} failed"
     if point.linearity is None:

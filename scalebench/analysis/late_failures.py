@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from scalebench.analysis.pauses import is_spoiled
-from scalebench.records import WINDOWS, Built, Counted, Measured
+from scalebench.records import WINDOWS, Built, Counted, Emulated, Measured, Record
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 
@@ -19,7 +19,9 @@ def has_whole_real_window(data: TrialData, request: Request) -> bool:
     # Any rank's word will do: the one that failed may have held up the others.
     measured = next(filter(None, (rank.first(Measured) for rank in data.ranks)), None)
     # A script's samples are settled only once its real window is over.
-    needed = Counted if request.job.kind == "script" else Built
+    needed: type[Record] = Counted if request.job.kind == "script" else Built
+    if data.added:
+        needed = Emulated
     if measured is None or not all(rank.first(needed) for rank in data.ranks):
         return False
     is_whole = data.window("real").shape[1] + data.paused_steps == measured.steps

@@ -17,11 +17,11 @@ _PARTS = 5
 
 
 def plausible_linearity(linearity: float, point: Point, baseline: Point) -> Interval:
-    margin = math.hypot(_noise(point), _noise(baseline))
+    margin = math.hypot(fps_noise(point), fps_noise(baseline))
     return linearity * math.exp(-margin), linearity * math.exp(margin)
 
 
-def _noise(point: Point) -> float:
+def fps_noise(point: Point) -> float:
     """Of a size's FPS, as a share of it."""
     if point.fps and point.fps_interval:
         return math.log(point.fps_interval[1] / point.fps)

@@ -54,6 +54,8 @@ def _is_split_by_timers(data: TrialData) -> bool:
 def _window_for(data: TrialData, window: Window) -> Window:
     if WINDOW_KINDS[window].sync != "gradients" and data.ranks and _is_split_by_timers(data):
         return "cached"
+    if data.added and WINDOW_KINDS[window].sync == "nothing":
+        return "lockstep"
     is_alike = data.trial.devices == 1 and WINDOW_KINDS[window].sync != "gradients"
     return ON_ONE_DEVICE[-1] if is_alike else window
 
@@ -73,7 +75,7 @@ def steps_of(data: TrialData, window: Window) -> Steps | None:
     if not steps.size:
         return None
     wall_s, timed = steps["wall_s"], steps
-    if ranks > 1 and asked != window:
+    if data.trial.devices > 1 and asked != window:
         # The last rank to arrive waits only for the transfer, and the others for it as well.
         sync = WINDOW_KINDS[asked].sync
         if sync == "nothing":
@@ -92,7 +94,7 @@ def steps_of(data: TrialData, window: Window) -> Steps | None:
     if sync == "steps":
         # The collective that holds the ranks has a latency, which is communication and no
         # straggler's fault. The last rank to arrive waits for nothing else, so it measures that.
-        seconds = seconds - own_costs.exchange_s(steps)
+        seconds = seconds - own_costs.exchange_s(steps, data.lag_s)
     own_s = _own_s(timed) if _has_own_costs(data) else timed["validation_s"].max(axis=0)
     samples, rounds = steps["samples"].sum(axis=0), steps["round"][0].astype(int)
     return Steps(ranks * seconds, ranks * own_s, samples, rounds)

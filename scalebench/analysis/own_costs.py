@@ -41,9 +41,9 @@ def local_s(steps: np.ndarray) -> np.ndarray:
     return np.maximum(steps["validation_s"], by_rank_s(steps, "gc") + by_rank_s(steps, "compile"))
 
 
-def exchange_s(steps: np.ndarray) -> np.ndarray:
+def exchange_s(steps: np.ndarray, lag_s: float) -> np.ndarray:
     """The time in sync that is no wait for another rank, and none of the job's own collectives."""
-    return (steps["sync_s"] - steps["collectives_s"]).min(axis=0)
+    return (steps["sync_s"] - steps["collectives_s"]).min(axis=0) - lag_s
 
 
 def waits_for_data_s(steps: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from scalebench.analysis.links import link_of
 from scalebench.analysis.logs.describing import with_log
 from scalebench.analysis.profiles import profile_of
 from scalebench.analysis.timing import Timing
-from scalebench.records import PHASES, Built, Finished, Reading, Started
+from scalebench.records import PHASES, Built, Emulated, Finished, Reading, Started
 from scalebench.results import EpochView, Gpu, Phases, Point, RankView
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
@@ -42,6 +42,7 @@ def point_of(timings: Sequence[Timing], request: Request) -> Point:
     point = Point(
         devices=devices,
         status="ok",
+        emulated=first.data.added is not None,
         launches=len(timings),
         steps=min(int(timing.steps.sum()) for timing in timings),
         warmup_steps=min(timing.warmup_steps for timing in timings),
@@ -83,12 +84,12 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
         host_wait_s=stats.mean(real["host_wait_s"].mean() for real in reals),
         reader_ceiling_fps=stats.mean(map(_ceiling_fps, launches)),
         peak_memory_bytes=max((r.peak_memory_bytes or 0 for r in ranks), default=0) or None,
-        joules_per_sample=sum(cards.values()) / point.fps
+        joules_per_sample=sum(cards.values()) * launches[0].copies / point.fps
         if point.fps and None not in power_w
         else None,
         transports=tuple(sorted({name for done in finished for name in done.transports})),
-        epochs=_epoch_views(reals) if request.epochs else (),
-        nodes=launches[0].nodes,
+        epochs=_epoch_views(reals, launches[0].copies) if request.epochs else (),
+        nodes=None if point.emulated else launches[0].nodes,
         link=link_of(launches),
         profile=profile_of(timings),
         wrapper=_wrapper(built, point.devices, request),
@@ -103,7 +104,10 @@ def _wrapper(built: Built | None, devices: int, request: Request) -> str | None:
 
 def _ceiling_fps(launch: TrialData) -> float | None:
     readings = [reading for rank in launch.ranks for reading in rank.all(Reading)]
-    return sum(reading.samples / reading.wall_s for reading in readings) or None
+    if any(seen.readers == 1 for seen in launch.ranks[0].all(Emulated)):
+        return None
+    # Emulated readers keep in step with the one that is timed.
+    return launch.copies * sum(reading.samples / reading.wall_s for reading in readings) or None
 
 
 def _rank_views(
@@ -130,7 +134,7 @@ def _rank_views(
     return tuple(views)
 
 
-def _epoch_views(reals: Sequence[np.ndarray]) -> tuple[EpochView, ...]:
+def _epoch_views(reals: Sequence[np.ndarray], copies: int) -> tuple[EpochView, ...]:
     views = []
     for epoch in np.unique(reals[0]["epoch"][0]):
         parts = [part for real in reals if (part := real[:, real["epoch"][0] == epoch]).size]
@@ -141,7 +145,7 @@ def _epoch_views(reals: Sequence[np.ndarray]) -> tuple[EpochView, ...]:
             EpochView(
                 epoch=int(epoch),
                 steps=parts[0].shape[1],
-                fps=float(steps["samples"].sum() / wall_s) if is_counted else None,
+                fps=float(copies * steps["samples"].sum() / wall_s) if is_counted else None,
                 wall_s=wall_s / len(parts),
                 first_wait_s=float(np.mean([part["data_s"][:, 0].max() for part in parts])),
                 phases_s={phase: float(steps[f"{phase}_s"].mean()) for phase in PHASES},

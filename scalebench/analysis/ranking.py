@@ -21,8 +21,17 @@ def cost_interval(price: float, devices: int, fps_interval: Interval | None) -> 
     return low, high
 
 
+def _relative_range(point: Point) -> Interval:
+    if not (point.fps and point.fps_interval):
+        return 1.0, 1.0
+    return point.fps_interval[0] / point.fps, point.fps_interval[1] / point.fps
+
+
 def ratio_interval(ratio: float, first: Point, second: Point) -> Interval | None:
     """Of two sizes' FPS, or of their costs, which are as uncertain."""
+    if first.emulated or second.emulated:
+        (low, high), (least, most) = _relative_range(first), _relative_range(second)
+        return ratio * low / most, ratio * high / least
     return stats.ratio_interval(ratio, [1 / np.array(each.launch_fps) for each in (first, second)])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from scalebench.analysis import stats
+from scalebench.analysis import emulation, ranking, stats
 from scalebench.analysis.attribution import WindowCosts, split
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
@@ -64,11 +64,15 @@ def summarise(run: RunData) -> Report:
             point = _with_causes(point, windows[devices], windows[baseline], scaling)
         if devices in measured and (goal := goal_of(request)):
             point = with_target(point, plan.sizes[0], timings, goal)
+        if devices in measured:
+            first = measured.get(plan.sizes[0], point)
+            point = _priced(emulation.with_range(point, launches[devices], first, plan), request)
         own = (failure for trial, failure in late.items() if trial.devices == devices)
         point = replace(point, controlled_failure=next(own, None))
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
 
     notes = [f"{failure.message} {failure.action}" for failure in reviewed.changed.values()]
+    notes += emulation.notes(plan, [each[0] for each in launches.values()])
     notes += _size_notes(run, points)
     if request.job.is_logged:
         notes += log_notes(
@@ -125,7 +129,23 @@ def _unmeasured(run: RunData, plan: Plan, devices: int) -> Point:
     # A script's batch is known only once it has been seen.
     batch = plan.batch_sizes.get(devices) if run.request.job.is_workload else None
     whole = batch and batch * devices * run.request.grad_accum
-    return Point(devices=devices, status="failed", batch_per_device=batch, global_batch=whole)
+    return Point(
+        devices=devices,
+        status="failed",
+        emulated=plan.emulates(devices),
+        batch_per_device=batch,
+        global_batch=whole,
+    )
+
+
+def _priced(point: Point, request: Request) -> Point:
+    if not (request.price and point.fps):
+        return point
+    return replace(
+        point,
+        cost_per_million=ranking.cost_per_million(request.price, point.devices, point.fps),
+        cost_interval=ranking.cost_interval(request.price, point.devices, point.fps_interval),
+    )
 
 
 def _scaling(run: RunData, points: Iterable[Point]) -> Scaling:

@@ -42,7 +42,7 @@ class Timing:
     @cached_property
     def samples(self) -> np.ndarray:
         """Per step, on all devices. Unknown is NaN."""
-        return self.by_rank["samples"].sum(axis=0)
+        return self.by_rank["samples"].sum(axis=0) * self.data.copies
 
     @property
     def total_s(self) -> float:
@@ -69,7 +69,7 @@ def timing_of(data: TrialData, request: Request) -> Timing:
         return _of_log(data, unpaused_log(data, request))
     real, built = data.window("real"), data.ranks[0].first(Built)
     # The commonest batch, and of equally common ones the largest: an epoch's last may be short.
-    samples = real["samples"].sum(axis=0).round()
+    samples = real["samples"].sum(axis=0).round() * data.copies
     batches, counts = np.unique(samples, return_counts=True)
     return Timing(
         data=data,

@@ -102,7 +102,9 @@ def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
         for point in report.points:
             writer.add_size(point)
             for launch in curves.launches(run, point.devices, _TENSORBOARD_POINTS):
-                writer.add_steps(point.devices, launch.timeline, launch.readings, "phases")
+                writer.add_steps(
+                    point.devices, launch.timeline, launch.readings, "phases", launch.emulated
+                )
     return folder
 
 

@@ -13,6 +13,7 @@ from scalebench.analysis.readings import readings
 from scalebench.errors import ScalebenchError, UsageError
 from scalebench.records import (
     WINDOWS,
+    Attempt,
     HostSample,
     LogRecord,
     NodeRecord,
@@ -74,8 +75,8 @@ class _LaunchFollower:
 
     phases = "phases_of_rank_0"
 
-    def __init__(self, folder: Path, devices: int) -> None:
-        self._devices = devices
+    def __init__(self, folder: Path, attempt: Attempt) -> None:
+        self._devices, self._emulated = attempt.trial.devices, attempt.emulated
         self._steps = StepReader(layout.rank_steps(folder, 0))
         self._node = Follower(layout.telemetry(folder, 0), NodeRecord)
         self._waiting: list[NodeRecord] = []
@@ -99,7 +100,7 @@ class _LaunchFollower:
         line = curves.timeline(rows, most)
         self._waiting += self._node.new_records()
         found = readings(self._waiting, (began_s, ended_s), most, self._previous)
-        writer.add_steps(self._devices, line, [found], self.phases)
+        writer.add_steps(self._devices, line, [found], self.phases, self._emulated)
         shown = [r for r in self._waiting if isinstance(r, HostSample) and r.at_s <= ended_s]
         self._previous = shown[-1] if shown and shown[-1].at_s >= began_s else self._previous
         self._waiting = [r for r in self._waiting if getattr(r, "at_s", ended_s) > ended_s]
@@ -110,8 +111,8 @@ class _LogFollower(_LaunchFollower):
 
     phases = "phases"
 
-    def __init__(self, folder: Path, devices: int) -> None:
-        super().__init__(folder, devices)
+    def __init__(self, folder: Path, attempt: Attempt) -> None:
+        super().__init__(folder, attempt)
         self._request = read_request(folder.parents[1])
         self._lines = Follower(folder / layout.LOGGED, LogRecord)
         self._records: list[LogRecord] = []
@@ -139,7 +140,7 @@ def _poll(
     for folder in sorted(begun, key=lambda f: (begun[f].trial.repeat, begun[f].attempt)):
         trial = begun[folder].trial
         kind = {"train": _LaunchFollower, "logged": _LogFollower}.get(trial.task)
-        followers[folder] = kind(folder, trial.devices) if kind else None
+        followers[folder] = kind(folder, begun[folder]) if kind else None
     for folder, follower in followers.items():
         if follower:
             # Asked first, so that steps written just before the ending are not missed.

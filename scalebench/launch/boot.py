@@ -66,7 +66,7 @@ def _run_rank(launch: Launch, rank: int) -> NoReturn:
         RANK=str(rank),
         WORLD_SIZE=str(launch.trial.devices),
         LOCAL_RANK=str(launch.local(rank)),
-        LOCAL_WORLD_SIZE=str(len(launch.ranks)),
+        LOCAL_WORLD_SIZE=str(launch.local_world_size),
     )
     # Otherwise each DataLoader starts a forkserver of its own, with a slow import of torch.
     multiprocessing.set_start_method("fork", force=True)

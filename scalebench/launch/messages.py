@@ -44,6 +44,15 @@ class Launch(Struct, frozen=True, kw_only=True):
         return self.plan.ranks_on(self.node, self.trial.devices)
 
     @property
+    def is_emulated(self) -> bool:
+        return self.plan.emulates(self.trial.devices)
+
+    @property
+    def local_world_size(self) -> int:
+        """With the ranks that are only emulated."""
+        return self.plan.on_first_node(self.trial.devices) if self.is_emulated else len(self.ranks)
+
+    @property
     def batch_size(self) -> int:
         return self.plan.batch_size(self.trial)
 

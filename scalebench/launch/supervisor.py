@@ -49,6 +49,7 @@ def supervise(
     if root is None:
         assert agent
         root = agent.scratch / trial.task
+    copies = trial.devices if plan.emulates(trial.devices) else 1
     while True:
         folder = new_attempt(root, trial, plan)
         remote = cluster.start(trial, plan, folder, allowance_s) if cluster else []
@@ -64,7 +65,7 @@ def supervise(
             is_enough=is_enough,
             guard=guard,
         ) as local:
-            _Supervisor([local, *remote], folder, request, on_pace, guard).run()
+            _Supervisor([local, *remote], folder, request, on_pace, guard, copies).run()
         data = read_trial(folder)
         assert data and data.ending
         if not (guard and guard.deserves_retry and data.ending.reason == "failed"):
@@ -79,6 +80,7 @@ class _Supervisor:
         request: Request,
         on_pace: Callable[[Pace | None], None],
         guard: Guard | None,
+        copies: int = 1,
     ) -> None:
         self._nodes, self._guard = nodes, guard
         self._folder = folder
@@ -87,7 +89,7 @@ class _Supervisor:
         self._pauses, self._longest_stop_s = nodes[0].pauses, request.start_timeout
         self._has_told_of_stop = False
         self._began_s = self._pauses.now_s()
-        self._watchdog = Watchdog(folder, len(self._ranks), request, self._began_s)
+        self._watchdog = Watchdog(folder, len(self._ranks), request, self._began_s, copies)
 
     @property
     def _codes(self) -> dict[int, int]:

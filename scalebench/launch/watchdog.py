@@ -45,8 +45,11 @@ class _Step(NamedTuple):
 
 
 class Watchdog:
-    def __init__(self, folder: Path, devices: int, request: Request, now_s: float) -> None:
-        self._request = request
+    def __init__(
+        self, folder: Path, devices: int, request: Request, now_s: float, copies: int = 1
+    ) -> None:
+        """Each of the `devices` ranks stands for so many `copies`, if the launch is emulated."""
+        self._request, self._copies = request, copies
         self._followers = [
             Follower(layout.rank_records(folder, rank), RankRecord) for rank in range(devices)
         ]
@@ -136,6 +139,7 @@ class Watchdog:
             return None
         window = self._recent[-1].window
         fps = sum(step.samples for step in self._recent) * len(self._followers) / wall_s
+        fps *= self._copies
         if self._steps_left is None or window == "reader":
             return Pace(window, fps, None)
         return Pace(window, fps, self._steps_left * wall_s / len(self._recent))

@@ -119,7 +119,7 @@ def measure(
 
 def record_link(rank: Rank, gradient_bytes: int, device: Device) -> None:
     """The link alone: its latency, and its bandwidth at the model's own size. Once per size."""
-    if rank.trial.devices == 1 or rank.trial.repeat:
+    if rank.group.size == 1 or rank.trial.repeat:
         return
     group, where = rank.group, reduced_on(dist.get_backend(), device.where)
     free_bytes = device.free_memory_bytes()

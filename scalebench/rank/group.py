@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from scalebench.launch.messages import QUESTION, RENDEZVOUS, Launch
 from scalebench.rank import torch_internals
+from scalebench.rank.emulation.process_group import Wire
 from scalebench.records import Asked
 from scalebench.store import layout
 from scalebench.store.files import Appender
@@ -36,8 +37,12 @@ def reduced_on(backend: str, device: torch.device) -> torch.device:
     return torch.device("cpu") if backend == "gloo" and device.type != "cuda" else device
 
 
+def _real_ranks(launch: Launch) -> int:
+    return 1 if launch.is_emulated else launch.trial.devices
+
+
 def _open_store(launch: Launch, rank: int) -> dist.Store:
-    size = launch.trial.devices
+    size = _real_ranks(launch)
     if launch.store is None:
         # A file, so that nothing listens for the rendezvous.
         return dist.FileStore(str(Path(launch.scratch, RENDEZVOUS)), size)
@@ -80,7 +85,9 @@ class Group:
     """Ranks that agree through a store, leaving the process group to a script that makes one."""
 
     def __init__(self, launch: Launch, rank: int, out: Appender) -> None:
-        self.size, self._rank = launch.trial.devices, rank
+        self.size, self._rank = _real_ranks(launch), rank
+        self.wire: Wire | None = None
+        """It carries the collectives of an emulated launch."""
         scratch = Path(launch.scratch)
         self._nccl_log = layout.nccl_log(Path(launch.folder), rank)
         # Someone who has asked for NCCL's full log expects it where they sent it.
@@ -102,7 +109,7 @@ class Group:
 
     def collectives(self) -> int | None:
         """How many this rank has issued, in any group; None if the backend does not count."""
-        return torch_internals.collectives_issued()
+        return self.wire.issued if self.wire else torch_internals.collectives_issued()
 
     def gather(self, *values: Any) -> list[list[Any]]:
         """For each value, what every rank holds."""
@@ -177,7 +184,7 @@ class JoinedGroup(Group):
         super().__init__(launch, rank, out)
         backend = launch.plan.backend
         dist.init_process_group(
-            backend, store=self._store, rank=rank, world_size=self.size, timeout=_NEVER
+            backend, store=self._store, rank=rank, world_size=launch.trial.devices, timeout=_NEVER
         )
         self._device = torch.device("cpu") if backend == "gloo" else device
         self._token = torch.zeros(1, device=reduced_on(backend, device))

@@ -101,7 +101,7 @@ class Rounds:
     def _judge_collectives(self, window: Spec, issued: int | None) -> None:
         """Ranks can run free only if the job has no collectives of its own."""
         steps, note = window.steps or 0, self._rank.note
-        if window.sync == "steps" and window.round == 0:
+        if window.sync == "steps" and window.round == 0 and "free" in self._windows:
             # Each of these steps issued one collective of ours. A rare one may miss `free`.
             if issued is None:
                 note("Collectives cannot be counted here, so the ranks were not run free.")

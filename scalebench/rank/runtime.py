@@ -14,6 +14,7 @@ from scalebench.errors import UsageError
 from scalebench.launch.messages import Launch
 from scalebench.rank import torch_internals
 from scalebench.rank.device import open_device
+from scalebench.rank.emulation.emulator import Emulator
 from scalebench.rank.group import Group, JoinedGroup
 from scalebench.rank.loading import find_factory
 from scalebench.records import Alive, Note, Started
@@ -38,7 +39,11 @@ class Rank:
         for name in self.request.plugin:
             _import_plugin(name)
         torch.set_num_threads(self.plan.threads)
+        network = self.plan.network
+        self.emulator = Emulator(network) if network and launch.is_emulated else None
         self._join()
+        if self.emulator:
+            self.group.wire = self.emulator.wire
         for internal in torch_internals.missing():
             if internal.is_extra:
                 self.note(internal.complaint)

@@ -51,6 +51,9 @@ class Schedule:
             self.controlled = [
                 name for name in CONTROLLED if parallel or WINDOW_KINDS[name].sync == "gradients"
             ]
+        if rank.launch.is_emulated:
+            # Its one rank waits for no other in lockstep either.
+            self.controlled = [name for name in self.controlled if name != "free"]
         self._rounds = Rounds(rank, driver, self.controlled)
         self._run_queue = RunQueue(rank.out.write)
         # A script is not replayed before its real window, whose figure a failure would cost.

@@ -72,6 +72,8 @@ _PUT_INDEX = _probe(_WORKERS + "_try_put_index", "empty the prefetch queue")
 _QUEUE = _probe(_WORKERS + "_next_data", "empty the prefetch queue", ("_rcvd_idx", "_send_idx"))
 _WORKER = _probe("torch.utils.data._utils.worker:get_worker_info", "shard", ("_worker_info",))
 _CHILDREN = _probe("torch.nn:Module.named_children", "find a script's model", ("_modules",))
+NEW_GROUP = _probe("torch.distributed.distributed_c10d:_new_process_group_helper", "emulate ranks")
+SPIN = _probe("torch.cuda:_sleep", "emulate a link")
 _GROUPS = _probe("torch.distributed.distributed_c10d:_world", "list groups", is_extra=True)
 _SEQUENCE = _probe(
     "torch.distributed:ProcessGroup._get_sequence_number_for_group",
@@ -139,6 +141,12 @@ def collectives_issued() -> int | None:
         return sum(map(_SEQUENCE.value, list(_GROUPS.value.pg_map)))
     except RuntimeError:
         return None
+
+
+def rename_backend(group: Any, name: str) -> None:
+    """What `get_backend` is to say of it."""
+    groups = _GROUPS.get().pg_map
+    groups[group] = name, groups[group][1]
 
 
 def stop_ddp_timing(wrapper: Any) -> None:

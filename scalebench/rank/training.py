@@ -12,6 +12,7 @@ from scalebench.rank.clock import HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.settling import Stated
 from scalebench.rank.counting.workloads import WorkloadCount
+from scalebench.rank.emulation.readers import FeedAmongOthers
 from scalebench.rank.epochs import whole_epochs
 from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
 from scalebench.rank.flops import flops_per_sample
@@ -56,7 +57,8 @@ class WorkloadDriver:
         if isinstance(self.clock, HostClock) and self.clock.synchronize:
             rank.note("This device's events give no times, so each phase waits for the device.")
         self.loader = make_loader(workload, rank)
-        self.feed = Feed(self.loader, workload, rank)
+        feed = FeedAmongOthers if rank.emulator and not workload.pool else Feed
+        self.feed = feed(self.loader, workload, rank)
         replica = wrap(workload.model, workload, rank, parallel)
         self.trainer = self.local_trainer = Trainer(workload, replica, rank, self.clock)
         self.built = describe_workload(
@@ -116,10 +118,12 @@ class WorkloadDriver:
         to_describe = INPUT_STEPS - self.taken["warmup"] - self.taken["real"]
         if spec.batches == "cache":
             to_describe = 0
-        taken = 0
+        taken, emulator = 0, self.rank.emulator
         for source in itertools.islice(sources, spec.steps):
             self.last = trainer.step(name, source, sync, round)
             taken += 1
+            if emulator:
+                emulator.step_ended()
             if self.count:
                 self.count.step_ended(self.clock.recorded + self.clock.unrecorded - 1, self.last)
             if keep:
@@ -183,6 +187,8 @@ class WorkloadDriver:
         if self.built.loader.kind != "pool" and (seconds := self.stages.worth_s(self.clock)):
             self.stages.measure(self.loader, self.feed, seconds, rank.device)
         self.feed.close()
+        if rank.emulator:
+            rank.out.write(rank.emulator.record())
         self.clock.restart()
 
     def prepare_local_gradients(self) -> bool:

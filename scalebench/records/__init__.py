@@ -25,6 +25,7 @@ from scalebench.records.ranks import (
     Asked,
     Built,
     Card,
+    Emulated,
     Exchanged,
     Expect,
     FailureKind,

@@ -158,6 +158,18 @@ class Queued(Record, tag="queued", frozen=True):
     """Summed over its threads, those of the backend included."""
 
 
+class Emulated(Record, tag="emulated", frozen=True):
+    """What stood in for the other ranks."""
+
+    link_s: float
+    """How long one step's collectives held the link."""
+    slowest_link_s: float
+    fastest_link_s: float
+    """The same on other machines with such a link."""
+    readers: int
+    """How many ranks' loaders ran, with the real rank's own."""
+
+
 class Alive(Record, tag="alive", frozen=True):
     """A rank is validating: no step ends meanwhile, and that is no hang."""
 
@@ -252,6 +264,7 @@ RankRecord = (
     | Queued
     | Place
     | Kept
+    | Emulated
     | Alive
     | Note
     | Reading

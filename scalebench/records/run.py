@@ -67,6 +67,8 @@ class Attempt(Struct, frozen=True):
     """Per device, as the plan and the trial's variant gave it; 0 where neither did."""
     per_node: int | None = None
     format: int = FORMAT
+    emulated: bool = False
+    """Whether one real rank stood for all of the trial's."""
 
 
 class Cut(Struct, frozen=True):

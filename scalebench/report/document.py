@@ -116,6 +116,8 @@ class Line:
     """NaN breaks the line."""
     intervals: Sequence[Interval | None] = ()
     epoch_starts: Sequence[float] = ()
+    emulated: Collection[float] = ()
+    """Those of `xs` that are sizes which were only emulated."""
 
 
 @dataclass

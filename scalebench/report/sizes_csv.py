@@ -42,6 +42,7 @@ def _row(report: Report, point: Point) -> dict[str, object]:
     for name in ("busy_share", "hidden_share"):
         row[name] = point.profile and getattr(point.profile, name)
     row |= {f"to_target_{name}": getattr(point.to_target, name, None) for name in _TO_TARGET}
+    row |= {"emulated": str(point.emulated).lower(), "cost_per_million": point.cost_per_million}
     return row
 
 

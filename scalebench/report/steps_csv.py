@@ -41,6 +41,8 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
                 window = WINDOWS[step["window"]]
                 numbers[window] += 1
                 label = window if trial.task == "train" else f"{trial.task}-{window}"
+                if run.trials[trial].added:
+                    label = f"emulated-{label}"
                 known = not math.isnan(step["loss"]) or step["nonfinite"]
                 writer.writerow(
                     [trial.devices, trial.repeat, rank, label, numbers[window]]

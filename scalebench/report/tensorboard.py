@@ -51,10 +51,15 @@ class EventWriter:
         self._files = ExitStack()
 
     def add_steps(
-        self, devices: int, line: Timeline, nodes: Sequence[Readings], phases: str
+        self,
+        devices: int,
+        line: Timeline,
+        nodes: Sequence[Readings],
+        phases: str,
+        emulated: bool = False,
     ) -> None:
         """`phases` names the group of the phase charts, which says whose times they are."""
-        curve = self._curve(f"n{devices}")
+        curve = self._curve(f"n{devices}_emulated" if emulated else f"n{devices}")
         columns = {
             "throughput/fps": line.fps,
             "throughput/fps_per_device": line.fps / devices,
@@ -93,7 +98,10 @@ class EventWriter:
                 if math.isfinite(samples):
                     curve = self._curve(f"n{point.devices}")
                     self._write(curve, samples, at_s, {"to_target/score": score})
-        self._write(self._curve("scaling"), point.devices, 0.0, values)
+        if point.emulated and point.fps_interval:
+            values["scaling/fps_low"], values["scaling/fps_high"] = point.fps_interval
+        curve = self._curve("scaling_emulated" if point.emulated else "scaling")
+        self._write(curve, point.devices, 0.0, values)
 
     def close(self) -> None:
         self._files.close()

@@ -31,7 +31,7 @@ def trace_chunks(run: RunData, every_window: bool, with_phases: bool) -> Iterato
     yield b'{"displayTimeUnit":"ms","traceEvents":[\n'
     separator, tid = b"", len(run.trials)
     for pid, trial in enumerate(sorted(run.trials, key=lambda t: (t.devices, t.repeat)), 1):
-        events = _names("process", _launch_name(trial), {"pid": pid, "tid": pid}, pid)
+        events = _names("process", _launch_name(trial, plan), {"pid": pid, "tid": pid}, pid)
         for rank, steps in enumerate(aligned_steps(run.trials[trial], plan, every_window)):
             if not len(steps):
                 continue
@@ -46,9 +46,10 @@ def trace_chunks(run: RunData, every_window: bool, with_phases: bool) -> Iterato
     yield b"\n]}\n"
 
 
-def _launch_name(trial: Trial) -> str:
+def _launch_name(trial: Trial, plan: Plan) -> str:
     batch = f" at batch {dict(trial.variant)['batch_size']}" if trial.task == "reference" else ""
-    return f"{humanize.count(trial.devices, 'device')}{batch}, launch {trial.repeat + 1}"
+    devices = humanize.devices(trial.devices, plan.emulates(trial.devices))
+    return f"{devices}{batch}, launch {trial.repeat + 1}"
 
 
 def _names(kind: str, name: str, track: Event, place: int) -> list[Event]:

@@ -82,6 +82,7 @@ class Finding(Result, frozen=True, kw_only=True):
     confirmed: bool = True
     """False when a single launch is all the evidence."""
     node: int | None = None
+    emulated: bool = False
 
 
 class Saved(Result, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ class Entry(Result, frozen=True, kw_only=True):
 
     state: str
     """ok, failed or missing."""
+    emulated: bool = False
     fps: float | None = None
     fps_interval: Interval | None = None
     ratio: float | None = None
@@ -32,7 +33,7 @@ class Entry(Result, frozen=True, kw_only=True):
     cost_per_million: float | None = None
     cost_interval: Interval | None = None
     is_sound: bool = False
-    """It has FPS, none of its launches failed, and its ranks trained as one."""
+    """It has FPS, none of its launches failed, and its ranks were real and trained as one."""
     cannot_pass: str | None = None
     """Why it passes no gate, whatever its figures."""
     verdict: Verdict | None = None

@@ -100,6 +100,8 @@ class Link(Result, frozen=True, kw_only=True):
 class Point(Result, frozen=True, kw_only=True):
     devices: int
     status: Literal["ok", "failed"]
+    emulated: bool = False
+    """One real rank stood for all. The intervals are then ranges, which hold what is not known."""
     launches: int = 0
     steps: int | None = 0
     """Measured in each launch; the fewest, if they differ. A table does not say."""
@@ -139,6 +141,9 @@ class Point(Result, frozen=True, kw_only=True):
     tflops_per_device: float | None = None
     mfu: float | None = None
     joules_per_sample: float | None = None
+    cost_per_million: float | None = None
+    """Of that many samples, at --price."""
+    cost_interval: Interval | None = None
     transports: tuple[str, ...] = ()
     host: Host = Host()
     ranks: tuple[RankView, ...] = ()

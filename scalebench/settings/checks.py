@@ -83,6 +83,11 @@ def _check_applies(name: str, kind: JobKind) -> None:
         return
     if "logs" in FLAGS[name].jobs:
         raise UsageError(f"{flag(name)} is for reading a log.", "Add --from-log.")
+    if kind == "command" and name.startswith("emulate"):
+        message = (
+            f"{flag(name)} does not work with --from-log, whose ranks scalebench cannot reach."
+        )
+        raise UsageError(message, "Drop --from-log, if the command trains with PyTorch.")
     job, remedy = _WHY_NOT.get(kind, ("this kind of job", "Drop it."))
     raise UsageError(f"{flag(name)} does not apply to {job}.", remedy)
 
@@ -149,6 +154,13 @@ def _check_devices(request: Request) -> None:
     if len(set(ids)) < len(ids) and request.backend != "gloo":
         remedy = "Name each once; only with --backend gloo can ranks share a device."
         raise UsageError("--device-ids names a device twice.", remedy)
+    if request.emulate_between is not None and request.emulate is None:
+        raise UsageError("--emulate-between needs --emulate.", "Name the link inside a node too.")
+    if request.emulate is not None:
+        if request.nnodes > 1:
+            remedy = "Run it on one, and describe the others with --nproc-per-node."
+            raise UsageError("--emulate does not run across nodes.", remedy)
+        return
     each = f" on each of {request.nnodes} nodes" if request.nnodes > 1 else ""
     if ids and most > len(ids) * request.nnodes:
         message = f"--gpus asks for {most} devices, and --device-ids names {len(ids)}{each}."

@@ -161,6 +161,20 @@ class Settings(Struct, frozen=True, kw_only=True):
         commands=(*_LAUNCHING, "doctor"), jobs=_HOOKED, alters="speed",
     )] = ()
 
+    emulate: Annotated[str | None, Flag(
+        "Emulate the sizes beyond the visible devices, on this link: a preset such as "
+        "nvswitch-h100, a speed such as 10Gbit, a `comm` run or an nccl-tests output.", "LINK",
+        commands=("run",), jobs=(*WORKLOADS, "script"), alters="speed", label="emulated on {}",
+    )] = None
+    emulate_between: Annotated[str | None, Flag(
+        "The link between emulated nodes.", "LINK", label="{} between nodes",
+        commands=("run",), jobs=(*WORKLOADS, "script"), alters="speed",
+    )] = None
+    price: Annotated[float | None, Flag(
+        "Per device-hour, for the cost at each size.", "1.80", commands=("run",), alters="waiting",
+        parse=lambda given, flag: parsing.positive(given, flag, "1.80"),
+    )] = None
+
     collectives: Annotated[tuple[Collective, ...], Flag(
         f"Of {', '.join(COLLECTIVES)}. Default: all.", "NAMES", parse=parsing.names_of(COLLECTIVES),
         commands=("comm",), alters="sampling",
@@ -354,9 +368,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         "For late nodes. Default: 120.", "SECONDS", commands=("run", "comm"), alters="waiting",
     )] = 120
     nproc_per_node: Annotated[_Devices | None, Flag(
-        "Devices per node. Default: all.", "N",
+        "Devices per node. Default: all; under --emulate, 8.", "N",
         commands=("run", "comm", "predict"), alters="speed", observed=True,
-        help_in={"predict": "What if a node held this many? Default: as the run's."},
+        help_in={
+            "comm": "Devices per node. Default: all.",
+            "predict": "What if a node held this many? Default: as the run's.",
+        },
     )] = None
     nnodes: Annotated[_Devices, Flag(
         "As in torchrun; under srun, the nodes' flags are set for you.", "N",

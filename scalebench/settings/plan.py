@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scalebench.link_model import Network
 from scalebench.settings import masking
 from scalebench.settings.declarations import Precision
 from scalebench.settings.request import Request
@@ -59,9 +60,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     per_node: int | None = None
     """Ranks fill nodes in order, this many to each. None: there is one node."""
+    network: Network | None = None
+    """That on which the sizes beyond the devices at hand are emulated."""
 
     def masked(self) -> "Plan":
         return replace(self, options=masking.masked_options(self.options))
+
+    def emulates(self, devices: int) -> bool:
+        """Whether one real rank stands for all the ranks of this size."""
+        at_hand = 1 if self.device == "cpu" else len(self.device_ids)
+        return self.network is not None and devices > at_hand
 
     def node_of(self, rank: int) -> int:
         return rank // self.per_node if self.per_node else 0
@@ -70,12 +78,19 @@ class Plan(Struct, frozen=True, kw_only=True):
         return self.node_of(devices - 1) + 1
 
     def ranks_on(self, node: int, devices: int) -> range:
-        each = self.per_node or devices
+        """Those that are really started."""
+        each = 1 if self.emulates(devices) else self.per_node or devices
         return range(node * each, min(devices, (node + 1) * each))
 
     def on_first_node(self, devices: int) -> int:
-        """No node has more."""
+        """No node has more. Emulated ranks count."""
+        if self.network and self.emulates(devices):
+            return min(devices, self.network.per_node)
         return len(self.ranks_on(0, devices))
+
+    def on_one_node(self, devices: int) -> int:
+        """As much of this size as can be launched without the other nodes."""
+        return devices if self.emulates(devices) else self.on_first_node(devices)
 
     def for_trial(self, trial: Trial) -> "Plan":
         """With the trial's variant in place of the choices that it names."""

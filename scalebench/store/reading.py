@@ -31,6 +31,7 @@ from scalebench.records import (
     Reading,
     Record,
     Setup,
+    Started,
     Window,
 )
 from scalebench.settings.declarations import DEFAULT_REPEATS, FLAGS
@@ -39,6 +40,7 @@ from scalebench.settings.request import Request
 from scalebench.store import layout, migration
 from scalebench.store.files import damaged, read_lines, read_whole
 from scalebench.store.pauses import leave_out
+from scalebench.store.slowest import Added, add_other_ranks
 from scalebench.store.steps import STEP_DTYPE, StepReader, stacked
 from scalebench.version import VERSION
 
@@ -88,6 +90,18 @@ class TrialData:
     """How many steps pauses have taken out of the real window."""
     earlier_pauses: tuple[list[list[Paused]], ...] = ()
     """Those of each attempt that this one has replaced."""
+    added: Added | None = None
+    """What was added to an emulated launch's steps; None for any other launch."""
+
+    @property
+    def lag_s(self) -> float:
+        """The part of every rank's `sync_s` that is a wait for the slowest emulated one."""
+        return self.added.lag_s if self.added else 0.0
+
+    @property
+    def copies(self) -> int:
+        """How many ranks each of `ranks` stands for."""
+        return self.trial.devices if self.added else 1
 
     @property
     def pauses(self) -> list[list[Paused]]:
@@ -150,6 +164,8 @@ def read_trial(folder: Path) -> TrialData | None:
             raise UsageError(f"{folder / layout.ATTEMPT} is missing.", "Restore it from a copy.")
         return None
     devices, per_node = attempt.trial.devices, attempt.per_node
+    if attempt.emulated:
+        devices = 1
     has_ranks = attempt.trial.task != "logged"
     if min(devices, per_node or 1) < 1 or (has_ranks and ending and len(ending.ranks) != devices):
         raise UsageError(f"{folder} is damaged: its rank counts disagree.", "Restore it.")
@@ -193,7 +209,20 @@ def read_trial(folder: Path) -> TrialData | None:
         folder=folder,
         files=read_whole(folder / layout.FILES, Files),
     )
-    return _without_pauses(launch) if ranks and any(launch.pauses) else launch
+    if ranks and any(launch.pauses):
+        launch = _without_pauses(launch)
+    return _with_other_ranks(launch) if attempt.emulated else launch
+
+
+def _with_other_ranks(data: TrialData) -> TrialData:
+    (rank,) = data.ranks
+    started, built = rank.first(Started), rank.first(Built)
+    on_accelerator, has_workers = (
+        bool(started and started.card),
+        bool(built and built.loader.workers),
+    )
+    added = add_other_ranks(rank.steps, data.trial.devices, on_accelerator, has_workers)
+    return replace(data, added=added)
 
 
 def _without_pauses(data: TrialData) -> TrialData:

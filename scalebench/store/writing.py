@@ -109,8 +109,9 @@ def new_header(
 
 def new_attempt(root: Path, trial: Trial, plan: Plan) -> Path:
     """Makes the folder for one more attempt at a trial."""
+    emulated = plan.emulates(trial.devices)
     attempts = (
-        Attempt(trial, number, plan.batch_size(trial), plan.per_node)
+        Attempt(trial, number, plan.batch_size(trial), plan.per_node, emulated=emulated)
         for number in itertools.count()
     )
     attempt = next(a for a in attempts if not (root / layout.trial_name(a)).exists())

@@ -2,21 +2,28 @@
 
 import math
 import os
+import shlex
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from scalebench.errors import UsageError
+from scalebench.link_model import Network
 from scalebench.records import Hardware, Machine, Node
+from scalebench.settings import wording
 from scalebench.settings.checks import check_divides
 from scalebench.settings.declarations import Precision
 from scalebench.settings.flag import Command
 from scalebench.settings.plan import MAX_CPU_RANKS, Plan
 from scalebench.settings.request import Request
+from scalebench.sweep.link_choice import network_from
 from scalebench.text import humanize
 from scalebench.workloads import catalog
 
 FILE_BATCH_SIZE = 32
 VERIFY_BATCH_SIZE = 8
 MOST_WORKERS = 12
+EMULATED_PER_NODE = 8
 
 
 def choose(
@@ -33,10 +40,17 @@ def choose(
     ids, nodes = device_ids(request, hardware), 1 + len(others)
     cores = min([machine.cores, *(node.machine.cores for node in others)])
     each = min([len(ids), *(len(node.hardware.cards) for node in others)])
-    sizes = _sizes(request, command, nodes * (each or max(1, min(int(cores), 8))))
+    network = _network(request, hardware)
+    available = nodes * (each or max(1, min(int(cores), 8)))
+    if network:
+        available = max(network.per_node, 2 * each)
+    sizes = _sizes(request, command, available)
     per_node = request.nproc_per_node or each or math.ceil(sizes[-1] / nodes)
     on_node = min(per_node, sizes[-1]) if others else sizes[-1]
-    _check(request, hardware, sizes, on_node, each, readers_only)
+    if network:
+        # An emulated CPU rank has cores of its own. Accelerators share this host's, a node's worth.
+        on_node = 1 if on_cpu else min(sizes[-1], max(each, network.per_node))
+    _check(request, hardware, sizes, on_node, each, readers_only, command)
 
     entry = catalog.lookup(request.job.target) if request.job.kind == "built-in" else None
     chosen = options(request, hardware)
@@ -82,7 +96,31 @@ def choose(
         notes=(_cpu_notes(request, cores, on_node, shrunk) if on_cpu and not verifies else ())
         + _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node)),
         per_node=per_node if others else None,
+        network=network,
     )
+
+
+def _network(request: Request, hardware: Hardware) -> Network | None:
+    if request.emulate is None:
+        return None
+    if hardware.device not in ("cpu", "cuda"):
+        message = f"--emulate needs torch's sleep kernel, which {hardware.device} lacks."
+        raise UsageError(message, "Measure the sizes at hand, and use `scalebench predict`.")
+    per_node, flags = (
+        request.nproc_per_node or EMULATED_PER_NODE,
+        ("--emulate", "--emulate-between"),
+    )
+    return network_from(request.emulate, request.emulate_between, per_node, flags)
+
+
+def _or_emulate(request: Request, command: Command) -> str:
+    job = request.job
+    if command != "run" or job.kind == "command" or request.nnodes > 1:
+        return ""
+    flags = wording.command_line(replace(request.masked(), emulate="nvswitch-h100"), job, command)
+    words = [job.target, *flags] if job.is_workload else [*flags, "--", *request.masked().job.words]
+    line = shlex.join(["scalebench", "run", *words])
+    return f" Or emulate the others, naming the link that they would have: {line}"
 
 
 def script_batch_size(request: Request, devices: int) -> int:
@@ -141,17 +179,19 @@ def _check(
     on_node: int,
     devices: int,
     readers_only: bool,
+    command: Command,
 ) -> None:
     if hardware.device == "cpu" or readers_only:
         if on_node > MAX_CPU_RANKS:
             message = f"{on_node} CPU ranks are too many: the limit is {MAX_CPU_RANKS}."
-            raise UsageError(message, "Ask for fewer with --gpus.")
-    elif on_node > devices or sizes[-1] > devices * request.nnodes:
+            raise UsageError(message, f"Ask for fewer with --gpus.{_or_emulate(request, command)}")
+    elif not request.emulate and (on_node > devices or sizes[-1] > devices * request.nnodes):
         where = f" on each of {request.nnodes} nodes" if request.nnodes > 1 else ""
         possible = ",".join(map(str, _doubling(devices * request.nnodes)))
         remedy = f"Use --gpus {possible}, or make more visible."
         if "SLURM_JOB_ID" in os.environ:
             remedy += " Give srun --ntasks-per-node=1, so that its one task sees a node's devices."
+        remedy += _or_emulate(request, command)
         raise UsageError(
             f"--gpus asks for {sizes[-1]} devices, and only {devices} can be seen{where}.", remedy
         )

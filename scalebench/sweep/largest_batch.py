@@ -47,7 +47,7 @@ def with_largest_batch(
     devices = plan.sizes[-1]
     # Under DDP the largest size needs most, for its buffers; under FSDP, the smallest.
     hungriest = plan.sizes[0] if request.strategy == "fsdp" else devices
-    hungriest = plan.on_first_node(hungriest)
+    hungriest = plan.on_one_node(hungriest)
     samples = built.loader.samples if built.loader.kind == "map" else None
     most = min(MAX_BATCH, (samples or MAX_BATCH * devices) // (devices * request.grad_accum))
     limit = "the dataset holds no larger global batch" if samples else "that is the limit"

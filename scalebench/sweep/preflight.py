@@ -127,7 +127,7 @@ def _check_workload(
     needed = _largest_global_batch(request, plan)
     mistakes = []
     for devices in dict.fromkeys((plan.sizes[0], plan.sizes[-1])):
-        ranks, batch = plan.on_first_node(devices), variant(batch_size=plan.batch_sizes[devices])
+        ranks, batch = plan.on_one_node(devices), variant(batch_size=plan.batch_sizes[devices])
         trial = Trial("describe", ranks, 0, batch, Layout(readers=ranks if readers_only else 0))
         data = supervise(agent, trial, request, plan, guard=guard)
         if failure := verdict(data, request):

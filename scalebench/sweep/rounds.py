@@ -79,7 +79,7 @@ class Rounds:
             return 1.0 if self._plan.device == "cpu" else 1 / trial.devices
         if self._plan.device != "cpu" or self._request.global_batch_size:
             return 1.0
-        machine, ranks = self._stored.header.machine, self._plan.on_first_node(trial.devices)
+        machine, ranks = self._stored.header.machine, len(self._plan.ranks_on(0, trial.devices))
         return max(1.0, ranks * self._plan.threads / machine.cores) if machine else 1.0
 
     def _expected_s(self, trial: Trial, per_weight_s: float = 0.0) -> float:
@@ -93,7 +93,7 @@ class Rounds:
         weight, began_s = self._weight(trial), self._session.now_s()
         allowance_s = (self._deadline_s - began_s) * weight
         allowance_s /= weight + sum(map(self._weight, sharing))
-        label = humanize.count(trial.devices, "device")
+        label = humanize.devices(trial.devices, self._plan.emulates(trial.devices))
         if trial.task == "reference":
             label += f" at batch {self._plan.batch_size(trial)}"
         label += f", launch {trial.repeat + 1}"

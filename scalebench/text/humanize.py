@@ -45,6 +45,10 @@ def count(amount: float, noun: str, plural: str = "") -> str:
     return f"{shown} {noun if amount == 1 else plural or noun + 's'}"
 
 
+def devices(number: int, emulated: bool = False) -> str:
+    return count(number, "emulated device" if emulated else "device")
+
+
 def series(items: Iterable[object]) -> str:
     *rest, last = map(str, items)
     return f"{', '.join(rest)} and {last}" if rest else last

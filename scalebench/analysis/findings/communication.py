@@ -17,7 +17,7 @@ _SLOW_LINK = {False: 3.0, True: 0.2}
 
 @rule("communication-bound")
 def communication_bound(size: Evidence) -> Iterator[Seen]:
-    last = [exchange_s(real) for real in size.reals]
+    last = [exchange_s(timing.by_rank, timing.data.lag_s) for timing in size.timings]
     cost = size.cost_by_experiment("communication") or size.cost_by_timers(last)
     if not cost:
         return
@@ -31,7 +31,7 @@ def communication_bound(size: Evidence) -> Iterator[Seen]:
     if is_slow:
         options.insert(0, _FASTER_LINK)
     elif is_slow is None:
-        options.append(_FASTER_LINK)
+        options.append("choose a faster link" if size.point.emulated else _FASTER_LINK)
     phase = "forward" if in_forward else "sync"
     yield Seen(message, sentence(*options), phase=phase, cost=cost.share)
 

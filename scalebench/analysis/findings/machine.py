@@ -26,7 +26,8 @@ def oversubscribed(size: Evidence) -> Iterator[Seen]:
             "Give each rank a card of its own with --device-ids.",
         )
     ranks = size.ranks_on_node
-    threads, busy = ranks * size.plan.threads, size.own_cores
+    computing = 1 if point.emulated else ranks
+    threads, busy = computing * size.plan.threads, size.own_cores
     # Ranks that mostly wait can share cores at no cost; a window too short to sample gets no pass.
     crowded = threads > size.cores and (busy is None or busy >= _BUSY * size.cores)
     if crowded or (threads + ranks * workers > size.cores and size.cores_saturated):

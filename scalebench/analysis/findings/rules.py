@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scalebench.analysis.advice import Advice
 from scalebench.analysis.attribution import WindowCosts
@@ -166,7 +167,9 @@ class Rule:
             return
         devices, confirmed = size.point.devices, self.certain or len(size.timings) > 1
         for seen in self.check(size):
-            yield Finding(id=self.id, devices=devices, confirmed=confirmed, **seen._asdict())
+            found = Finding(id=self.id, devices=devices, confirmed=confirmed, **seen._asdict())
+            # No rank of an emulated size differs from the others.
+            yield replace(found, emulated=True, rank=None) if size.point.emulated else found
 
 
 RULES: list[Rule] = []

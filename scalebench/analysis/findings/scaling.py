@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from scalebench.analysis.advice import sentence
-from scalebench.analysis.findings.rules import Evidence, Seen, rule
+from scalebench.analysis.findings.rules import Cost, Evidence, Seen, rule
 from scalebench.analysis.other_load import queued_shares
 from scalebench.analysis.own_costs import local_s, waits_for_data_s
 from scalebench.records import Window
@@ -13,6 +13,10 @@ from scalebench.text import humanize
 
 _NEARLY_EVERY = 0.8
 _PARTS = 5
+_EQUAL_WORK = (
+    "Give ranks equal work in each step: batch samples of like length together, or "
+    "accumulate gradients so that differences average out."
+)
 
 
 def work_s(real: np.ndarray) -> np.ndarray:
@@ -42,9 +46,20 @@ def _was_kept_off_cpu(size: Evidence, window: Window, rank: int, by_rank: np.nda
     return bool(running_s[rank] < (1 + lag / 2) * _lower_median(running_s))
 
 
+def _unequal_steps(size: Evidence, cost: Cost | None) -> Iterator[Seen]:
+    lags = [np.full(len(timing.steps), timing.data.lag_s) for timing in size.timings]
+    if cost := cost or size.cost_by_timers(lags):
+        longest = f"the longest of {size.point.devices}"
+        message = f"The job's steps differ in length, and waiting for {longest} {cost.phrase}."
+        yield Seen(message, _EQUAL_WORK, cost=cost.share)
+
+
 @rule("straggler")
 def straggler(size: Evidence) -> Iterator[Seen]:
     cost = size.cost_by_experiment("straggler")
+    if size.point.emulated:
+        yield from _unequal_steps(size, cost)
+        return
     ran_free = all(launch.window("free").size for launch in size.launches)
     window: Window = "free" if cost and ran_free else "real"
     steps = [launch.window(window) for launch in size.launches]
@@ -81,10 +96,7 @@ def straggler(size: Evidence) -> Iterator[Seen]:
         )
         return
     if not is_steady:
-        action = (
-            "Give ranks equal work in each step: batch samples of like length together, or "
-            "accumulate gradients so that differences average out."
-        )
+        action = _EQUAL_WORK
         if size.cores_saturated:
             action = "The cores are all busy, so ranks take turns on them: give each its own."
         message = f"Waiting for the slowest rank {cost.phrase}; which rank that is keeps changing."
@@ -110,7 +122,8 @@ def straggler(size: Evidence) -> Iterator[Seen]:
 @rule("contention")
 def contention(size: Evidence) -> Iterator[Seen]:
     cost = size.cost_by_experiment("contention")
-    if not cost:
+    # An emulated rank has no neighbours: its share is the allowance, which a note explains.
+    if not cost or size.point.emulated:
         return
     point = size.point
     action = "Look for what the ranks share: cores, memory bandwidth, power or cooling."

@@ -11,8 +11,9 @@ import torch.distributed as dist
 from scalebench.rank.counting import calls
 from scalebench.rank.counting.settling import Reading, Stated, settle
 from scalebench.rank.counting.tallies import Tally
+from scalebench.rank.emulation.process_group import model_is_split
 from scalebench.rank.runtime import Rank
-from scalebench.records import Candidate, Counted
+from scalebench.records import Candidate, Counted, Layout
 from scalebench.records.layouts import Arrangement, Seen, arrange
 
 _WEIGHTS_COMPARED = 8
@@ -39,7 +40,9 @@ class Traffic:
             self.near_backward += elements
         # Sharded weights and batch norm's statistics travel flat.
         if in_forward and not self.activation_peers and min(t.dim() for t in arrays) > 1:
-            groups = (each for each in (*args, *kwargs.values()) if type(each) is dist.ProcessGroup)
+            groups = (
+                each for each in (*args, *kwargs.values()) if isinstance(each, dist.ProcessGroup)
+            )
             self.activation_peers = peers_in(next(groups, None))
 
     def forget_set_up(self) -> None:
@@ -85,11 +88,25 @@ def mesh_peers(parameters: Sequence[Any], under_fsdp: bool) -> tuple[int, ...]:
     return largest
 
 
+def check_can_stand_for_all(own: Seen, ranks: int) -> None:
+    """A contrastive loss exchanges activations too, but among replicas."""
+    replicas = len(own.ddp_peers) or (ranks if own.is_wrapped else 1)
+    if len(own.mesh_peers) > 1 or (len(own.activation_peers) > 1 and replicas < ranks):
+        raise model_is_split()
+
+
+def _all_alike(own: Seen, ranks: int) -> Arrangement:
+    shares = own.is_wrapped or own.sent_gradients or own.has_unseen_collectives
+    return Arrangement(Layout(data=ranks), [1.0], [1.0], None if shares else "not-data-parallel")
+
+
 def settled(rank: Rank, tallies: Sequence[Tally], stated: Stated | None, own: Seen) -> Counted:
     """Every rank must call it, once its steps are over."""
     count = settle(tallies, stated)
     if isinstance(count, Reading):
         own = msgspec.structs.replace(own, update=count.candidate().update)
+    if rank.emulator:
+        return counted(tallies, count, _all_alike(own, rank.trial.devices), 0)
     (everyone,) = rank.group.gather(msgspec.to_builtins(own))
     ranks = arrange(msgspec.convert(everyone, list[Seen]), rank.request.global_batch_size)
     return counted(tallies, count, ranks, rank.index)

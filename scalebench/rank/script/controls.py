@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from scalebench.rank.emulation.readers import OtherReaders
 from scalebench.rank.feed import Batch
 from scalebench.rank.nested_tensors import map_tensors
 from scalebench.rank.script.batches import Stream
@@ -25,6 +26,7 @@ class ControllingObserver(Observer):
         self.replay: Iterator[Batch] | None = None
         self.keeps_batches = False
         self.batches: list[Batch] = []
+        self.other_readers: OtherReaders | None = None
         self._pause: PrefetchPause | None = None
         self._local_gradients = False
 
@@ -33,12 +35,17 @@ class ControllingObserver(Observer):
         if stream and stream.loader.num_workers:
             queued = stream.loader.num_workers * stream.loader.prefetch_factor
             self._pause = PrefetchPause(stream.iterator, queued)
+            if self.other_readers:
+                self.other_readers.pause_prefetching()
 
     def draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
         if stream is self.cut:
             raise StopIteration
         if self._pause and self._pause.resume_if_empty():
             self._pause = None
+        others = self.other_readers
+        if others and (stream is self.counter.training or stream.loader is others.loader):
+            read = partial(others.beside, read)
         if not (self.replay or self.keeps_batches) or self.is_validation(stream):
             return super().draw(stream, read)
         # Replay never ends, so a pass that might be validation gets one batch of it at most.

@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
 from scalebench.rank import own_costs, torch_internals
 from scalebench.rank.built_at import hook_building
 from scalebench.rank.clock import BACKWARD, COLLECTIVES, FORWARD, SYNC
+from scalebench.rank.emulation.process_group import EmulatedWork
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
 from scalebench.rank.script.patching import patch
@@ -159,7 +160,8 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
         hook(name, dist)(collective)
     for name in own_costs.OTHER_COLLECTIVES:
         hook(name, dist)(partial(waiting, True))
-    hook("wait", dist.Work)(wait_for_tensors)
+    for kind in (dist.Work, EmulatedWork):
+        hook("wait", kind)(wait_for_tensors)
 
     @hook("recv", dist.ProcessGroup)
     def _(call: Any, *args: Any, **kwargs: Any) -> Any:

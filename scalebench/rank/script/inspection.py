@@ -58,7 +58,7 @@ def device_in_use(rank: Rank, optimizer: Any) -> Device:
     device.forget_peak()
     card = device.card()
     (used,) = rank.group.gather(card.uuid or card.index)
-    if len(set(used)) < len(set(rank.plan.device_ids[:ranks])):
+    if len(set(used)) < len(set(rank.plan.device_ids[: rank.group.size])):
         raise UsageError(
             f"The script ignores the launch: its {ranks} ranks use {len(set(used))} device(s).",
             "Choose each rank's device by LOCAL_RANK.",

@@ -16,9 +16,10 @@ from scalebench.errors import UsageError
 from scalebench.rank import cache, overrides, pacing, places, torch_internals
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
-from scalebench.rank.counting.evidence import settled
+from scalebench.rank.counting.evidence import check_can_stand_for_all, settled
 from scalebench.rank.counting.settling import Stated
 from scalebench.rank.device import Device
+from scalebench.rank.emulation.readers import OtherReaders
 from scalebench.rank.feed import Batch
 from scalebench.rank.group import reduced_on
 from scalebench.rank.nested_tensors import size_bytes
@@ -110,6 +111,8 @@ class ScriptDriver:
         facts = Facts(name, epoch, update.samples, 0, update.host_wait_s, spec.round)
         observer.end_step(facts, update)
         self.taken[name] += 1
+        if self.rank.emulator:
+            self.rank.emulator.step_ended()
         if update.inputs and self.steps <= INPUT_STEPS and spec.batches != "cache":
             self.rank.out.write(Inputs(update.inputs))
         self.last, observer.batches = observer.batches, []
@@ -166,6 +169,10 @@ class ScriptDriver:
             max, self.group.gather(loader.workers, queued_steps)
         )
         self.cache.from_workers = self.workers > 0
+        if self.rank.emulator:
+            check_can_stand_for_all(self.seen, self.rank.trial.devices)
+            if stream := observer.counter.training:
+                observer.other_readers = OtherReaders(self.rank, stream.loader, self.built.passes)
         observer.on_accelerator = self.device.where.type != "cpu"
         overrides.adjust_process(self.rank)
         # The first step was timed on the host, as the device was not known until its end.
@@ -195,6 +202,11 @@ class ScriptDriver:
         if self.gradients.close():
             self.built = replace(self.built, habits=(*self.built.habits, "needless-find-unused"))
         self.rank.out.write(self.built)
+        if others := self.observer.other_readers:
+            self.observer.other_readers = None
+            others.close()
+        if self.rank.emulator:
+            self.rank.out.write(self.rank.emulator.record())
         self.is_described = True
         self._count()
         self._time_stages()

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import itertools
+import math
 import os
 import runpy
 import sys
@@ -109,6 +110,7 @@ def _last_words(rank: Rank) -> str:
 
 def _set_environment(rank: Rank) -> None:
     ranks, launch = str(rank.trial.devices), rank.launch
+    nodes = math.ceil(rank.trial.devices / rank.plan.on_first_node(rank.trial.devices))
     if "SLURM_PROCID" in os.environ:
         # They describe srun's one task per node, and many scripts would go by them.
         os.environ.update(
@@ -118,7 +120,7 @@ def _set_environment(rank: Rank) -> None:
         )
     os.environ.update(
         GROUP_RANK=str(launch.node),
-        GROUP_WORLD_SIZE=str(rank.plan.nodes_for(rank.trial.devices)),
+        GROUP_WORLD_SIZE=str(nodes),
         ROLE_RANK=str(rank.index),
         ROLE_WORLD_SIZE=ranks,
         # Libraries look for these. Nothing listens there: see _take_over_rendezvous.
@@ -178,10 +180,11 @@ def _take_over_spawn(rank: Rank) -> None:
     ) -> Any:
         if dist.is_initialized():
             return original(fn, args, nprocs, *more, **kw)
-        if nprocs != len(rank.launch.ranks):
+        is_emulated = rank.launch.is_emulated and nprocs == rank.trial.devices
+        if nprocs != rank.launch.local_world_size and not is_emulated:
             raise UsageError(
                 f"The script ignores the launch: it spawns {nprocs} processes, not "
-                f"{len(rank.launch.ranks)}.",
+                f"{rank.launch.local_world_size}.",
                 "Pass it the count with {gpus}.",
             )
         fn(rank.launch.local(rank.index), *args)

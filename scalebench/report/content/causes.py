@@ -3,7 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from scalebench.report.content.figures import cause_name, in_points, loss_cell, share_cell, tenths
+from scalebench.report.content.figures import (
+    cause_name,
+    devices_of,
+    in_points,
+    loss_cell,
+    share_cell,
+    tenths,
+)
 from scalebench.report.document import (
     Block,
     Cell,
@@ -104,7 +111,7 @@ def _waterfalls(points: Sequence[Point]) -> Waterfalls | None:
         "Points lost to each cause, measured by taking the causes away in this order. Fixing one "
         "gains its points only once those above it are fixed."
     )
-    items = [(humanize.count(point.devices, "device"), _falls(point)) for point in largest]
+    items = [(devices_of(point), _falls(point)) for point in largest]
     return Waterfalls(items, hint) if items else None
 
 
@@ -122,7 +129,8 @@ def _falls(point: Point) -> list[Fall]:
         value = Cell(in_points(rest) if rest > 0 else "noise")
         falls.append(Fall("Not resolved", "unresolved", level, point.linearity, value))
     reached = Cell(tenths(point.linearity), f"{humanize.number(point.fps)} FPS")
-    return [*falls, Fall("Measured", "measured", 0, point.linearity, reached)]
+    name = "Emulated" if point.emulated else "Measured"
+    return [*falls, Fall(name, "measured", 0, point.linearity, reached)]
 
 
 def _fps_without(point: Point) -> dict[str, float]:
@@ -152,7 +160,7 @@ def _ladder(point: Point) -> Table:
         bar = Cell("", sketch=Sketch("bar", [fps / top_fps]))
         return [Cell(name), lost, Cell(humanize.number(fps)), bar]
 
-    rows = [row("as measured", Cell(""), point.fps)]
+    rows = [row("as emulated" if point.emulated else "as measured", Cell(""), point.fps)]
     for cause, share in point.resolved.items():
         lost = loss_cell(share, point.lost_intervals[cause], humanize.points)
         rows.append(row(_REMOVED.get(cause, f"+ no {cause_name(cause)}"), lost, reached.get(cause)))
@@ -184,6 +192,8 @@ def _causes_removed(report: Report, point: Point) -> Fold:
         blocks.append(
             Text(f"The reader alone gives {humanize.number(point.reader_ceiling_fps)} FPS.")
         )
-    linearity = share_cell(point.linearity, point.linearity_interval, humanize.percent)
+    linearity = share_cell(
+        point.linearity, point.linearity_interval, humanize.percent, point.emulated
+    )
     shown = f"{linearity.text} {linearity.short_aside}".strip()
-    return Fold(f"{point.devices} devices: {shown}. {points_lost(report, point)}", blocks)
+    return Fold(f"{devices_of(point)}: {shown}. {points_lost(report, point)}", blocks)

@@ -1,6 +1,6 @@
 """What the charts show, and their captions. `page.plots` draws them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -25,15 +25,30 @@ _READINGS = {
 }
 
 
-def size_line(series: int, marks: Sequence[tuple[int, float | None, Interval | None]]) -> Line:
+def size_line(
+    series: int,
+    marks: Sequence[tuple[int, float | None, Interval | None]],
+    emulated: Collection[int] = (),
+) -> Line:
     """From a device count, a value and its interval at each size. Unknown values are left out."""
     # A whisker too wide to mean anything would flatten the line. The table says so in words.
     known = [
-        (devices, value, None if is_too_wide(value, interval) else interval)
+        (
+            devices,
+            value,
+            None if is_too_wide(value, interval) and devices not in emulated else interval,
+        )
         for devices, value, interval in marks
         if value
     ]
-    return Line(series, [m[0] for m in known], [m[1] for m in known], [m[2] for m in known])
+    xs, ys, intervals = [m[0] for m in known], [m[1] for m in known], [m[2] for m in known]
+    return Line(series, xs, ys, intervals, emulated=emulated)
+
+
+def _emulated_key(lines: Sequence[Line]) -> str:
+    return (
+        "; hollow marks are emulated, with their ranges" if any(e.emulated for e in lines) else ""
+    )
 
 
 def throughput(lines: Sequence[Line], unit: str, ideal: Sequence[float] = ()) -> Chart:
@@ -42,25 +57,30 @@ def throughput(lines: Sequence[Line], unit: str, ideal: Sequence[float] = ()) ->
     caption = f"{unit.capitalize()} per second, all devices"
     if is_wide:
         caption += "; logarithmic axes"
+    caption += _emulated_key(lines)
     return Chart("rates", "Throughput", caption, "devices", lines, ideal, "ideal", True, is_wide)
 
 
 def shares(title: str, caption: str, lines: Sequence[Line], limit: float | None = None) -> Chart:
-    if any(any(line.intervals) for line in lines):
+    if key := _emulated_key(lines):
+        caption += key
+    elif any(any(line.intervals) for line in lines):
         caption += "; whiskers are 95% intervals"
     guide = [] if limit is None else [limit]
     return Chart("shares", title, caption, "devices", lines, guide, "fails the gate")
 
 
 def scaling(report: Report, points: Sequence[Point]) -> Charts | None:
-    charts = []
-    rates = size_line(0, [(p.devices, p.fps, p.fps_interval) for p in points])
+    charts, emulated = [], [point.devices for point in points if point.emulated]
+    rates = size_line(0, [(p.devices, p.fps, p.fps_interval) for p in points], emulated)
     if len(rates.xs) > 1:
         ideal = [p.fps / p.linearity for p in points if p.fps and p.linearity]
         charts.append(
             throughput([rates], report.unit, ideal if len(ideal) == len(rates.xs) else ())
         )
-    linearity = size_line(0, [(p.devices, p.linearity, p.linearity_interval) for p in points])
+    linearity = size_line(
+        0, [(p.devices, p.linearity, p.linearity_interval) for p in points], emulated
+    )
     if len(linearity.xs) > 1:
         limit = report.gate.min_linearity if report.gate else None
         charts.append(shares("Linearity", "Share of the ideal", [linearity], limit))
@@ -76,7 +96,7 @@ def spread(sizes: Sequence[T]) -> list[T]:
 def _with_legend(launches: Sequence[Curves]) -> tuple[list[Curves], list[str]]:
     shown = spread(launches)
     return shown, [
-        humanize.count(each.devices, "device") + ("" if each.finished else " (unfinished)")
+        humanize.devices(each.devices, each.emulated) + ("" if each.finished else " (unfinished)")
         for each in shown
     ]
 

@@ -76,14 +76,12 @@ def _figures(comparison: Comparison) -> list[Block]:
     unit = comparison.unit
     columns: dict[str, Callable[[_Row], object]] = {
         "Devices": lambda r: "" if r.run else r.devices,
-        "Run": lambda r: Cell(
-            comparison.labels[r.run], "" if r.entry.state == "ok" else r.entry.state
-        ),
+        "Run": lambda r: Cell(comparison.labels[r.run], _remark(r.entry)),
         "Against the baseline": lambda r: (
             ranged("{:.3f}".format, r.entry.ratio, r.entry.ratio_interval) if r.run else ""
         ),
         "Gate": lambda r: r.entry.verdict or "",
-        "FPS": lambda r: fps_cell(r.entry.fps, r.entry.fps_interval),
+        "FPS": lambda r: fps_cell(r.entry.fps, r.entry.fps_interval, r.entry.emulated),
         "Linearity": lambda r: share_cell(r.entry.linearity, r.entry.linearity_interval),
         "Time to target": lambda r: r.entry.to_target and target.outcome(r.entry.to_target),
         "Peak memory": lambda r: humanize.size(r.entry.peak_memory_bytes),
@@ -121,6 +119,12 @@ def _ranking(comparison: Comparison) -> Section:
     return Section("ranking", "Ranking", blocks)
 
 
+def _remark(entry: Entry) -> str:
+    if entry.state != "ok":
+        return entry.state
+    return "emulated" if entry.emulated else ""
+
+
 def _change(entry: Entry) -> str:
     if entry.cause_changed is None or entry.cause_change is None:
         return ""
@@ -135,7 +139,10 @@ def _charts(comparison: Comparison) -> Charts | None:
         for run in range(first_run, len(comparison.labels)):
             entries = [(size.devices, size.runs[run]) for size in comparison.sizes]
             marks = [(n, getattr(e, name), getattr(e, f"{name}_interval")) for n, e in entries]
-            found.append(charts.size_line(run, marks))
+            # A ratio rests on the baseline's figure too.
+            sources = (run, 0) if first_run else (run,)
+            emulated = [s.devices for s in comparison.sizes for r in sources if s.runs[r].emulated]
+            found.append(charts.size_line(run, marks, emulated))
         return [line for line in found if line.xs]
 
     drawn = []

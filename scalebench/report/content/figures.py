@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from scalebench.analysis.stats import is_too_wide
 from scalebench.report.document import Cell
-from scalebench.results import Interval
+from scalebench.results import Interval, Point
 from scalebench.text import humanize
 
 
@@ -41,18 +41,27 @@ def _bounded(show: Callable[[float], str], value: float, interval: Interval | No
     return Cell(show(value), f"{show(interval[0])} to {show(interval[1])}" if interval else "")
 
 
-def ranged(show: Callable[[float], str], value: float | None, interval: Interval | None) -> Cell:
+def ranged(
+    show: Callable[[float], str],
+    value: float | None,
+    interval: Interval | None,
+    emulated: bool = False,
+) -> Cell:
+    """An emulated figure's range is shown however wide it is."""
     if value is None:
         return Cell(humanize.UNKNOWN)
-    if is_too_wide(value, interval):
+    if is_too_wide(value, interval) and not emulated:
         return Cell(show(value), "too uncertain for a range", "(uncertain)")
     return _bounded(show, value, interval)
 
 
 def share_cell(
-    share: float | None, interval: Interval | None, show: Callable[[float], str] = tenths
+    share: float | None,
+    interval: Interval | None,
+    show: Callable[[float], str] = tenths,
+    emulated: bool = False,
 ) -> Cell:
-    cell = ranged(show, share, interval)
+    cell = ranged(show, share, interval, emulated)
     cell.short_aside = cell.short_aside or whole_bounds(interval)
     return cell
 
@@ -69,8 +78,17 @@ def loss_cell(share: float, interval: Interval | None, show: Callable[[float], s
     return cell
 
 
-def fps_cell(fps: float | None, interval: Interval | None) -> Cell:
-    cell = ranged(humanize.number, fps, interval)
-    if fps and interval and not cell.short_aside:
+def devices_cell(point: Point) -> Cell:
+    return Cell(f"{point.devices:,}", "emulated" if point.emulated else "")
+
+
+def devices_of(point: Point) -> str:
+    return humanize.devices(point.devices, point.emulated)
+
+
+def fps_cell(fps: float | None, interval: Interval | None, emulated: bool = False) -> Cell:
+    cell = ranged(humanize.number, fps, interval, emulated)
+    # An emulated range is lopsided, so no one margin describes it.
+    if fps and interval and not (cell.short_aside or emulated):
         cell.short_aside = f"\u00b1{humanize.percent(interval[1] / fps - 1)}"
     return cell

@@ -126,9 +126,10 @@ def finding_groups(findings: Sequence[Finding]) -> list[tuple[str, Finding]]:
         groups.setdefault(key, []).append(finding)
     headed = []
     for first, *others in groups.values():
-        title = f"{first.id} at {humanize.count(first.devices, 'device')}"
-        if sizes := sorted({other.devices for other in others} - {first.devices}):
-            title += f" (also at {humanize.series(sizes)})"
+        title = f"{first.id} at {humanize.devices(first.devices, first.emulated)}"
+        sizes = sorted({(f.devices, f.emulated) for f in others if f.devices != first.devices})
+        if also := [f"{n} emulated" if emulated else n for n, emulated in sizes]:
+            title += f" (also at {humanize.series(also)})"
         if not first.confirmed:
             title += "; unconfirmed, from one launch"
         headed.append((title, first))

@@ -5,7 +5,14 @@ from typing import Any
 
 from scalebench.report.content import causes, profiles, saved, target, tuning
 from scalebench.report.content import sweep_sections as sections
-from scalebench.report.content.figures import fps_cell, ranged, share_cell, tenths, times
+from scalebench.report.content.figures import (
+    devices_of,
+    fps_cell,
+    ranged,
+    share_cell,
+    tenths,
+    times,
+)
 from scalebench.report.content.reproduce import settings_section
 from scalebench.report.content.sweep_sections import Sweep
 from scalebench.report.document import (
@@ -40,6 +47,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
     parts = [
         target.section(report),
         sections.scaling(sweep),
+        sections.cost(sweep),
         causes.section(report, sweep.points),
         sections.phases(sweep),
         sections.steps(sweep),
@@ -64,7 +72,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
 
 
 def _subject(point: Point) -> str:
-    devices = humanize.count(point.devices, "device")
+    devices = devices_of(point)
     return f"A launch of {devices}" if point.is_measured else devices
 
 
@@ -103,7 +111,7 @@ def _verdict(sweep: Sweep) -> Verdict:
 def _answer(sweep: Sweep) -> list[str]:
     """The headline, and the sentences that qualify it."""
     first, last = sweep.points[0], sweep.points[-1]
-    devices = humanize.count(last.devices, "device")
+    devices = devices_of(last)
     if last is first or last.linearity is None:
         pace = f"{humanize.duration(last.step_s)} a step"
         if last.fps:
@@ -116,25 +124,33 @@ def _answer(sweep: Sweep) -> list[str]:
     base = "one" if first.devices == 1 else str(first.devices)
     gain = f"give {times(last.speedup)} the throughput of {base}:" if last.speedup else "keep"
     sentences = [f"{devices} {gain} {tenths(last.linearity)} linearity."]
+    if last.emulated and (span := last.linearity_interval):
+        sentences.append(
+            f"That is an estimate from one real rank, with a range of {tenths(span[0])} to "
+            f"{tenths(span[1])}."
+        )
     if last.lost:
         sentences.append(causes.points_lost(sweep.report, last))
         if remedy := causes.what_would_resolve(sweep.report, last):
             sentences.append(remedy)
-    if last.launches == 1 and not last.log:
+    if last.launches == 1 and not (last.log or last.emulated):
         sentences.append("One launch gives linearity no interval.")
     return sentences
 
 
 def _highlights(report: Report, point: Point) -> Highlights:
     scaled = point.devices != report.baseline
+    linearity, emulated = point.linearity if scaled else None, point.emulated
     figures = {
-        "Linearity": share_cell(point.linearity if scaled else None, point.linearity_interval),
-        "FPS, all devices": fps_cell(point.fps, point.fps_interval),
+        "Linearity": share_cell(linearity, point.linearity_interval, tenths, emulated),
+        "FPS, all devices": fps_cell(point.fps, point.fps_interval, emulated),
         "Speed-up": ranged(times, point.speedup if scaled else None, None),
         "Waiting for data": Cell(sections.data_wait(point), "of each step"),
         "Step": Cell(humanize.duration(point.step_s)),
     }
     known = [(name, cell) for name, cell in figures.items() if cell.text != humanize.UNKNOWN]
+    if emulated:
+        known = [(f"{name}, emulated", cell) for name, cell in known]
     top = None
     if groups := saved.finding_groups(report.findings):
         title, finding = groups[0]

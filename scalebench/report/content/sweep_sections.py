@@ -10,7 +10,15 @@ from msgspec.structs import asdict
 from scalebench.analysis.curves import Curves
 from scalebench.records import PHASES
 from scalebench.report.content import charts, saved
-from scalebench.report.content.figures import fps_cell, share_cell, tenths, whole
+from scalebench.report.content.figures import (
+    devices_cell,
+    devices_of,
+    fps_cell,
+    ranged,
+    share_cell,
+    tenths,
+    whole,
+)
 from scalebench.report.document import (
     Block,
     Cell,
@@ -69,19 +77,19 @@ def sizes_table(report: Report, with_step: bool = False) -> Table:
     is_uncounted = any(point.is_measured and not point.fps for point in report.points)
     with_step = with_step or report.request.job.is_logged
     columns: dict[str, Callable[[Point], object]] = {
-        "Devices": lambda p: p.devices,
+        "Devices": devices_cell,
         "Nodes": lambda p: p.nodes if with_step or report.nodes else None,
         "Batch per device": lambda p: p.batch_per_device,
         "Global batch": _global_batch,
     }
     layout_columns = len(table(report.points, columns).headers)
     columns |= {
-        "FPS, all devices": lambda p: fps_cell(p.fps, p.fps_interval),
+        "FPS, all devices": lambda p: fps_cell(p.fps, p.fps_interval, p.emulated),
         "FPS per device": lambda p: humanize.number(p.fps_per_device),
         "Step": lambda p: humanize.duration(p.step_s) if with_step or is_uncounted else None,
         "Step spread": lambda p: humanize.percent(p.fps_spread),
         "Speed-up": lambda p: p.speedup and f"{p.speedup:.2f}\u00d7",
-        "Linearity": lambda p: share_cell(p.linearity, p.linearity_interval),
+        "Linearity": lambda p: share_cell(p.linearity, p.linearity_interval, tenths, p.emulated),
     }
     always = [] if any(p.is_measured for p in report.points) else ["FPS, all devices", "Linearity"]
     sizes, rows = table(report.points, columns, always=always), []
@@ -123,9 +131,14 @@ def _method(report: Report, points: list[Point]) -> list[str]:
     if fewest:
         steps = humanize.count(most, "step") if fewest == most else f"{fewest:,} to {most:,} steps"
         text += f". Each size had {launches} of {steps}"
-    if any(point.fps_interval or point.linearity_interval for point in points):
-        text += ". Ranges are 95% intervals over launches"
-    elif any(any((point.lost_intervals or {}).values()) for point in points):
+    if last.emulated:
+        text += (
+            ". At an emulated size one real rank stood for all, and a range holds the doubt about "
+            "the link, the other devices and the noise"
+        )
+    if any(p.fps_interval or p.linearity_interval for p in points if not p.emulated):
+        text += f". {'Other ranges' if last.emulated else 'Ranges'} are 95% intervals over launches"
+    elif any(any((p.lost_intervals or {}).values()) for p in points if not p.emulated):
         text += ". Ranges are 95% intervals over rounds within a launch"
     if all(map(_global_batch, points)) and (len(points) > 1 or not last.log):
         text += f". The global batch {_BATCH_MODES[report.scaling]}"
@@ -195,7 +208,7 @@ def _phase_sketch(phases_s: Mapping[str, float | None] | None) -> Sketch | None:
 def phases(sweep: Sweep) -> Section:
     points, is_logged = sweep.points, any(point.log for point in sweep.points)
     columns: dict[str, Callable[[Point], object]] = {
-        "Devices": lambda p: p.devices,
+        "Devices": devices_cell,
         "Step": lambda p: None if is_logged else humanize.duration(p.step_s),
         "Phases": lambda p: None if is_logged else _phase_sketch(p.phases_s),
         "Data wait": data_wait,
@@ -211,13 +224,13 @@ def phases(sweep: Sweep) -> Section:
         header = f"{10 ** (power - 3 * thousands)}{('', 'k', 'M', 'G')[thousands]} samples take"
         columns[header] = lambda p: humanize.duration(p.fps and 10**power / p.fps)
     blocks: list[Block] = []
-    if timed := [(p.devices, p.phases_s) for p in points if p.phases_s]:
-        blocks.append(PhaseBars([(humanize.count(n, "device"), each) for n, each in timed], hint))
+    if timed := [(p, p.phases_s) for p in points if p.phases_s]:
+        blocks.append(PhaseBars([(devices_of(point), each) for point, each in timed], hint))
     if timed and sweep.full:
         names = [name for name in PHASES if any(each.get(name) is not None for _, each in timed)]
         rows = [
-            [Cell(str(devices)), *(Cell(humanize.duration(each.get(name))) for name in names)]
-            for devices, each in timed
+            [devices_cell(point), *(Cell(humanize.duration(each.get(name))) for name in names)]
+            for point, each in timed
         ]
         blocks.append(Table(["Devices", *map(str.capitalize, names)], rows))
     summary = table(points, columns, always=[] if is_logged or sweep.full else ["GPU util"])
@@ -226,10 +239,25 @@ def phases(sweep: Sweep) -> Section:
     return Section("phases", "Where the step goes", blocks)
 
 
+def cost(sweep: Sweep) -> Section:
+    price, unit = sweep.report.request.price, sweep.report.unit
+    points = [point for point in sweep.points if point.cost_per_million]
+    if not points:
+        return Section("cost", "", [])
+    columns: dict[str, Callable[[Point], object]] = {
+        "Devices": devices_cell,
+        f"A million {unit} take": lambda p: humanize.duration(p.fps and 1e6 / p.fps),
+        f"and cost, at {price:g} per device-hour": lambda p: ranged(
+            humanize.number, p.cost_per_million, p.cost_interval, p.emulated
+        ),
+    }
+    return Section("cost", "Cost", [table(points, columns)])
+
+
 def steps(sweep: Sweep) -> Section:
     blocks = present(charts.steps(sweep.launches))
     epochs = [
-        (point.devices, view)
+        (devices_cell(point), view)
         for point in sweep.points
         for view in point.epochs[:: math.ceil(len(point.epochs) / _MOST_EPOCHS) or 1]
     ]
@@ -249,7 +277,7 @@ def steps(sweep: Sweep) -> Section:
         blocks.append(Fold("Epoch by epoch", [by_epoch], is_open=len(epochs) <= 12))
     if sweep.sparklines and (timed := [p for p in sweep.points if len(p.fps_over_time) > 1]):
         columns: dict[str, Callable[[Point], object]] = {
-            "Devices": lambda p: p.devices,
+            "Devices": devices_cell,
             "Lowest": lambda p: humanize.number(min(p.fps_over_time)),
             "Highest": lambda p: humanize.number(max(p.fps_over_time)),
             "FPS step by step, first launch": lambda p: Sketch("sparkline", p.fps_over_time),
@@ -270,7 +298,7 @@ def ranks(sweep: Sweep) -> Section:
 
 
 def _ranks_of(sweep: Sweep, point: Point, is_largest: bool) -> Fold:
-    title, shown = humanize.count(point.devices, "device"), list(point.ranks)
+    title, shown = devices_of(point), list(point.ranks)
     blocks: list[Block] = []
     if len(shown) > sweep.most_ranks:
         # A late rank is the one that the others wait for, whether work or data made it late.
@@ -307,7 +335,7 @@ def hardware(sweep: Sweep) -> Section:
     if any(point.tokens_per_s for point in report.points):
         counted = "tokens"
     columns: dict[str, Callable[[Point], object]] = {
-        "Devices": lambda p: p.devices,
+        "Devices": devices_cell,
         f"{counted}/s, all devices": lambda p: humanize.number(p.units_per_s),
         "TFLOP/s per device": lambda p: humanize.number(p.tflops_per_device),
         "MFU": lambda p: humanize.percent(p.mfu),

@@ -61,7 +61,9 @@ def _by_size(axes: Axes, chart: Chart, logarithmic: bool) -> None:
     for line in chart.lines:
         colour, marker, _ = pen(line.series)
         axes.plot(line.xs, line.ys, color=colour, marker=marker, markersize=5.5, linewidth=2)
-        for devices, interval in zip(line.xs, line.intervals, strict=True):
+        for devices, value, interval in zip(line.xs, line.ys, line.intervals, strict=True):
+            if devices in line.emulated:
+                axes.plot(devices, value, color=colour, marker=marker, ms=7, mfc="white", zorder=3)
             if interval:
                 axes.plot([devices, devices], interval, "_-", color=colour, linewidth=1, ms=7)
     sizes = sorted({devices for line in chart.lines for devices in line.xs})
