@@ -16,7 +16,7 @@ class Samples(torch.utils.data.Dataset):
     scale, own = 1, random.Random(0)
     def __len__(self): return 6 if "short" in sys.argv else 10_000
     def __getitem__(self, index):
-        time.sleep(0.03 * ("slow" in sys.argv))
+        time.sleep(0.02 * ("slow" in sys.argv))
         noise = self.own.random() if "own" in sys.argv else np.random.default_rng().random()
         return (torch.rand(3) + noise + random.random() + index % 5) * self.scale
 
@@ -31,7 +31,7 @@ while True:
         scaler.scale(model(batch + torch.rand(3)).square().mean()).backward()
         scaler.step(optimizer)
         scaler.update()
-        time.sleep(0.06 * ("slow" in sys.argv))
+        time.sleep(0.04 * ("slow" in sys.argv))
     data.scale += "grows" in sys.argv
 """
 
@@ -56,8 +56,8 @@ def test_workers_change_a_check_only_if_they_change_what_is_read(agent, script, 
 
 @pytest.mark.quiet
 def test_a_script_is_tuned_untouched_and_its_config_runs(cli, agent, script, tmp_path):
-    job = ["--gpus", 1, "--device", "cpu", "--steps", 4, "--warmup", 5, "--json"]
-    tuned = cli("tune", *job, "--repeats", 3, "--out", "tuned", "--", script, "slow", "a: 'b")
+    job = ["--gpus", 1, "--device", "cpu", "--steps", 4, "--warmup", 5, "--threads", 1]
+    tuned = cli("tune", *job, "--repeats", 3, "--out", "tuned", "--json", "--", script, "slow", "a: 'b")
     assert tuned.code == 0 and tuned.json == scalebench.load("tuned").to_dict()
     change = next(each for each in tuned.json["changes"] if each["setting"] == "workers")
     assert (change["before"], change["alters_training"]) == (0, False)

@@ -14,6 +14,7 @@ from scalebench.analysis.attribution import WindowCosts
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings.rules import Evidence
 from scalebench.analysis.points import point_of
+from scalebench.analysis.ranking import ratio_interval
 from scalebench.analysis.timing import timing_of
 from scalebench.analysis.tuning import sameness
 from scalebench.analysis.tuning.candidates import (
@@ -23,6 +24,7 @@ from scalebench.analysis.tuning.candidates import (
     candidates,
     crosses_epochs,
     steps_per_epoch,
+    value_of,
 )
 from scalebench.analysis.work.changes import review
 from scalebench.results.tuning import Outcome, Tried
@@ -32,7 +34,8 @@ from scalebench.store.reading import RunData, TrialData
 FIRST_PROOF = 1000
 """The number of the proof's first launch. Each launch has its own, and so its own shuffle."""
 # Between these two ratios, one launch of each side could mislead.
-_HOPELESS, _EVIDENT = 1.01, 1.15
+_HOPELESS, _EVIDENT = 1.01, 1.3
+_MOST_LAUNCHES = 4
 _CHECKED_STEPS = 6
 STEPS_SHARE = 1 / 24
 """The share of the time budget that one launch's steps may take."""
@@ -131,7 +134,7 @@ class Search:
     def _untried(
         self, rejected: list[Changes], visited: set[Variant]
     ) -> Iterator[tuple[str, Changes, Variant]]:
-        size = self.size(self.best)
+        size, given = self.size(self.best), self.size(())
         is_constant = False
         if size.built.buffer_bytes and size.point.wrapper == "DDP":
             is_constant = sameness.has_constant_buffers(self._check(()))
@@ -139,7 +142,8 @@ class Search:
             each.outcome == "alters training" and each.cause == "reader" for each in self.tried
         )
         for cause, changes in candidates(size, is_constant, may_keep_workers):
-            settings = variant(**{**dict(self.best), **changes})
+            merged = {**dict(self.best), **changes}.items()
+            settings = variant(**{name: it for name, it in merged if it != value_of(given, name)})
             if changes not in rejected and settings not in visited:
                 yield cause, changes, settings
 
@@ -170,14 +174,18 @@ class Search:
         )
 
     def _is_faster(self, settings: Variant, other: Variant) -> bool:
-        def ratio(count: int) -> float:
+        """Launches both again, in turn, while a small gain can be neither shown nor ruled out."""
+        for count in range(1, _MOST_LAUNCHES + 1):
             new, old = (self.size(each, count) for each in (settings, other))
             if _overflows(new) and not _overflows(old):
                 raise _Rejected("failed", "The loss is no longer finite.")
-            return new.point.fps / old.point.fps if new.point.fps and old.point.fps else 0.0
-
-        first = ratio(1)
-        return first >= _EVIDENT or (first > _HOPELESS and ratio(2) >= 1 + SMALLEST_GAIN)
+            ratio = new.point.fps / old.point.fps if new.point.fps and old.point.fps else 0.0
+            if ratio < (_HOPELESS if count == 1 else 1 + SMALLEST_GAIN):
+                return False
+            bounds = ratio_interval(ratio, new.point, old.point)
+            if ratio >= _EVIDENT or (bounds and bounds[0] > 1):
+                return True
+        return False
 
     def _check(self, settings: Variant, repeat: int = 0) -> TrialData:
         """As long as the baseline, if that passed an epoch's end, where a dataset may change."""
