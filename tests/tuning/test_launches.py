@@ -57,7 +57,9 @@ def test_workers_change_a_check_only_if_they_change_what_is_read(agent, script, 
 @pytest.mark.quiet
 def test_a_script_is_tuned_untouched_and_its_config_runs(cli, agent, script, tmp_path):
     job = ["--gpus", 1, "--device", "cpu", "--steps", 4, "--warmup", 5, "--threads", 1]
-    tuned = cli("tune", *job, "--repeats", 3, "--out", "tuned", "--json", "--", script, "slow", "a: 'b")
+    tuned = cli(
+        "tune", *job, "--repeats", 3, "--out", "tuned", "--json", "--", script, "slow", "a: 'b"
+    )
     assert tuned.code == 0 and tuned.json == scalebench.load("tuned").to_dict()
     change = next(each for each in tuned.json["changes"] if each["setting"] == "workers")
     assert (change["before"], change["alters_training"]) == (0, False)
