@@ -5,6 +5,7 @@ Two such launches then differ only where a setting alters training, which is wha
 
 import itertools
 import math
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,11 +29,13 @@ _FORWARDS_WATCHED = 3
 
 def make_repeatable(index: int, launch: Launch, out: Appender) -> None:
     _fix_randomness(index)
-    draws, forwards = itertools.count(1), itertools.count()
+    draws, forwards, own_pid = itertools.count(1), itertools.count(), os.getpid()
 
     @patch("__next__", torch_internals.LOADER_ITERATOR.get())
     def _(call: Any, iterator: Any) -> Any:
         batch = call(iterator)
+        if os.getpid() != own_pid:
+            return batch
         out.write(Summed("batch", _sums(tensors(batch)[:_MOST_TENSORS])))
         seed_all(index + next(draws) * launch.trial.devices)
         return batch

@@ -164,11 +164,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     emulate: Annotated[str | None, Flag(
         "Emulate the sizes beyond the visible devices, on this link: a preset such as "
         "nvswitch-h100, a speed such as 10Gbit, a `comm` run or an nccl-tests output.", "LINK",
-        commands=("run",), jobs=(*WORKLOADS, "script"), alters="speed", label="emulated on {}",
+        commands=_TIMING, jobs=(*WORKLOADS, "script"), alters="speed", label="emulated on {}",
     )] = None
     emulate_between: Annotated[str | None, Flag(
         "The link between emulated nodes.", "LINK", label="{} between nodes",
-        commands=("run",), jobs=(*WORKLOADS, "script"), alters="speed",
+        commands=_TIMING, jobs=(*WORKLOADS, "script"), alters="speed",
     )] = None
     price: Annotated[float | None, Flag(
         "Per device-hour, for the cost at each size.", "1.80", commands=("run",), alters="waiting",
@@ -369,7 +369,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = 120
     nproc_per_node: Annotated[_Devices | None, Flag(
         "Devices per node. Default: all; under --emulate, 8.", "N",
-        commands=("run", "comm", "predict"), alters="speed", observed=True,
+        commands=(*_TIMING, "comm", "predict"), alters="speed", observed=True,
         help_in={
             "comm": "Devices per node. Default: all.",
             "predict": "What if a node held this many? Default: as the run's.",

@@ -47,6 +47,7 @@ def summarise_tuning(run: RunData) -> Tuning:
     own = {t: data for t, data in run.trials.items() if not settings_of(t)}
     return Tuning(
         devices=search.devices,
+        emulated=search.plan.emulates(search.devices),
         tried=tuple(search.tried),
         is_search_complete=search.lacking is None,
         **found,

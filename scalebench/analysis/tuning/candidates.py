@@ -118,7 +118,9 @@ def _threads(size: Evidence) -> int:
 
 
 def _cores_each(size: Evidence) -> int:
-    return max(1, int(size.cores // size.ranks_on_node))
+    # An emulated CPU rank has cores of its own.
+    is_alone = size.point.emulated and size.plan.device == "cpu"
+    return max(1, int(size.cores // (1 if is_alone else size.ranks_on_node)))
 
 
 def _narrow_type(size: Evidence) -> str:
@@ -128,7 +130,7 @@ def _narrow_type(size: Evidence) -> str:
 
 def _computes(size: Evidence) -> bool:
     busy = size.own_cores
-    needed = _COMPUTING_CORES * min(size.ranks_on_node, size.cores)
+    needed = _COMPUTING_CORES * min(len(size.point.ranks), size.cores)
     return size.plan.device != "cpu" or busy is None or busy >= needed
 
 
@@ -200,7 +202,7 @@ def _host(size: Evidence) -> Iterator[Changes]:
         yield {"threads": max(1, min(threads, cores) // 2)}
     if size.cores_saturated and workers > 2 * cores and not is_stream(size):
         yield {"workers": cores}
-    if 1 < size.ranks_on_node <= size.cores and _computes(size):
+    if 1 < len(size.point.ranks) <= size.cores and _computes(size):
         yield {"cpu_affinity": "split"}
 
 

@@ -8,13 +8,14 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
+from scalebench.analysis import stats
 from scalebench.analysis.attribution import WindowCosts
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings.rules import Evidence
 from scalebench.analysis.points import point_of
-from scalebench.analysis.ranking import ratio_interval
 from scalebench.analysis.timing import timing_of
 from scalebench.analysis.tuning import sameness
 from scalebench.analysis.tuning.candidates import (
@@ -182,7 +183,8 @@ class Search:
             ratio = new.point.fps / old.point.fps if new.point.fps and old.point.fps else 0.0
             if ratio < (_HOPELESS if count == 1 else 1 + SMALLEST_GAIN):
                 return False
-            bounds = ratio_interval(ratio, new.point, old.point)
+            costs = [1 / np.array(each.point.launch_fps) for each in (new, old)]
+            bounds = stats.ratio_interval(ratio, costs)
             if ratio >= _EVIDENT or (bounds and bounds[0] > 1):
                 return True
         return False

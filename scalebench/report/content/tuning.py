@@ -59,9 +59,7 @@ def _verdict(tuning: Tuning) -> Verdict:
         return Verdict("Nothing was tuned, as the job itself failed.", tone="bad")
     if tuning.status == "partial":
         return Verdict("The run is partial, and has proved nothing yet.", tone="unsure")
-    devices = humanize.count(
-        tuning.devices or 0, "emulated device" if tuning.emulated else "device"
-    )
+    devices = humanize.devices(tuning.devices or 0, tuning.emulated)
     before, after = map(humanize.number, (tuning.baseline_fps, tuning.tuned_fps))
     if not (tuning.gain and tuning.gain_interval):
         when = "" if tuning.is_search_complete else " within the time budget"
@@ -69,7 +67,7 @@ def _verdict(tuning: Tuning) -> Verdict:
     low, high = map(times, tuning.gain_interval)
     details = [f"The gain is from {tuning.pairs} pairs of fresh launches, made after the search."]
     if tuning.emulated:
-        details.append("It is emulated, so confirm it on real devices.")
+        details.append("It is emulated, and holds for the link as it is modelled.")
     if any(not change.alters_training for change in tuning.changes):
         loss = "agrees" if tuning.loss_agrees else "could not be compared"
         apart = any(change.alters_training for change in tuning.changes)
