@@ -8,14 +8,15 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from math import isfinite
+from math import inf, isfinite
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 from msgspec import Struct
 
 from scalebench.rank.places import PAUSES
-from scalebench.records import PHASES, Step, Window
+from scalebench.records import PHASES, HostLead, Step, Window
 
 DATA, TRANSFER, FORWARD, BACKWARD, SYNC, OPTIMIZER, OTHER = range(len(PHASES))
 VALIDATION = len(PHASES)
@@ -25,6 +26,8 @@ COLLECTIVES = VALIDATION + 1
 _SLOTS = COLLECTIVES + 1
 # Enough to hold the longest warm-up.
 _RECENT_STEPS = 256
+# Over more steps than this, the device's clock and the host's would drift apart.
+_LEAD_STEPS = 100
 Sink = Callable[[Step], None]
 _Paused = tuple[float, float]
 """Seconds of garbage collection and of compiling."""
@@ -68,6 +71,10 @@ class Clock(ABC):
     def unrecorded(self) -> int:
         """Steps that the host has ended and the device has not."""
         return 0
+
+    def lead(self) -> HostLead | None:
+        """None where the host cannot run ahead of the device."""
+        return None
 
     def _record(
         self, facts: Facts, phases: list[float], paused: _Paused, loss: float | None
@@ -119,7 +126,7 @@ class HostClock(Clock):
 
 class _Queued(NamedTuple):
     facts: Facts
-    marks: list[tuple[int, Any]]
+    marks: list[tuple[int, Any, float]]
     paused: _Paused
     loss: torch.Tensor | None
 
@@ -136,13 +143,14 @@ class EventClock(Clock):
         self._module = module
         self._spare: list[Any] = []
         self._queued: deque[_Queued] = deque()
+        self._leads_s: list[tuple[float, float]] = []
         self.restart()
 
     def restart(self) -> None:
         self._module.synchronize()
         self._harvest()
         self._stream = self._module.current_stream()
-        self._marks: list[tuple[int, Any]] = []
+        self._marks: list[tuple[int, Any, float]] = []
         PAUSES.take()
         self._end_s = time.monotonic()
         self._boundary = self._event()
@@ -153,7 +161,7 @@ class EventClock(Clock):
         return event
 
     def mark(self, phase: int) -> None:
-        self._marks.append((phase, self._event()))
+        self._marks.append((phase, self._event(), time.monotonic()))
 
     def end_step(self, facts: Facts, loss: torch.Tensor | None) -> None:
         if loss is not None:
@@ -168,14 +176,26 @@ class EventClock(Clock):
     def unrecorded(self) -> int:
         return len(self._queued)
 
+    def lead(self) -> HostLead | None:
+        return HostLead(*map(fmean, zip(*self._leads_s, strict=True))) if self._leads_s else None
+
     def _harvest(self) -> None:
         while self._queued and self._queued[0].marks[-1][1].query():
             facts, marks, paused, loss = self._queued.popleft()
             phases = [0.0] * _SLOTS
-            for phase, event in marks:
-                phases[phase] += self._boundary.elapsed_time(event) / 1000
+            reached_s, in_passes_s, in_other_s = self._end_s, 0.0, inf
+            for phase, event, issued_s in marks:
+                elapsed_s = self._boundary.elapsed_time(event) / 1000
+                phases[phase] += elapsed_s
+                reached_s += elapsed_s
+                if phase in (FORWARD, BACKWARD):
+                    in_passes_s = max(in_passes_s, reached_s - issued_s)
+                elif phase == OTHER:
+                    in_other_s = min(in_other_s, max(0.0, reached_s - issued_s))
                 self._spare.append(self._boundary)
                 self._boundary = event
+            if facts.window == "real" and len(self._leads_s) < _LEAD_STEPS:
+                self._leads_s.append((in_passes_s, min(in_other_s, in_passes_s)))
             self._record(facts, phases, paused, None if loss is None else loss.item())
 
 

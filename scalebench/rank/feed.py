@@ -277,3 +277,7 @@ class Feed:
     def close(self) -> None:
         """Ends the workers now, or their prefetching would take cores from the next window."""
         torch_internals.end_workers(self.running)
+        if self._loader.num_workers:
+            # So that a later batch begins an epoch, with new workers.
+            torch_internals.forget_workers(self._loader)
+            self._batches = iter(())
