@@ -2,23 +2,21 @@
 
 import re
 import signal
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from scalebench.analysis.advice import Advice, sentence
+from scalebench.analysis.hangs import hang
 from scalebench.analysis.logs.stretches import stretches, what_is_missing
 from scalebench.analysis.pauses import is_spoiled, paused_s
 from scalebench.records import (
     EXIT_CANNOT_RECORD,
-    Asked,
     Built,
     Ending,
     FailureKind,
     Finished,
     Profiling,
     Raised,
-    RankExit,
 )
 from scalebench.results import Failure
 from scalebench.settings.masking import masked
@@ -26,10 +24,10 @@ from scalebench.settings.request import Request
 from scalebench.store import layout
 from scalebench.store.reading import TrialData
 from scalebench.text import humanize
-from scalebench.text.stack_frames import is_users
 
 RESUME = "Finish the run with --resume."
 _READ_LOG = "Read the rank's log."
+_CHECK_MACHINE = "Check the machine with `scalebench doctor`."
 _WRITTEN_ON_ANOTHER_NODE = (
     "If the job writes that file on another node, this one cannot see it while your files are "
     "protected: make it before the sweep, or pass --write-in-place."
@@ -42,10 +40,6 @@ _SIGNALS = {
 _FULL_SHARED_MEMORY = re.compile(r"(?s)(</torch_|shared memory|/dev/shm).*No space left")
 _SHARED_MEMORY = re.compile("shared memory|Bus error|unable to write to file </torch|/dev/shm/nccl")
 _LINK_ERROR = re.compile("NCCL|Connection (closed|reset)")
-# Where a healthy rank sits while it waits for another.
-_WAITING = re.compile(
-    r"torch/(autograd|distributed|nn/parallel|_tensor|cuda)|/rank/(group|clock|script)"
-)
 
 
 def verdict(data: TrialData, request: Request) -> Failure | None:
@@ -138,7 +132,7 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
         error, rank = min(firsts.values(), key=lambda p: ("Connection" in p[0].message, p[1]))
         return _exception(data, request, error, rank)
     if ending.reason != "exited":
-        return _hang(data, request, ending)
+        return hang(data, ending, _advice(data, request))
     for rank, own in enumerate(data.ranks):
         finished = own.first(Finished)
         if finished is None or finished.steps != len(own.steps):
@@ -237,6 +231,10 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
         return Failure(rank=rank, kind="out-of-memory", message=message, action=action)
     message = f"Killed by {name} ({signal.strsignal(-code)})."
     action = _signal_remedy(name, _advice(data, request))
+    if name == "SIGABRT" and ending.last_words:
+        # torch's watchdog thread aborts the process when NCCL reports an error.
+        message += f" NCCL failed. {ending.last_words}"
+        action = _hint(message, _advice(data, request)) or _CHECK_MACHINE
     return Failure(rank=rank, kind="signal", message=message, action=action)
 
 
@@ -295,66 +293,10 @@ def known_remedy(data: TrialData, request: Request) -> str | None:
 def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
     fallback = "Correct that line." if error.where else "The log has the traceback."
     if _LINK_ERROR.search(error.message):
-        fallback = "Check the machine with `scalebench doctor`."
+        fallback = _CHECK_MACHINE
     action = _remedy(error, data, request) or fallback
     if error.kind == "out-of-memory":
         action = _smaller_batch(data, request)
     return Failure(
         rank=rank, kind=error.kind, message=error.message, action=action, where=error.where
-    )
-
-
-def _waits(exit_: RankExit) -> bool:
-    return bool(exit_.stack and _WAITING.search(exit_.stack[0]))
-
-
-def _suspects(data: TrialData, ending: Ending) -> list[int]:
-    """Narrows the living ranks by each sign in turn, the surest first."""
-    exits = ending.ranks
-    answers = [rank.first(Asked) for rank in data.ranks]
-    issued = [answer.collectives if answer else None for answer in answers]
-    suspects = [rank for rank, exit_ in enumerate(exits) if exit_.code is None]
-    signs: list[Callable[[int], bool]] = [
-        lambda rank: exits[rank].stopped,
-        lambda rank: exits[rank].idle_s > (ending.limit_s or 0) / 2,
-        lambda rank: not _waits(exits[rank]) and bool(exits[rank].stack),
-        lambda rank: answers[rank] is None,
-        lambda rank: issued[rank] == min(issued[other] or 0 for other in suspects),
-    ]
-    for sign in signs:
-        suspects = list(filter(sign, suspects)) or suspects
-    return suspects
-
-
-def _hang(data: TrialData, request: Request, ending: Ending) -> Failure:
-    suspects = _suspects(data, ending) or [0]
-    exit_ = ending.ranks[suspects[0]]
-    limit = humanize.duration(ending.limit_s)
-    started = ending.reason == "stalled"
-    message = f"No step finished for {limit}." if started else f"No first step after {limit}."
-    longer = f"If it is only slow, raise --{'stall' if started else 'start'}-timeout."
-    action = f"See the stack for where it is stuck. {longer}"
-    rank: int | None = suspects[0]
-    if exit_.stopped:
-        message += " The process was stopped (SIGSTOP, or a debugger)."
-        action = "Find what stopped it, then run again."
-    elif any("/utils/data/dataloader.py" in frame for frame in exit_.stack):
-        message += " It waits for its data loader."
-        # With no workers the rank fetches, and its stack has the dataset's line already.
-        if not any("/utils/data/_utils/fetch.py" in frame for frame in exit_.stack):
-            in_rank = _advice(data, request).change("workers", 0)
-            action = f"To see the dataset's line in the stack, {in_rank}. {longer}"
-        action = f"Check the storage. {action}"
-    elif len(suspects) > 1 and _waits(exit_):
-        rank = None
-        message += f" Ranks {humanize.series(suspects)} all wait in a collective."
-        action = f"Check the links with `scalebench doctor`. {longer}"
-    own = (f for f in exit_.stack if is_users(f.removeprefix('File "')))
-    return Failure(
-        rank=rank,
-        kind="hang",
-        message=message,
-        action=action,
-        where=next(own, None),
-        stack=exit_.stack,
     )

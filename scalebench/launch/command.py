@@ -31,6 +31,7 @@ from scalebench.settings.masking import masked_text
 from scalebench.store import layout
 from scalebench.store.files import Appender, append_bytes
 from scalebench.store.masked_log import MaskedLog
+from scalebench.text.nccl_lines import last_error
 
 IsEnough = Callable[[LogReader], bool]
 
@@ -106,7 +107,10 @@ class Command:
         # The first error is the cause; a launcher's own comes after it.
         lines = [line[:400] for line in self.tail.splitlines() if line.strip()]
         error = _ERROR_LINE.search("\n".join(line for line in lines if not line.startswith("  ")))
-        return masked_text(error[0] if error else "".join(lines[-1:])).strip() or None
+        words = error[0] if error else "".join(lines[-1:])
+        if cause := last_error(self.tail):
+            words += f" {cause}"
+        return masked_text(words).strip() or None
 
     def stop(self) -> None:
         """Returns once nothing that the program started is left."""

@@ -14,8 +14,10 @@ from scalebench.launch.processes import POLL_S, REAP_S, Processes, unkillable
 from scalebench.launch.telemetry import Telemetry
 from scalebench.probes import host
 from scalebench.records import RankExit
+from scalebench.settings.masking import masked_text
 from scalebench.store import layout
 from scalebench.store.masked_log import MaskedLog
+from scalebench.text.nccl_lines import last_error
 
 _ANSWER_S = 0.5
 _PIECE_BYTES = 1 << 18
@@ -93,6 +95,18 @@ class LocalRanks(Processes):
         # faulthandler lists the main thread last.
         lines = dump.strip().rpartition("\n\n")[2].splitlines()
         return tuple(line.strip() for line in lines if line.lstrip().startswith("File "))
+
+    def last_words(self) -> str | None:
+        """NCCL's own account of an error, which a rank that it aborted could not record."""
+        aborted = [rank for rank, code in self.codes.items() if code == -signal.SIGABRT]
+        if not aborted:
+            return None
+        try:
+            with (self._scratch / printed_file(min(aborted))).open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _PIECE_BYTES))
+                return last_error(masked_text(file.read().decode(errors="replace")))
+        except OSError:
+            return None
 
     def kill(self) -> None:
         self._lifeline.close()

@@ -171,6 +171,14 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
+def is_typed_in(pid: int) -> bool:
+    """Whether that process is a shell at a terminal, which gives each command a process group."""
+    try:
+        return psutil.Process(pid).terminal() is not None and os.getpgid(pid) != os.getpgid(0)
+    except (psutil.Error, OSError):
+        return False
+
+
 def sample(rank_pids: set[int]) -> HostSample:
     """The machine, and the share of it that this process and its descendants use."""
     own = psutil.Process()

@@ -7,6 +7,7 @@ import torch
 
 from scalebench.errors import ScalebenchError
 from scalebench.records import FailureKind, Raised
+from scalebench.text.nccl_lines import last_error
 from scalebench.text.stack_frames import is_users, line_at
 
 _OUT_OF_MEMORY = re.compile(
@@ -37,6 +38,8 @@ def describe_fault(error: BaseException, at_s: float) -> Raised:
         message = f"Cannot make a lock in /dev/shm: {error.strerror}"
     elif isinstance(error, SystemExit):
         kind, message = "early-exit", f"The workload called exit({error.code!r})."
+    if cause := last_error(text):
+        message += f" {cause}"
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(message):
         kind = "out-of-memory"
     own = [(path, line) for path, line in frames if is_users(path)]

@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import re
 import socket
 import threading
 import time
@@ -15,21 +14,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from scalebench.launch.messages import QUESTION, RENDEZVOUS, Launch
+from scalebench.launch.messages import QUESTION, RENDEZVOUS, Launch, printed_file
 from scalebench.rank import torch_internals
 from scalebench.rank.emulation.process_group import Wire
+from scalebench.rank.nccl_log import NcclLog
 from scalebench.records import Asked
 from scalebench.store import layout
 from scalebench.store.files import Appender
 
 # The watchdog decides what is a hang. A backend's own timeout would blame a rank that waited.
-_NEVER = timedelta(days=7)
-_TRANSPORT = re.compile(r"Channel .* via (P2P|SHM|NET/\w+)")
-
-
-def transports_in(nccl_log: str) -> tuple[str, ...]:
-    """Only channels count: NCCL names a network at start-up whether or not it uses one."""
-    return tuple(sorted(set(_TRANSPORT.findall(nccl_log))))
+NEVER = timedelta(days=7)
 
 
 def reduced_on(backend: str, device: torch.device) -> torch.device:
@@ -51,7 +45,7 @@ def _open_store(launch: Launch, rank: int) -> dist.Store:
         # torch's own retries back off for seconds, and fill the log.
         while not _listens(launch.store):
             time.sleep(0.05)
-        return dist.TCPStore(host, port, size, timeout=_NEVER)
+        return dist.TCPStore(host, port, size, timeout=NEVER)
     # Left to itself, the store would listen on every interface.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server(launch.store, family=family, backlog=4096).detach()
@@ -61,7 +55,7 @@ def _open_store(launch: Launch, rank: int) -> dist.Store:
         port,
         size,
         True,
-        _NEVER,
+        NEVER,
         wait_for_workers=False,
         master_listen_fd=listener,
     )
@@ -89,14 +83,13 @@ class Group:
         self.wire: Wire | None = None
         """It carries the collectives of an emulated launch."""
         scratch = Path(launch.scratch)
-        self._nccl_log = layout.nccl_log(Path(launch.folder), rank)
-        # Someone who has asked for NCCL's full log expects it where they sent it.
-        is_quiet = os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE")
-        if launch.plan.backend == "nccl" and self.size > 1 and is_quiet:
-            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._nccl_log))
+        self._nccl_log = None
+        if launch.plan.backend == "nccl" and self.size > 1:
+            own_file = layout.nccl_log(Path(launch.folder), rank)
+            self._nccl_log = NcclLog(own_file, scratch / printed_file(rank))
         threading.Thread(target=self._answer, args=(scratch / QUESTION, out), daemon=True).start()
         self._store = _open_store(launch, rank)
-        self._store.set_timeout(_NEVER)
+        self._store.set_timeout(NEVER)
         self._waits = self._gathers = 0
 
     def store_for(self, purpose: str) -> dist.Store:
@@ -105,11 +98,15 @@ class Group:
     def _answer(self, question: Path, out: Appender) -> None:
         # Opening a FIFO sleeps until the watchdog opens its end, so this costs a step nothing.
         os.close(os.open(question, os.O_RDONLY))
-        out.write(Asked(self.collectives()))
+        by_group = torch_internals.collectives_by_group()
+        out.write(Asked(self.collectives(), by_group, torch_internals.waits_in_nccl()))
 
     def collectives(self) -> int | None:
         """How many this rank has issued, in any group; None if the backend does not count."""
-        return self.wire.issued if self.wire else torch_internals.collectives_issued()
+        if self.wire:
+            return self.wire.issued
+        by_group = torch_internals.collectives_by_group()
+        return None if by_group is None else sum(by_group.values())
 
     def gather(self, *values: Any) -> list[list[Any]]:
         """For each value, what every rank holds."""
@@ -156,12 +153,7 @@ class Group:
                 yield
 
     def transports(self) -> tuple[str, ...]:
-        """What NCCL's channels really use. It connects lazily, so ask after a collective."""
-        try:
-            log = self._nccl_log.read_text(errors="replace")
-        except OSError:
-            return ()
-        return transports_in(log)
+        return self._nccl_log.transports() if self._nccl_log else ()
 
     def leave(self) -> None:
         """Waits until no rank needs another's sockets, after which the process can simply end.
@@ -184,14 +176,14 @@ class JoinedGroup(Group):
         super().__init__(launch, rank, out)
         backend = launch.plan.backend
         dist.init_process_group(
-            backend, store=self._store, rank=rank, world_size=launch.trial.devices, timeout=_NEVER
+            backend, store=self._store, rank=rank, world_size=launch.trial.devices, timeout=NEVER
         )
         self._device = torch.device("cpu") if backend == "gloo" else device
         self._token = torch.zeros(1, device=reduced_on(backend, device))
         self._agreeing: Any = None
         # On the host where that can be, or every agreement would empty the device's queue.
         if backend != "gloo" and self.size > 1 and dist.is_gloo_available():
-            self._agreeing = dist.new_group(backend="gloo", timeout=_NEVER)
+            self._agreeing = dist.new_group(backend="gloo", timeout=NEVER)
             self._device = torch.device("cpu")
 
     def gather(self, *values: float) -> list[list[float]]:

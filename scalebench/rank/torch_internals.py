@@ -1,6 +1,7 @@
 """Every private name of torch that a rank uses. Any release of torch may drop one of them."""
 
 import importlib
+import json
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
@@ -72,7 +73,7 @@ _PUT_INDEX = _probe(_WORKERS + "_try_put_index", "empty the prefetch queue")
 _QUEUE = _probe(_WORKERS + "_next_data", "empty the prefetch queue", ("_rcvd_idx", "_send_idx"))
 _WORKER = _probe("torch.utils.data._utils.worker:get_worker_info", "shard", ("_worker_info",))
 _CHILDREN = _probe("torch.nn:Module.named_children", "find a script's model", ("_modules",))
-NEW_GROUP = _probe("torch.distributed.distributed_c10d:_new_process_group_helper", "emulate ranks")
+NEW_GROUP = _probe("torch.distributed.distributed_c10d:_new_process_group_helper", "set groups up")
 SPIN = _probe("torch.cuda:_sleep", "emulate a link")
 _GROUPS = _probe("torch.distributed.distributed_c10d:_world", "list groups", is_extra=True)
 _SEQUENCE = _probe(
@@ -133,12 +134,12 @@ def is_compiled(module: torch.nn.Module) -> bool:
     return "_orig_mod" in children_of(module) or module._compiled_call_impl is not None
 
 
-def collectives_issued() -> int | None:
-    """By this rank, in any group; None if the backend does not count."""
+def collectives_by_group() -> dict[str, int] | None:
+    """How many this rank has issued in each of its groups; None if the backend does not count."""
     if _GROUPS.value is None or _SEQUENCE.value is None:
         return None
     try:
-        return sum(map(_SEQUENCE.value, list(_GROUPS.value.pg_map)))
+        return {group.group_name: _SEQUENCE.value(group) for group in list(_GROUPS.value.pg_map)}
     except RuntimeError:
         return None
 
@@ -147,6 +148,19 @@ def rename_backend(group: Any, name: str) -> None:
     """What `get_backend` is to say of it."""
     groups = _GROUPS.get().pg_map
     groups[group] = name, groups[group][1]
+
+
+def waits_in_nccl() -> bool | None:
+    """Whether a collective is issued and not complete, by NCCL's flight recorder if it is on."""
+    # It is not probed, since only builds with NCCL have it.
+    dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace_json", None)
+    groups = json.loads(dump(includeCollectives=False)).get("pg_status") if dump else None
+    if not groups:
+        return None
+    return any(
+        group["last_enqueued_collective"] != group["last_completed_collective"]
+        for group in groups.values()
+    )
 
 
 def stop_ddp_timing(wrapper: Any) -> None:

@@ -241,9 +241,12 @@ class Raised(Record, tag="raised", frozen=True, kw_only=True):
 
 
 class Asked(Record, tag="asked", frozen=True):
-    """A rank's answer when the launch has stalled: the rank with the fewest is the late one."""
+    """A rank's answer when the launch has stalled: the collectives that it has issued."""
 
     collectives: int | None
+    by_group: dict[str, int] | None = None
+    is_waiting: bool | None = None
+    """Whether its device has yet to finish one of them."""
 
 
 RankRecord = (

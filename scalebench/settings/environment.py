@@ -83,6 +83,9 @@ def showing_only(device: str, ids: Sequence[int], environ: Mapping[str, str]) ->
         return dict.fromkeys((cuda, *sources), "")
     # A repeated entry would hide every device.
     chosen = list(dict.fromkeys(ids))
+    if device == "npu":
+        # Ascend's runtime sees no device at all unless they ascend.
+        chosen.sort()
     narrowed = {}
     for name, source in sources.items():
         listed = [entry.strip() for entry in environ.get(source, "").split(",")]

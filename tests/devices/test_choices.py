@@ -11,13 +11,13 @@ from scalebench import UsageError
 from scalebench.launch import agent_main
 from scalebench.probes import host, machine
 from scalebench.rank import discover
-from scalebench.rank.group import transports_in
 from scalebench.rank.script import inspection
 from scalebench.records import Card, Hardware
 from scalebench.settings import environment
 from scalebench.settings.plan import Plan, Trial
 from scalebench.sweep.defaults import choose
 from scalebench.sweep.requests import make_request
+from scalebench.text.nccl_lines import transports_in
 from tests.doubles.device import SimulatedDevice
 
 
@@ -122,7 +122,8 @@ def test_only_channels_tell_nccls_transport():
             {"HIP_VISIBLE_DEVICES": "4"},
             {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""},
         ),
-        ("npu", {}, {"ASCEND_RT_VISIBLE_DEVICES": "2,0"}),
+        ("npu", {}, {"ASCEND_RT_VISIBLE_DEVICES": "0,2"}),
+        ("npu", {"ASCEND_RT_VISIBLE_DEVICES": "9,10,11"}, {"ASCEND_RT_VISIBLE_DEVICES": "9,11"}),
         ("cpu", {}, {"CUDA_VISIBLE_DEVICES": ""}),
     ],
 )

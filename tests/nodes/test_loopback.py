@@ -152,7 +152,7 @@ STEP = {
 def test_only_a_real_step_of_slurm_places_a_node():
     assert find_place(environ=STEP) == Place(4, 2, "head", 20112)
     assert find_place(nnodes=1, environ=STEP) == Place()
-    for change in ({"SLURM_STEP_ID": "4294967290"}, {"SLURM_PTY_PORT": "1"}, {"SLURM_STEP_ID": ""}):
+    for change in ({"SLURM_STEP_ID": "4294967290"}, {"SLURM_STEP_ID": ""}):
         assert find_place(environ=STEP | change) == Place()
     assert is_spare_task(None, STEP | {"SLURM_LOCALID": "3"}) and not is_spare_task(None, STEP)
     lists = ("a", "gpu[007-009,012],b", "r[1,3]n[01-04]", "x1,y[2-3]")

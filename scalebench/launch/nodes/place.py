@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from scalebench.errors import UsageError
+from scalebench.probes.host import is_typed_in
 
 DEFAULT_PORT = 29500
 # Slurm numbers a batch script and an interactive shell from the top of 32 bits.
@@ -25,7 +26,12 @@ class Place:
 def in_step(environ: Mapping[str, str] = os.environ) -> bool:
     """Started by srun itself: a batch script or a shell has the job's variables too."""
     step = environ.get("SLURM_STEP_ID", environ.get("SLURM_STEPID", ""))
-    return step.isdecimal() and int(step) < _FIRST_PSEUDO_STEP and "SLURM_PTY_PORT" not in environ
+    if not step.isdecimal() or int(step) >= _FIRST_PSEUDO_STEP:
+        return False
+    # The shell of `srun --pty bash` is a step too, but what is typed there runs on one node only.
+    # The variable alone does not tell: `srun --pty scalebench` has it, and so has a nested srun.
+    task = environ.get("SLURM_TASK_PID", "")
+    return not ("SLURM_PTY_PORT" in environ and task.isdecimal() and is_typed_in(int(task)))
 
 
 def is_spare_task(node_rank: int | None, environ: Mapping[str, str] = os.environ) -> bool:

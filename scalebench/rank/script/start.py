@@ -20,6 +20,8 @@ import torch.distributed as dist
 
 from scalebench.errors import UsageError
 from scalebench.launch.messages import printed_file
+from scalebench.rank import torch_internals
+from scalebench.rank.group import NEVER
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import launcher_effects
 from scalebench.rank.script.arguments import override_arguments
@@ -45,6 +47,7 @@ class Watcher(Protocol):
 def run_script(rank: Rank, watcher: Watcher) -> Finished:
     _set_environment(rank)
     _take_over_rendezvous(rank)
+    _lift_timeouts(rank)
     _take_over_spawn(rank)
     if rank.trial.task != "check":
         # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
@@ -152,6 +155,18 @@ def _take_over_rendezvous(rank: Rank) -> None:
                 "Let init_process_group read RANK and WORLD_SIZE, or pass the count as {gpus}.",
             )
         return iter([(group.store_for(f"script/{next(meetings)}"), rank, world_size)])
+
+
+def _lift_timeouts(rank: Rank) -> None:
+    """NCCL gives up after ten minutes, in which another rank may still be compiling."""
+    # For groups that are split from another, as a device mesh's are.
+    dist.distributed_c10d.default_pg_nccl_timeout = NEVER
+
+    @patch(torch_internals.name_of(torch_internals.NEW_GROUP), dist.distributed_c10d)
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        # init_process_group has just given the script's timeout to the store that we share.
+        rank.group.store_for("script").set_timeout(NEVER)
+        return original(*args, **kwargs | {"timeout": NEVER})
 
 
 class _Joined:
