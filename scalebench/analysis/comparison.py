@@ -1,7 +1,7 @@
 """Runs side by side, and the gate on their ratio. The first run is the baseline."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from scalebench.analysis import comparison_summary, ranking
 from scalebench.analysis.differences import differences, one_device_baseline
 from scalebench.analysis.findings.rules import NOTABLE
 from scalebench.analysis.gate import lack_of_evidence, trains_apart
-from scalebench.analysis.work.likeness import likeness
+from scalebench.analysis.work.likeness import batch_of, comparable_points, likeness
 from scalebench.results import ComparedSize, Comparison, Entry, Point, Report, Verdict
 from scalebench.settings.goal import goal_of
 from scalebench.text import humanize
@@ -179,8 +179,25 @@ def _gate(base: Entry, entry: Entry, allowed: float) -> Verdict:
     return "pass" if low >= 1 - allowed and has_evidence else "inconclusive"
 
 
+def _batch_note(labels: Sequence[str], reports: Sequence[Report]) -> Iterator[str]:
+    """The default batch depends on the card's memory, so runs may differ in it unasked."""
+    if not any("batch per device" in likeness(reports[0], r).differing for r in reports[1:]):
+        return
+    batches = [batch_of(own[0]) if own else None for own in comparable_points(reports)]
+    known = {label: batch for label, batch in zip(labels, batches, strict=True) if batch}
+    smallest = min(known, key=known.__getitem__)
+    request = reports[labels.index(smallest)].request
+    change = f"-b {known[smallest]:g}"
+    if request.global_batch_size:
+        change = f"--global-batch-size {request.global_batch_size}"
+    elif not all(r.request.job.is_workload for r in reports):
+        change = f"a batch of {known[smallest]:g} per device"
+    each = humanize.series(f"{batch:g} in {label}" for label, batch in known.items())
+    yield f"The batch per device is {each}. For like work, run each with {change}."
+
+
 def _notes(labels: Sequence[str], reports: Sequence[Report]) -> list[str]:
-    notes = []
+    notes = list(_batch_note(labels, reports))
     if len({report.baseline for report in reports}) > 1:
         notes.append("The runs have different baselines, so their linearities are not alike.")
     if len(set(map(one_device_baseline, reports)) - {None}) > 1:

@@ -1,12 +1,14 @@
 """Collectives' times become bandwidths, as nccl-tests defines them, and the report of `comm`."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
+from scalebench.analysis.link_kinds import is_beyond_bridge, one_name, usual_for
 from scalebench.link_model import bus_factor
-from scalebench.records import Built, Exchanged, Finished, Source
+from scalebench.records import Built, Exchanged, Finished, Source, Started
 from scalebench.results import CommReport, CommRow, CommSize, Finding, Link, PairRow, Status
 from scalebench.settings.declarations import TIMED_COLLECTIVES, Settings
 from scalebench.settings.plan import Plan
@@ -21,6 +23,8 @@ _SLOW_PAIR = 0.4
 _FEWEST_PAIRS = 3
 # Below this a pair's time is latency, which the scheduler alone can treble.
 _PAIR_BYTES = 1 << 20
+# The presets are close to their sources from the size of a gradient bucket on.
+_BUCKET_BYTES = 16 << 20
 
 
 def exchanged_bytes(request: Settings, built: Built) -> float:
@@ -119,7 +123,10 @@ def summarise_links(run: RunData) -> CommReport:
         status = "failed"
     notes = [f"Read from {humanize.series(s.files)}: took {s.took}." for s in sources]
     notes += [f"The cards: {source.card}." for source in sources if source.card]
-    findings = [*_wrong_results(wrong), *_slow_pairs(pairs), *_slow_transports(sizes)]
+    started = (each for data in launches for rank in data.ranks for each in rank.all(Started))
+    card = one_name([*(s.card and s.card.name for s in started), *(s.card for s in sources)])
+    slow = [*_slow_pairs(pairs, card)] or [*_slow_for_its_kind(rows, sizes, card)]
+    findings = [*_wrong_results(wrong), *slow, *_slow_transports(sizes)]
     return CommReport(
         status=status,
         rows=tuple(rows),
@@ -147,16 +154,46 @@ def _wrong_results(wrong: list[tuple[int, Exchanged]]) -> Iterator[Finding]:
         )
 
 
-def _slow_pairs(pairs: list[PairRow]) -> Iterator[Finding]:
+def _slow_for_its_kind(rows: list[CommRow], sizes: list[CommSize], card: str) -> Iterator[Finding]:
+    largest = {row.devices: row for row in rows if row.collective == "all_reduce"}
+    for size in sizes:
+        row = largest.get(size.devices)
+        if not (row and size.nodes == 1 and size.devices > 1 and row.size_bytes >= _BUCKET_BYTES):
+            continue
+        usual = usual_for(card, row.size_bytes, size.devices)
+        if usual and row.busbw_gb_s < usual.slow_below:
+            yield Finding(
+                id="slow-link",
+                devices=size.devices,
+                message=f"An all-reduce of {humanize.size(row.size_bytes)} reached "
+                f"{humanize.number(row.busbw_gb_s)} GB/s of bus bandwidth, where {usual}.",
+                action="Check the links, peer access and NCCL's settings with `scalebench doctor`.",
+            )
+
+
+def _far_below(pairs: list[PairRow], card: str) -> tuple[float, list[PairRow]]:
+    """The usual speed and the pairs far below it, slowest first. Each tier is judged apart."""
+    if len(pairs) < _FEWEST_PAIRS:
+        return 0.0, []
+    # Not the median: with few ranks, one bad card is in half of the pairs.
+    usual = sorted(pair.gb_s for pair in pairs)[(3 * len(pairs)) // 4]
+    slow = sorted((p for p in pairs if p.gb_s < _SLOW_PAIR * usual), key=lambda p: p.gb_s)
+    if not slow or slow[0].nodes[0] != slow[0].nodes[1]:
+        return usual, slow
+    # A fault singles out some cards. Bridges, meshes and sockets give all the same few neighbours.
+    counts = Counter(rank for pair in slow for rank in pair.ranks)
+    is_regular = len({counts[rank] for pair in pairs for rank in pair.ranks}) == 1
+    if is_regular or is_beyond_bridge(card, slow[-1].size_bytes, slow[-1].gb_s):
+        return _far_below(slow, card)
+    return usual, slow
+
+
+def _slow_pairs(pairs: list[PairRow], card: str) -> Iterator[Finding]:
     for across in (False, True):
         like = [
             p for p in pairs if (p.nodes[0] != p.nodes[1]) == across and p.size_bytes >= _PAIR_BYTES
         ]
-        if len(like) < _FEWEST_PAIRS:
-            continue
-        # Not the median: with few ranks, one bad card is in half of the pairs.
-        usual = sorted(pair.gb_s for pair in like)[(3 * len(like)) // 4]
-        slow = sorted((p for p in like if p.gb_s < _SLOW_PAIR * usual), key=lambda p: p.gb_s)
+        usual, slow = _far_below(like, card)
         if not slow:
             continue
         ranks = set.intersection(*(set(pair.ranks) for pair in slow))

@@ -75,6 +75,11 @@ _WORKER = _probe("torch.utils.data._utils.worker:get_worker_info", "shard", ("_w
 _CHILDREN = _probe("torch.nn:Module.named_children", "find a script's model", ("_modules",))
 NEW_GROUP = _probe("torch.distributed.distributed_c10d:_new_process_group_helper", "set groups up")
 SPIN = _probe("torch.cuda:_sleep", "emulate a link")
+_SPLITTER = _probe(
+    "torch._dynamo.backends.distributed:DDPOptimizer",
+    "charge a compiled model's split graph to communication",
+    is_extra=True,
+)
 _GROUPS = _probe("torch.distributed.distributed_c10d:_world", "list groups", is_extra=True)
 _SEQUENCE = _probe(
     "torch.distributed:ProcessGroup._get_sequence_number_for_group",
@@ -132,6 +137,25 @@ def compiler() -> tuple[Any, str, Any, Any] | None:
 def is_compiled(module: torch.nn.Module) -> bool:
     _COMPILED.get()
     return "_orig_mod" in children_of(module) or module._compiled_call_impl is not None
+
+
+def on_split_graph(note: Callable[[Callable[..., Any]], None]) -> None:
+    """Calls `note` with the compiler's backend whenever DDP has a graph split at its buckets."""
+    if (splitter := _SPLITTER.value) is None:
+        return
+    original = splitter.compile_fn
+
+    def compile_fn(self: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = original(self, *args, **kwargs)
+        if len(self.buckets) > 1:
+            note(self.backend_compile_fn)
+        return compiled
+
+    splitter.compile_fn = compile_fn
+
+
+def without_split_graphs() -> Any:
+    return torch._dynamo.config.patch(optimize_ddp=False)
 
 
 def collectives_by_group() -> dict[str, int] | None:

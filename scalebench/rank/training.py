@@ -24,6 +24,7 @@ from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
 from scalebench.rank.trainer import Trainer
+from scalebench.rank.whole_graphs import WholeGraphs
 from scalebench.rank.wrap import LocalBatchNorms, wrap
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Window
 
@@ -72,6 +73,7 @@ class WorkloadDriver:
             self.sources = whole_epochs(self.feed, rank, self.clock)
         self.cache = cache.Cache(1, rank.launch_seed, self.workers > 0)
         self.batch_norms: LocalBatchNorms | None = None
+        self.graphs = WholeGraphs()
         self.taken: Counter[Window] = Counter()
         self.last: list[Batch] = []
         self.peak_bytes: int | None = None
@@ -105,6 +107,7 @@ class WorkloadDriver:
         )
 
     def _train(self, spec: Spec) -> None:
+        spec = self.graphs.enter(spec)
         is_local = spec.sync != "gradients"
         trainer = self.local_trainer if is_local else self.trainer
         if self.batch_norms:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from scalebench.errors import UsageError
 from scalebench.link_model import Network
-from scalebench.records import Hardware, Machine, Node
+from scalebench.records import Card, Hardware, Machine, Node
 from scalebench.settings import wording
 from scalebench.settings.checks import check_divides
 from scalebench.settings.declarations import Precision
@@ -24,6 +24,14 @@ FILE_BATCH_SIZE = 32
 VERIFY_BATCH_SIZE = 8
 MOST_WORKERS = 12
 EMULATED_PER_NODE = 8
+# The least GiB that a card shows, its class, and its multiple of the catalog's batches. At eight
+# times, GPT-2's logits would have more elements than 32-bit kernels can index.
+_TIERS = (
+    (58, "64 GB or more", 4),
+    (29, "32 to 48 GB", 2),
+    (14, "16 to 24 GB", 1),
+    (0, "under 16 GB", 0.5),
+)
 
 
 def choose(
@@ -59,9 +67,15 @@ def choose(
         for k, v in chosen.items()
         if entry and k not in request.options and v != entry.options[k]
     }
-    batch_size = FILE_BATCH_SIZE
-    if entry:
-        batch_size = entry.cpu_batch_size if on_cpu else entry.batch_size
+    batch_size, batch_notes = FILE_BATCH_SIZE, tuple[str, ...]()
+    if entry and on_cpu:
+        batch_size = entry.cpu_batch_size
+    elif entry:
+        cards = [card for card in hardware.cards if card.index in ids[:on_node]]
+        cards += [card for node in others for card in node.hardware.cards]
+        batch_size, batch_notes = _batch_for(cards, entry.batch_size)
+    if verifies or request.batch_size or request.global_batch_size:
+        batch_notes = ()
     shrunk = [
         f"{key}={value} (not {entry.options[key]})" for key, value in smaller.items() if entry
     ]
@@ -94,6 +108,7 @@ def choose(
         data=request.data,
         options=chosen,
         notes=(_cpu_notes(request, cores, on_node, shrunk) if on_cpu and not verifies else ())
+        + batch_notes
         + _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node)),
         per_node=per_node if others else None,
         network=network,
@@ -121,6 +136,16 @@ def _or_emulate(request: Request, command: Command) -> str:
     words = [job.target, *flags] if job.is_workload else [*flags, "--", *request.masked().job.words]
     line = shlex.join(["scalebench", "run", *words])
     return f" Or emulate the others, naming the link that they would have: {line}"
+
+
+def _batch_for(cards: Sequence[Card], listed: int) -> tuple[int, tuple[str, ...]]:
+    """By the smallest card's memory. The tiers are few, so that most runs can be compared."""
+    sizes = [card.memory_bytes for card in cards if card.memory_bytes]
+    if not sizes:
+        return listed, ()
+    _, tier, times = next(each for each in _TIERS if min(sizes) >= each[0] * 2**30)
+    batch = int(listed * times)
+    return batch, (f"The batch of {batch} is the default for cards of {tier}; -b sets another.",)
 
 
 def script_batch_size(request: Request, devices: int) -> int:

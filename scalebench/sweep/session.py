@@ -185,7 +185,11 @@ def open_session(
             others = cluster.others if cluster else []
             setup = stored.setup if stored else None
             if setup is None:
+                settling_s = clock.now_s()
                 setup = preflight.settle(agent, request, header, hardware, progress, others, guard)
+                if request.batch_size == "max":
+                    # Nor is the search, which would leave the windows too short.
+                    began_s += clock.now_s() - settling_s
                 writer.write_setup(setup)
             elif setup.hardware != hardware or _kinds(setup.nodes[1:]) != _kinds(others):
                 message = f"Cannot resume {out}: the devices or torch's version have changed."

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import socket
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,11 +13,13 @@ from scalebench.analysis.failures import verdict
 from scalebench.rank.faults import describe_fault
 from scalebench.rank.nccl_log import NcclLog
 from scalebench.records import Asked, Ending, RankExit
+from scalebench.store.reading import read_run
 from scalebench.sweep.requests import make_request
 from tests.doubles.runs import launch
 from tests.support import ROOT
 
 RUNS_AHEAD = str(ROOT / "tests" / "fixtures" / "scripts" / "runs_ahead.py")
+SPLIT_GRAPH = str(ROOT / "tests" / "fixtures" / "scripts" / "split_graph.py")
 ITEM = 'File "/home/me/train.py", line 40 in main'
 BACKWARD = 'File "/site-packages/torch/autograd/graph.py", line 800 in _engine_run_backward'
 RECEIVE = 'File "/site-packages/torch/distributed/distributed_c10d.py", line 2600 in recv'
@@ -132,3 +135,17 @@ def test_transports_are_read_whatever_is_inherited(monkeypatch, tmp_path, inheri
     # Logging every collective slows them, so it stays only for one who asked for the log.
     if subsystems == "COLL":
         assert ("COLL" in os.environ["NCCL_DEBUG_SUBSYS"]) == bool(inherited)
+
+
+@pytest.mark.quiet
+def test_a_graph_that_ddp_splits_is_charged_to_communication(sweep):
+    lost = sweep(SPLIT_GRAPH, bucket_mb=1, batch_size=4).points[1].lost
+    assert lost["communication"] > 0.4 and lost["contention"] < lost["communication"] / 2
+
+
+@pytest.mark.quiet
+def test_a_scripts_graph_is_whole_while_gradients_are_local(sweep):
+    run = read_run(Path(sweep([SPLIT_GRAPH], gpus=2, explain=True).folder))
+    (data,) = run.trials.values()
+    split, whole = (data.window(name)["forward_s"].mean() for name in ("cached", "lockstep"))
+    assert whole < split / 2

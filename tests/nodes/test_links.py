@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from scalebench import UsageError
 from scalebench.analysis.links import summarise_links
+from scalebench.analysis.summary import summarise
 from scalebench.rank.links import rounds_of_pairs
 from scalebench.records import Exchanged
 from scalebench.settings import parsing
@@ -95,6 +96,53 @@ def test_a_finding_tells_a_slow_link_from_a_light_model(alone_s, latency_s, size
     two = launch(2, ladder(0.2, lockstep=0.1), records=timed, built=built(gradient_bytes=size))
     report = report_of(launch(1, ladder(0.1)), two, device="cuda")
     assert said in finding(report, "communication-bound").message
+
+
+@pytest.mark.parametrize(
+    ("card", "devices", "busbw_gb_s", "said"),
+    [
+        ("NVIDIA H100 80GB HBM3", 8, 360, "which is sound"),
+        ("NVIDIA H100 80GB HBM3", 8, 40, "The link is slow"),
+        ("NVIDIA H100 80GB HBM3", 2, 120, "against the cards' topology"),
+        ("NVIDIA H800", 8, 150, "which is sound"),
+        ("NVIDIA A100-SXM4-80GB", 4, 20, "The link is slow"),
+        ("NVIDIA A100 80GB PCIe", 4, 20, "which is sound"),
+        ("NVIDIA L40S", 8, 2, "which is sound"),
+        ("NVIDIA L40S", 2, 2, "The link is slow"),
+        ("AMD Instinct MI300X", 8, 40, "against the link's rated speed"),
+    ],
+)
+def test_a_link_is_judged_by_its_kind(card, devices, busbw_gb_s, said):
+    size = 64 << 20
+    alone_s = size * 2 * (devices - 1) / devices / busbw_gb_s / 1e9
+    timed = [
+        Exchanged(collective="all_reduce", size_bytes=size_bytes, time_s=time_s)
+        for size_bytes, time_s in ((4, 1e-5), (size, alone_s))
+    ]
+    more = {"card": card, "uuids": range(devices), "built": built(gradient_bytes=size)}
+    many = launch(devices, ladder(2 * alone_s, lockstep=alone_s), records=timed, **more)
+    run = run_of(launch(1, ladder(alone_s)), many, device="cuda")
+    assert said in finding(summarise(run), "communication-bound").message
+    assert bool(finding(summarise_links(run_of(many)), "slow-link")) == ("slow" in said)
+
+
+@pytest.mark.parametrize(
+    ("card", "devices", "bad", "is_accused"),
+    [
+        (None, 4, None, False),
+        ("NVIDIA H100 NVL", 3, None, False),
+        ("NVIDIA H100 80GB HBM3", 3, None, True),
+        ("NVIDIA H100 NVL", 4, (0, 3), True),
+    ],
+)
+def test_cards_bridged_in_pairs_are_sound(card, devices, bad, is_accused):
+    data = launch(devices, {}, task="comm", card=card, uuids=range(devices))
+    for pair in itertools.combinations(range(devices), 2):
+        gb_s = 200 if pair[0] // 2 == pair[1] // 2 else 3 if pair == bad else 22
+        exchanged = Exchanged(collective="pair", size_bytes=10**8, time_s=0.1 / gb_s, pair=pair)
+        data.ranks[0].records.append(exchanged)
+    found = finding(summarise_links(run_of(data, collectives=("all_reduce",))), "slow-link")
+    assert bool(found) == is_accused and (not bad or "1 pair of 6" in found.message)
 
 
 def test_speeds_need_their_unit():

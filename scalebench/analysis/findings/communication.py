@@ -6,13 +6,14 @@ import numpy as np
 
 from scalebench.analysis.advice import sentence
 from scalebench.analysis.findings.rules import Evidence, Seen, rule
+from scalebench.analysis.link_kinds import one_name, usual_for
 from scalebench.analysis.links import exchanged_bytes
 from scalebench.analysis.own_costs import exchange_s
 from scalebench.text import humanize
 
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
-# busbw in GB/s: 25 Gbit/s is the least that accelerators are sold with; CPU ranks need far less.
-_SLOW_LINK = {False: 3.0, True: 0.2}
+# For links of no known kind, in GB/s: accelerators are sold with 25 Gbit/s at the least.
+_SLOW_LINK, _SLOW_CPU_LINK = 3.0, 0.2
 
 
 @rule("communication-bound")
@@ -52,9 +53,17 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     )
     if size.plan.device == "cpu" and size.point.nodes == 1 and size.cores_saturated:
         return f" CPU ranks exchange on their own busy cores: {alone}, at {speed}.", False
-    if link.busbw_gb_s < _SLOW_LINK[size.plan.device == "cpu"]:
-        return f" The link is slow: {alone}, at {speed} of bus bandwidth.", True
-    return f" The model is too light for the link: {alone}, at a sound {speed}.", None
+    card = one_name(rank.card and rank.card.name for rank in size.point.ranks)
+    is_one_node = (size.point.nodes or 1) == 1
+    usual = usual_for(card, link.size_bytes, size.point.devices) if is_one_node else None
+    slow_below = _SLOW_CPU_LINK if size.plan.device == "cpu" else _SLOW_LINK
+    measured = f"{alone}, at {speed} of bus bandwidth" + (f", where {usual}" if usual else "")
+    if link.busbw_gb_s < (usual.slow_below if usual else slow_below):
+        return f" The link is slow: {measured}.", True
+    if usual and usual.is_sound(link.busbw_gb_s):
+        return f" The model is too light for the link, which is sound: {measured}.", None
+    check = "the cards' topology" if usual else "the link's rated speed"
+    return f" The model is too light for the link: {measured}. Check that against {check}.", None
 
 
 def _remedies(size: Evidence, in_forward: bool) -> list[str]:

@@ -32,6 +32,7 @@ from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
+from scalebench.rank.whole_graphs import WholeGraphs
 from scalebench.rank.wrap import LocalBatchNorms
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Started, Window
 from scalebench.text import humanize
@@ -70,6 +71,7 @@ class ScriptDriver:
         self.workers = self.steps_to_empty_queue = self.steps = 0
         self.cache = cache.Cache(1, rank.launch_seed, from_workers=True)
         self.batch_norms: LocalBatchNorms | None = None
+        self.graphs = WholeGraphs()
         self.taken: Counter[Window] = Counter()
         self.last: list[Batch] = []
         self.peak_bytes: int | None = None
@@ -83,6 +85,7 @@ class ScriptDriver:
         return self.observer.clock
 
     def _begin(self, spec: Spec) -> None:
+        spec = self.graphs.enter(spec)
         self.spec, self.steps_left = spec, spec.steps or math.inf
         observer, is_cached = self.observer, spec.batches == "cache"
         observer.keeps_batches = bool(self.schedule.controlled) and not is_cached

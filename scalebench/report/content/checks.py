@@ -83,5 +83,8 @@ def models_document(models: Models) -> Document:
         },
         prose=["Model", "Input", ""],
     )
-    hint = Text("The batch is per device. CPU ranks get a smaller one, and a smaller input.")
+    hint = Text(
+        "The batch is per device, for a card of 16 to 24 GB. It doubles from 32 GB and again from "
+        "64 GB, and halves under 16 GB. CPU ranks get a smaller one, and a smaller input."
+    )
     return Document("", [Section("models", "", [listing, hint])])
