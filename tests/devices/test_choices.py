@@ -138,6 +138,7 @@ def test_a_script_on_the_wrong_devices_is_refused(monkeypatch, where, said):
     monkeypatch.setattr(torch, "get_device_module", lambda _: SimulatedDevice())
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
     job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 2))
+    job.group.size = 2
     job.group.gather = lambda own: [[own, own]]
     optimizer = Mock(param_groups=[{"params": [Mock(device=torch.device(where))]}])
     with pytest.raises(UsageError, match=said):
