@@ -147,7 +147,7 @@ def data(shape: str, s: float) -> tuple[Any, Any]:
         "open": lambda: Remote(s),
         "stream": lambda: Stream(s),
         "collate": lambda: Images(computing),
-        "later": lambda: Images(Slow(time.sleep, s * 1.3), Later(time.sleep, s), size=12 * BATCH),
+        "later": lambda: Images(Slow(time.sleep, s / 4), Later(time.sleep, s), size=12 * BATCH),
     }
     return datasets[shape](), functools.partial(pad, s) if shape == "collate" else None
 

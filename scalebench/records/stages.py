@@ -4,6 +4,10 @@ from msgspec import Struct
 
 from scalebench.records.base import Record
 
+READING = "opening and reading"
+DECODING = "decoding"
+READING_AND_DECODING = "reading and decoding"
+COLLATING = "collating"
 HAND_OVER = "hand-over between processes"
 PINNING = "pinning"
 COPYING = "copy to the device"

@@ -18,7 +18,8 @@ from scalebench.analysis.findings.rules import (
     rule,
 )
 from scalebench.analysis.own_costs import waits_for_data_s
-from scalebench.records import HAND_OVER, Reading
+from scalebench.records import Reading
+from scalebench.records.stages import DECODING, HAND_OVER, READING, READING_AND_DECODING
 from scalebench.results import ReaderStage
 from scalebench.text import humanize
 
@@ -93,7 +94,7 @@ def reader_bound(size: Evidence) -> Iterator[Seen]:
         node=node,
         phase="transfer" if copying else "data",
         cost=share,
-        where=stage and (stage.where or size.built.loader.where),
+        where=(stage.where or size.built.loader.where) if stage else None,
     )
 
 
@@ -187,7 +188,7 @@ def _reader_advice(size: Evidence, wanted_fps: float, stage: ReaderStage | None)
         return "Have the collate function return a few tensors, not arrays or many small objects."
     point, now = size.point, size.built.loader.workers
     most, ceiling = _most_workers(size), point.reader_ceiling_fps
-    cheaper = f"make {stage.name} cheaper" if stage else cheaper_samples(size.may_have_cards)
+    cheaper = _cheaper(size, stage)
     cores = humanize.count(size.cores, "core")
     readings = (r for launch in size.launches for r in launch.ranks[0].all(Reading))
     busy = stats.mean(reading.cpu_busy for reading in readings)
@@ -204,7 +205,7 @@ def _reader_advice(size: Evidence, wanted_fps: float, stage: ReaderStage | None)
         )
     if is_full or most <= now:
         return (
-            f"The reader computes, and has all {cores} already, so more workers will not help. "
+            f"The reader computes, and of {cores} none is spare, so more workers will not help. "
             + sentence(cheaper, "add cores")
         )
     search = f"`scalebench reader` with --gpus {size.ranks_on_node} searches for the best setting."
@@ -215,11 +216,21 @@ def _reader_advice(size: Evidence, wanted_fps: float, stage: ReaderStage | None)
             f"most likely storage. Copy the data to a local disk or pack it into shards. {search}"
         )
     needed = math.ceil(max(1, now) * HEADROOM * wanted_fps / (ceiling or point.fps or wanted_fps))
-    workers = min(max(now + 1, min(needed, _MOST_WORKERS)), most)
+    # No more than `scalebench reader` would try, as each worker also takes memory.
+    sensible = min(max(16, int(4 * size.cores / size.ranks_on_node)), _MOST_WORKERS)
+    workers = min(max(now + 1, min(needed, sensible)), most)
     more = f"{size.advice.change('workers', workers)} (now {now})"
     if workers < needed and workers == most:
         return f"{sentence(more)} With {cores} no more can run, so also {cheaper}. {search}"
     return f"{sentence(more, cheaper) if stage else sentence(more)} {search}"
+
+
+def _cheaper(size: Evidence, stage: ReaderStage | None) -> str:
+    if stage is None or stage.name in (DECODING, READING_AND_DECODING):
+        return cheaper_samples(size.may_have_cards)
+    if stage.name == READING:
+        return "keep the data on a local disk, packed into large files"
+    return f"make {stage.name} cheaper"
 
 
 def _most_workers(size: Evidence) -> int:

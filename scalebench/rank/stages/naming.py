@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from scalebench.records.stages import COLLATING, DECODING, READING, READING_AND_DECODING
 from scalebench.text.stack_frames import is_users, line_at
 
-COLLATING = "collating"
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _TRANSFORM_METHODS = ("__call__", "forward")
 _OURS = re.compile(r"/scalebench/(rank|launch|protection)/")
@@ -109,7 +109,7 @@ def _file_work(frames: Sequence[Frame]) -> str | None:
     for names in calls:
         reads, decodes = (any(map(each.fullmatch, names)) for each in (_READS, _DECODES))
         if reads and decodes:
-            return "reading and decoding"
+            return READING_AND_DECODING
         if reads or decodes:
-            return "opening and reading" if reads else "decoding"
+            return READING if reads else DECODING
     return None

@@ -54,7 +54,8 @@ class Sampler:
             file.truncate(1)
             self._switch = mmap.mmap(file.fileno(), 1)
         for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
-            patch("fetch", fetcher.get())(self._fetch)
+            if fetcher.value:
+                patch("fetch", fetcher.value)(self._fetch)
         if workers := torch_internals.WORKERS_ITERATOR.value:
             patch("__init__", workers)(self._start_workers)
 

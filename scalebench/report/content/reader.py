@@ -73,9 +73,9 @@ def _stages(report: ReaderReport) -> Table:
             "Stage": lambda s: s.name,
             "Per sample": lambda s: humanize.duration(s.seconds_per_sample),
             "Share": lambda s: humanize.percent(s.seconds_per_sample / total_s),
-            "Line": lambda s: s.where or "",
+            "At": lambda s: s.where or "",
         },
-        prose=("Stage", "Line"),
+        prose=("Stage", "At"),
     )
 
 
