@@ -10,9 +10,11 @@ from torch.utils.data import DataLoader, IterableDataset
 from scalebench.errors import ScalebenchError
 from scalebench.rank.feed import Feed, make_loader
 from scalebench.rank.runtime import JoinedRank
+from scalebench.rank.target.validation import check_can_validate
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import sync_batch_norms, uses_channels_last, wrap
 from scalebench.records import Built, Finished, Listed
+from scalebench.settings.goal import goal_of
 from scalebench.workload import Workload
 
 # The optimizer's state appears in the first step, and DDP's final buckets in the second.
@@ -48,6 +50,8 @@ def _nothing(_: object) -> int:
 
 def describe(rank: JoinedRank) -> Finished:
     workload = rank.build_workload()
+    if goal := goal_of(rank.request):
+        check_can_validate(workload, rank, goal)
     built = describe_workload(
         workload, workload.model, Feed(make_loader(workload, rank), workload, rank), rank
     )

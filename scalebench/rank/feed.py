@@ -132,6 +132,29 @@ def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
     return loader
 
 
+def validation_loader(
+    workload: Workload, rank: JoinedRank, shard: int, shards: int, workers: int
+) -> DataLoader[Any]:
+    """Counted batches of every n-th sample. DistributedSampler would pad the shards."""
+    data, sampler = workload.validation, None
+    if _is_map_style(data):
+        sampler = range(shard, len(data), shards)
+    elif isinstance(data, Iterable) and not isinstance(data, DataLoader):
+        data = _Shard(data, shard, shards)
+    else:
+        message = f"The workload's validation is {type(data).__name__}."
+        raise UsageError(message, "Pass the dataset itself, which scalebench shards and batches.")
+    loader = DataLoader(
+        data,
+        rank.launch.batch_size,
+        sampler=sampler,
+        num_workers=workers,
+        collate_fn=workload.collate,
+    )
+    loader.collate_fn = _Counted(loader, workload.count)
+    return loader
+
+
 def _start_worker(threads: int, then: Callable[[int], None] | None, number: int) -> None:
     torch.set_num_threads(threads)
     if then:

@@ -13,7 +13,9 @@ from scalebench.rank import pacing, places
 from scalebench.rank.rounds import Rounds
 from scalebench.rank.run_queue import RunQueue
 from scalebench.rank.specs import Driver, Spec, spec
+from scalebench.rank.target.stopping import until_target
 from scalebench.records import CONTROLLED, WINDOW_KINDS, Expect, Measured, Window
+from scalebench.settings.goal import goal_of
 
 if TYPE_CHECKING:
     from scalebench.rank.runtime import Rank
@@ -44,6 +46,7 @@ class Schedule:
     def __init__(self, rank: "Rank", driver: Driver) -> None:
         self._rank, self._driver = rank, driver
         self._request, self._group = rank.request, rank.group
+        self.goal = goal_of(rank.request) if rank.trial.task == "train" else None
         self.controlled: list[Window] = []
         if rank.request.explain or rank.trial.task == "reference":
             # One device has nothing to synchronise, so the other windows would repeat these.
@@ -71,7 +74,7 @@ class Schedule:
     def _specs(self) -> Iterator[Spec]:
         if self._rank.trial.task == "reference" and self._driver.owns_loop:
             steps = yield from self._fill_cache()
-        elif self._request.epochs:
+        elif self._request.epochs or self.goal:
             steps = yield from self._epochs()
         else:
             steps = yield from self._timed_window()
@@ -140,7 +143,7 @@ class Schedule:
         self._driver.clock.restart()
 
     def _epochs(self) -> Generator[Spec, None, int]:
-        """Whole passes, from the first batch of the first."""
+        """Whole passes, from the first batch of the first. No batch is replayed before the end."""
         taken = self._driver.taken
         yield from self._real_window(self._request.warmup or 0, None)
         if not taken["real"]:
@@ -171,7 +174,11 @@ class Schedule:
         yield spec("warmup", settling)
         # Those of the warm-up are dropped.
         places.take()
-        yield spec("real", steps, keep=keep)
+        real = spec("real", steps, keep=keep)
+        if self.goal:
+            yield from until_target(self._rank, self._driver, real)
+        else:
+            yield real
 
     def _warm_up(self) -> Iterator[Spec]:
         """All of the warm-up but the settling steps."""

@@ -45,6 +45,9 @@ class Driver(Protocol):
     def size_cache(self, steps: int) -> None:
         """Makes room for this many steps' batches, or for as many as fit."""
 
+    def has_reached_target(self, is_last: bool) -> bool:
+        """All ranks ask together. `is_last` says that training ends here in any case."""
+
     def end_reading(self) -> None:
         """No more batches will be taken from the reader."""
 

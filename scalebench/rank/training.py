@@ -16,17 +16,20 @@ from scalebench.rank.emulation.readers import FeedAmongOthers
 from scalebench.rank.epochs import whole_epochs
 from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
 from scalebench.rank.flops import flops_per_sample
-from scalebench.rank.nested_tensors import size_bytes
+from scalebench.rank.nested_tensors import size_bytes, tensors
 from scalebench.rank.reader import ReaderTimer
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.schedule import Schedule
 from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
+from scalebench.rank.target.rates import with_scaled_rate
+from scalebench.rank.target.validation import Validation
 from scalebench.rank.trainer import Trainer
+from scalebench.rank.verify.generators import digest
 from scalebench.rank.whole_graphs import WholeGraphs
 from scalebench.rank.wrap import LocalBatchNorms, wrap
-from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Window
+from scalebench.records import INPUT_STEPS, Finished, FirstBatch, Inputs, Kept, Window
 
 _READER_S = 0.5
 
@@ -46,7 +49,7 @@ class WorkloadDriver:
         hook_building()
         self.stages = StageTimer(rank)
         self.workload = workload = rank.build_workload()
-        self.schedule = Schedule(rank, self)
+        self.schedule: Schedule = Schedule(rank, self)
         self.is_reference = rank.trial.task == "reference"
         parallel = rank.trial.devices > 1
         # FSDP always gathers its weights, so only a plain copy can run without collectives,
@@ -60,6 +63,7 @@ class WorkloadDriver:
         self.loader = make_loader(workload, rank)
         feed = FeedAmongOthers if rank.emulator and not workload.pool else Feed
         self.feed = feed(self.loader, workload, rank)
+        workload = with_scaled_rate(workload, rank, self.feed.batches_per_epoch())
         replica = wrap(workload.model, workload, rank, parallel)
         self.trainer = self.local_trainer = Trainer(workload, replica, rank, self.clock)
         self.built = describe_workload(
@@ -69,8 +73,13 @@ class WorkloadDriver:
         self.workers = int(self.group.most(self.built.loader.workers))
         self.reader = ReaderTimer(self.feed, self.clock, self.built.loader)
         self.sources: Iterator[Iterator[Batch]] = itertools.repeat(self.feed)
-        if self.request.epochs and not self.is_reference:
-            self.sources = whole_epochs(self.feed, rank, self.clock)
+        if goal := self.schedule.goal:
+            self.validation = Validation(workload, replica.plain, rank, self.clock, goal)
+            epochs = whole_epochs(self.feed, rank, self.clock, goal.max_epochs)
+            self.sources = self.validation.between(epochs)
+        elif self.request.epochs and not self.is_reference:
+            epochs = whole_epochs(self.feed, rank, self.clock, self.request.epochs)
+            self.sources = itertools.chain.from_iterable(epochs)
         self.cache = cache.Cache(1, rank.launch_seed, self.workers > 0)
         self.batch_norms: LocalBatchNorms | None = None
         self.graphs = WholeGraphs()
@@ -136,10 +145,16 @@ class WorkloadDriver:
             if self.trainer.first_loss is not None:
                 self._after_first_step()
         self.taken[name] += taken
-        if name == "real" and self.count and self.schedule.controlled:
+        if name == "real" and self.count and self.schedule.controlled and not self.schedule.goal:
             # Now too, so that the figure stands if a later window fails.
             self._record_count()
             self.clock.restart()
+
+    def has_reached_target(self, is_last: bool) -> bool:
+        if is_last:
+            self.validation.run()
+            self._record_count()
+        return self.validation.has_reached
 
     def _read(self, spec: Spec) -> None:
         put = self.rank.device.put
@@ -157,6 +172,8 @@ class WorkloadDriver:
         self.rank.out.write(
             fingerprint.take(parameters, inputs, trainer.first_loss, trainer.optimizer)
         )
+        if self.schedule.goal and self.built.loader.kind == "ready":
+            self.rank.out.write(FirstBatch(digest(tensors(self.last[0].content))))
         trainer.first_loss = None
         self.stages.first_step_ended(self.loader)
         overrides.adjust_process(self.rank)

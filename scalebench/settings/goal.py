@@ -74,6 +74,9 @@ def check_goal(request: Request) -> None:
         if getattr(request, name):
             message = f"{flag(name)} does not work with a target, which decides how long to train."
             raise UsageError(message, "Drop it; --max-epochs sets a limit.")
+    if request.emulate is not None:
+        message = "Emulated devices do not train the real model, so they cannot reach a target."
+        raise UsageError(message, "Drop --emulate, or the target.")
     if request.job.kind == "script":
         if request.metric is None:
             message = "A script's score is read from what it prints, so a target needs --metric."

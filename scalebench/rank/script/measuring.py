@@ -32,6 +32,7 @@ from scalebench.rank.script.hooks import before_forward
 from scalebench.rank.script.observer import Update, trained_models
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
+from scalebench.rank.target.metric import PrintedScores
 from scalebench.rank.whole_graphs import WholeGraphs
 from scalebench.rank.wrap import LocalBatchNorms
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Started, Window
@@ -77,6 +78,9 @@ class ScriptDriver:
         self.peak_bytes: int | None = None
         self.is_over = self.is_described = False
         self.schedule = Schedule(rank, self)
+        goal = self.schedule.goal
+        self.scores = PrintedScores(rank, goal) if goal else None
+        self.most_epochs = goal.max_epochs if goal else self.request.epochs
         self._specs = iter(self.schedule)
         self._begin(next(self._specs))
 
@@ -99,12 +103,14 @@ class ScriptDriver:
         if self.is_over:
             raise StopScript
         observer, spec = self.observer, self.spec
+        if self.scores:
+            self.scores.read(self.steps)
         self.steps += 1
         self.steps_left -= 1
         if self.steps == 1:
             self._meet_script()
         name, epoch = spec.name, max(1, observer.counter.epoch)
-        if self.request.epochs and epoch > self.request.epochs and name in ("warmup", "real"):
+        if self.most_epochs and epoch > self.most_epochs and name in ("warmup", "real"):
             # The first step of the epoch after the last is the sign that the last has ended.
             name, self.steps_left = "between", 0
         if spec.sync == "steps":
@@ -150,6 +156,8 @@ class ScriptDriver:
         uses_loader = self.group.most(counter.training is not None)
         if self.request.epochs and not uses_loader:
             raise UsageError("With no DataLoader, epochs cannot be seen.", "Use --steps.")
+        if self.request.max_epochs and not uses_loader:
+            self.rank.note("With no DataLoader, epochs cannot be seen: --max-epochs has no effect.")
 
     def _after_first_step(self, update: Update) -> None:
         observer = self.observer
@@ -190,6 +198,9 @@ class ScriptDriver:
         # A script's batches are kept on the host, so the host's memory is what counts.
         kept = self.cache.resize(steps, step_bytes, Device().free_memory_bytes(), self.group)
         cache.reserve_pinned(self.last, kept)
+
+    def has_reached_target(self, is_last: bool) -> bool:
+        return bool(self.scores and self.scores.agree(is_last))
 
     def end_reading(self) -> None:
         self.peak_bytes = self.device.peak_memory_bytes()
@@ -239,6 +250,9 @@ class ScriptDriver:
         if not self.taken:
             raise UsageError(*inspection.NO_STEP)
         self.clock.restart()
+        if self.scores and not self.scores.is_over:
+            self.scores.read(self.steps)
+            self.scores.agree(is_last=True)
         if not self.is_described:
             for place in places.take():
                 self.rank.out.write(place)
@@ -259,7 +273,7 @@ class ScriptDriver:
         epochs = self.observer.counter.epoch
         if self.spec.batches == "cache":
             note("The script ended before its controlled windows did; let it run longer.")
-        elif real and not self.request.epochs:
+        elif real and not self.most_epochs:
             note(f"The script ended after {humanize.count(real, 'measured step')}.")
         elif real and epochs < (self.request.epochs or 0):
             note(f"The script ended after {humanize.count(epochs, 'epoch')}.")
