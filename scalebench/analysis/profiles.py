@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from scalebench.analysis import stats
 from scalebench.analysis.failures import profile_failure
 from scalebench.analysis.timing import Timing
-from scalebench.records import Profiled, Profiling
+from scalebench.records import Profiled
 from scalebench.results import KernelKind, Profile
 from scalebench.settings.request import Request
 from scalebench.store import layout
@@ -98,7 +98,7 @@ def profile_notes(timings: Sequence[Timing], request: Request) -> list[str]:
     devices = humanize.count(data.trial.devices, "device")
     if found and found[1][0].busy_s is None:
         return [f"At {devices}, torch.profiler saw the host's operators but none of the kernels."]
-    if found or not data.ranks[0].first(Profiling):
+    if found or not request.profile:
         return []
     why = "Its first launch ended, or was paused, before the profiled steps were over."
     if failure := profile_failure(data, request):

@@ -187,6 +187,10 @@ class Schedule:
             return
         # By itself, as a script's loader is not known until it has ended.
         yield spec("warmup", 1, keep=self._checks_drift)
+        with self._driver.watching_waits():
+            yield from self._until_steady(given)
+
+    def _until_steady(self, given: int | None) -> Iterator[Spec]:
         if given is not None:
             yield spec("warmup", max(0, given - 1 - self._settling_steps()))
             return

@@ -1,6 +1,7 @@
 """What the schedule gives a driver, and what it asks of one."""
 
 from collections import Counter
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from scalebench.records import WINDOW_KINDS, Sync, Window
@@ -38,6 +39,9 @@ class Driver(Protocol):
 
     @property
     def clock(self) -> "Clock": ...
+
+    def watching_waits(self) -> AbstractContextManager[None]:
+        """Records the lines that wait for the device meanwhile."""
 
     def empty_queue(self) -> float:
         """Empties the prefetch queue. Returns the reader's seconds per step, or 0 if not timed."""

@@ -4,8 +4,11 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
-from scalebench.rank import cache, fingerprint, overrides, own_costs, pacing
+from msgspec.structs import replace
+
+from scalebench.rank import cache, fingerprint, host_waits, overrides, own_costs, pacing, profiling
 from scalebench.rank.built_at import hook_building
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import HostClock
@@ -107,13 +110,19 @@ class WorkloadDriver:
         if rank.trial.devices == rank.plan.sizes[0] and not self.is_reference:
             flops = flops_per_sample(self.local_trainer, self.last[0])
         self.clock.restart()
-        return Finished(
+        finished = Finished(
             steps=self.clock.recorded,
             peak_memory_bytes=self.peak_bytes,
             flops_per_sample=flops,
             free_is_void=self.schedule.free_is_void,
             transports=self.group.transports(),
         )
+        if profiling.is_wanted(rank):
+            self.sources = itertools.repeat(self.feed)
+            for spec in profiling.specs(rank, self, finished):
+                self._train(spec)
+            self.feed.close()
+        return replace(finished, steps=self.clock.recorded)
 
     def _train(self, spec: Spec) -> None:
         spec = self.graphs.enter(spec)
@@ -128,7 +137,7 @@ class WorkloadDriver:
         name, sync, round, keep = spec.name, spec.sync, spec.round, spec.keep
         keep_batches = self.cache.set_aside if name == "warmup" else self.cache.offer
         to_describe = INPUT_STEPS - self.taken["warmup"] - self.taken["real"]
-        if spec.batches == "cache":
+        if name not in ("warmup", "real"):
             to_describe = 0
         taken, emulator = 0, self.rank.emulator
         for source in itertools.islice(sources, spec.steps):
@@ -179,6 +188,9 @@ class WorkloadDriver:
         overrides.adjust_process(self.rank)
         self.clock.restart()
 
+    def watching_waits(self) -> AbstractContextManager[None]:
+        return host_waits.watching(self.rank, self.clock)
+
     def empty_queue(self) -> float:
         return self.group.most(self.reader.drain()) * self.request.grad_accum
 
@@ -197,6 +209,8 @@ class WorkloadDriver:
         rank = self.rank
         if rank.device.where.type == "cpu":
             rank.out.write(Kept(self.cache.size_bytes()))
+        if lead := self.clock.lead():
+            rank.out.write(lead)
         if peak_bytes := rank.device.peak_memory_bytes():
             # The batches kept for replay are scalebench's, not the job's.
             self.peak_bytes = max(self.peak_bytes or 0, peak_bytes - self.cache.size_bytes())

@@ -243,6 +243,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         "The line with a script's score, in a group named value.", "REGEX",
         commands=("run",), jobs=("script",), alters="sampling",
     )] = None
+    profile: Annotated[bool, Flag(
+        "Add a short torch.profiler window after the measured ones.",
+        commands=("run",), jobs=(*WORKLOADS, "script"), alters="sampling",
+    )] = False
 
     compile: Annotated[bool, Flag(
         "Use torch.compile.", commands=_TIMING, jobs=WORKLOADS, alters="speed", label="compiled",

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from itertools import groupby, pairwise
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -30,6 +31,7 @@ class Rehearsal:
         self.clock = SimpleNamespace(recent=[], recorded=0, unrecorded=0, restart=lambda: None)
         self.taken, self.events, self.notes, self.issued = Counter(), [], [], 0
         self.note = self.notes.append
+        self.launch = SimpleNamespace(is_emulated=False)
 
     def run(self, step_s=0.1, epoch_steps=0, own_collectives=(), data_s=0.0, noise=0.0):
         self.schedule = Schedule(self, self)
@@ -59,6 +61,9 @@ class Rehearsal:
 
     def equal_turns_until_all_done(self, is_done):
         return range(2)
+
+    def watching_waits(self):
+        return nullcontext()
 
     def empty_queue(self):
         self.events.append("queue emptied")

@@ -5,6 +5,7 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
 from scalebench.errors import UsageError
-from scalebench.rank import cache, overrides, pacing, places, torch_internals
+from scalebench.rank import cache, host_waits, overrides, pacing, places, profiling, torch_internals
 from scalebench.rank.clock import OTHER, SYNC, Clock, Facts, HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.evidence import check_can_stand_for_all, settled
@@ -77,6 +78,7 @@ class ScriptDriver:
         self.last: list[Batch] = []
         self.peak_bytes: int | None = None
         self.is_over = self.is_described = False
+        self.before_profile: Finished | None = None
         self.schedule = Schedule(rank, self)
         goal = self.schedule.goal
         self.scores = PrintedScores(rank, goal) if goal else None
@@ -122,7 +124,7 @@ class ScriptDriver:
         self.taken[name] += 1
         if self.rank.emulator:
             self.rank.emulator.step_ended()
-        if update.inputs and self.steps <= INPUT_STEPS and spec.batches != "cache":
+        if update.inputs and self.steps <= INPUT_STEPS and spec.name in ("warmup", "real"):
             self.rank.out.write(Inputs(update.inputs))
         self.last, observer.batches = observer.batches, []
         if spec.keep and name == spec.name and self.last:
@@ -141,12 +143,18 @@ class ScriptDriver:
             self._begin(spec)
             return
         self.is_over = True
+        if self.before_profile:
+            raise StopScript
         if self.schedule.controlled and dist.is_initialized():
             # The hooks must not take these for the script's own collectives.
             self.observer.active = False
             record_link(self.rank, self.built.gradient_bytes, self.device)
             self.observer.active = True
-        raise StopScript
+        if not profiling.is_wanted(self.rank):
+            raise StopScript
+        self.before_profile, self.is_over = self.finish(), False
+        self._specs = profiling.specs(self.rank, self, self.before_profile)
+        self._advance()
 
     def _meet_script(self) -> None:
         counter = self.observer.counter
@@ -189,6 +197,9 @@ class ScriptDriver:
         # The first step was timed on the host, as the device was not known until its end.
         observer.clock = self.device.clock(self.rank.out.write).following(observer.clock)
 
+    def watching_waits(self) -> AbstractContextManager[None]:
+        return host_waits.watching(self.rank, self.clock)
+
     def empty_queue(self) -> float:
         self.observer.pause_prefetching()
         return 0.0
@@ -221,6 +232,8 @@ class ScriptDriver:
             others.close()
         if self.rank.emulator:
             self.rank.out.write(self.rank.emulator.record())
+        if lead := self.clock.lead():
+            self.rank.out.write(lead)
         self.is_described = True
         self._count()
         self._time_stages()
@@ -250,6 +263,8 @@ class ScriptDriver:
         if not self.taken:
             raise UsageError(*inspection.NO_STEP)
         self.clock.restart()
+        if self.before_profile:
+            return replace(self.before_profile, steps=self.clock.recorded)
         if self.scores and not self.scores.is_over:
             self.scores.read(self.steps)
             self.scores.agree(is_last=True)
