@@ -62,11 +62,11 @@ CASES = [
         )
         for who, finding in (("rank0", "evaluation"), ("all", "evaluation"), ("shares", None))
     ),
-    OwnCase("hoarding workers", 2, {"step": 150, "leak_mb": 8}, workers=1, finding="memory-growth"),
+    OwnCase("hoarding workers", 2, {"step": 150, "leak_mb": 4}, workers=1, finding="memory-growth"),
     OwnCase(
         "hoarding ranks, script",
         2,
-        {"step": 150, "leak_mb": 8},
+        {"step": 150, "leak_mb": 4},
         finding="memory-growth",
         is_script=True,
     ),
@@ -74,7 +74,7 @@ CASES = [
         "healthy habits",
         2,
         {"step": 150, "gather": 4, "gather_every": 8, "garbage": 3, "compile": 200, "shapes": 2}
-        | {"leak_mb": 8, "leak_batches": 16},
+        | {"leak_mb": 4, "leak_batches": 16},
         workers=1,
     ),
 ]

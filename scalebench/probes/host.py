@@ -55,21 +55,21 @@ def counts_in(path: str | Path) -> dict[str, int]:
     return {name: int(count) for name, count in _COUNT.findall(_text(Path(path)))}
 
 
-def _memory_limits(root: Path) -> Iterator[tuple[Path, int]]:
-    for folder in _cgroups("memory", root):
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for folder in _cgroups("memory", CGROUPS):
         limit = (_text(folder / "memory.max") or _text(folder / "memory.limit_in_bytes")).strip()
         if limit.isdigit():
             yield folder, int(limit)
 
 
 def usable_memory_bytes() -> int:
-    return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits(CGROUPS))])
+    return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits())])
 
 
-def free_memory_bytes(root: Path = CGROUPS) -> int:
+def free_memory_bytes() -> int:
     """The page cache counts as free, since the kernel gives it up before it kills."""
     frees = [psutil.virtual_memory().available]
-    for folder, limit in _memory_limits(root):
+    for folder, limit in _memory_limits():
         used = _text(folder / "memory.current") or _text(folder / "memory.usage_in_bytes")
         stat = counts_in(folder / "memory.stat")
         # In version 1, only the totals include the cgroups below.

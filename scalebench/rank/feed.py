@@ -13,6 +13,7 @@ from scalebench.errors import UsageError
 from scalebench.rank import overrides, torch_internals
 from scalebench.rank.built_at import built_at
 from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
+from scalebench.rank.places import reading_line
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import Loader
 from scalebench.workload import Workload
@@ -244,6 +245,7 @@ class Feed:
             prefetch=loader.prefetch_factor or 0,
             persistent=loader.persistent_workers,
             pinned=loader.pin_memory,
+            dataset_where=reading_line(dataset),
             where=built_at(loader),
         )
 

@@ -54,6 +54,16 @@ def take() -> list[Place]:
     ]
 
 
+def reading_line(dataset: object) -> str | None:
+    """Where a dataset of the user's is read, through any Subset around it."""
+    for name in ("__getitems__", "__getitem__", "__iter__"):
+        code = getattr(getattr(type(dataset), name, None), "__code__", None)
+        if code and is_users(code.co_filename):
+            return line_at(code.co_filename, code.co_firstlineno)
+    inner = getattr(dataset, "dataset", None) if type(dataset).__name__ == "Subset" else None
+    return None if inner is None else reading_line(inner)
+
+
 class Pauses:
     """Running totals of the host's time. A collection during compiling counts as compiling."""
 

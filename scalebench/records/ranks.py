@@ -97,6 +97,8 @@ class Loader(Struct, frozen=True, kw_only=True):
     pinned: bool
     where: str | None = None
     """The line of the user's that built it."""
+    dataset_where: str | None = None
+    """The line at which the user's dataset defines how a sample is read."""
 
 
 class Built(Record, tag="built", frozen=True, kw_only=True):

@@ -57,5 +57,5 @@ def memory_growth(size: Evidence) -> Iterator[Seen]:
         seen = seen._replace(message=f"{seen.message} {freed}")
     yield seen._replace(
         rank=seen.rank if size.point.devices > 1 else None,
-        where=loader.where if reads_data else None,
+        where=loader.dataset_where if reads_data else None,
     )

@@ -12,6 +12,7 @@ from scalebench.rank import fingerprint
 from scalebench.rank.built_at import built_at
 from scalebench.rank.counting import evidence
 from scalebench.rank.device import Accelerator, Device
+from scalebench.rank.places import reading_line
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update
@@ -85,6 +86,7 @@ def _loader(observer: Observer) -> Loader:
         prefetch=getattr(loader, "prefetch_factor", 0) or 0,
         persistent=bool(stream and _keeps_workers(stream)),
         pinned=bool(stream and stream.is_pinnable and loader.pin_memory),
+        dataset_where=reading_line(getattr(loader, "dataset", None)),
         where=built_at(loader),
     )
 
