@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from scalebench.rank import cache, fingerprint, host_waits, overrides, own_costs, pacing, profiling
 from scalebench.rank.built_at import hook_building
 from scalebench.rank.checks import describe_workload
-from scalebench.rank.clock import HostClock
+from scalebench.rank.clock import Clock, HostClock
 from scalebench.rank.collectives import record_link
 from scalebench.rank.counting.settling import Stated
 from scalebench.rank.counting.workloads import WorkloadCount
@@ -44,6 +44,7 @@ def train(rank: JoinedRank) -> Finished:
 class WorkloadDriver:
     owns_loop = True
     steps_to_empty_queue = 0
+    clock: Clock
 
     def __init__(self, rank: JoinedRank) -> None:
         self.rank, self.request, self.group = rank, rank.request, rank.group

@@ -20,6 +20,11 @@ _EQUAL_WORK = (
 
 
 def work_s(real: np.ndarray) -> np.ndarray:
+    return real["wall_s"] - real["sync_s"] - real["data_s"] - real["transfer_s"]
+
+
+def _training_s(real: np.ndarray) -> np.ndarray:
+    """The same without the job's own costs, which have findings of their own."""
     return real["wall_s"] - real["sync_s"] - waits_for_data_s(real) - local_s(real)
 
 
@@ -63,7 +68,7 @@ def straggler(size: Evidence) -> Iterator[Seen]:
     ran_free = all(launch.window("free").size for launch in size.launches)
     window: Window = "free" if cost and ran_free else "real"
     steps = [launch.window(window) for launch in size.launches]
-    works = [work_s(each) for each in steps]
+    works = [_training_s(each) for each in steps]
     cost = cost or size.cost_by_timers([work.max(axis=0) - _lower_median(work) for work in works])
     if not cost:
         return
