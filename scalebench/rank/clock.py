@@ -23,7 +23,9 @@ VALIDATION = len(PHASES)
 """A part of OTHER that is also recorded by itself."""
 COLLECTIVES = VALIDATION + 1
 """Likewise a part of SYNC: the job's own collectives."""
-_SLOTS = COLLECTIVES + 1
+CHECKPOINT = COLLECTIVES + 1
+"""Likewise a part of OTHER."""
+_SLOTS = CHECKPOINT + 1
 # Enough to hold the longest warm-up.
 _RECENT_STEPS = 256
 # Over more steps than this, the device's clock and the host's would drift apart.
@@ -76,21 +78,25 @@ class Clock(ABC):
         """None where the host cannot run ahead of the device."""
         return None
 
+    def harvest(self) -> None:  # noqa: B027
+        """Records the steps that the device has ended since. It never waits."""
+
     def _record(
         self, facts: Facts, phases: list[float], paused: _Paused, loss: float | None
     ) -> None:
         nonfinite = loss is not None and not isfinite(loss)
-        data, transfer, forward, backward, sync, optimizer, other, validation, collectives = phases
+        data, transfer, forward, backward, sync, optimizer, other, *parts = phases
+        validation, collectives, checkpoint = parts
         gc_s, compile_s = paused
         sync += collectives
-        other += validation
+        other += validation + checkpoint
         self._end_s += data + transfer + forward + backward + sync + optimizer + other
         # By position, which is twice as fast as by name.
         step = Step(
             facts.window, facts.epoch, facts.samples, facts.units, self._end_s,
             data, transfer, forward, backward, sync, optimizer, other,
             facts.host_wait_s, gc_s, None if nonfinite else loss, nonfinite, validation,
-            facts.round, collectives, compile_s,
+            facts.round, collectives, compile_s, checkpoint,
         )  # fmt: skip
         self.recorded += 1
         self.recent.append(step)
@@ -148,7 +154,7 @@ class EventClock(Clock):
 
     def restart(self) -> None:
         self._module.synchronize()
-        self._harvest()
+        self.harvest()
         self._stream = self._module.current_stream()
         self._marks: list[tuple[int, Any, float]] = []
         PAUSES.take()
@@ -170,7 +176,7 @@ class EventClock(Clock):
             self.mark(OTHER)
         self._queued.append(_Queued(facts, self._marks, PAUSES.take(), loss))
         self._marks = []
-        self._harvest()
+        self.harvest()
 
     @property
     def unrecorded(self) -> int:
@@ -179,7 +185,7 @@ class EventClock(Clock):
     def lead(self) -> HostLead | None:
         return HostLead(*map(fmean, zip(*self._leads_s, strict=True))) if self._leads_s else None
 
-    def _harvest(self) -> None:
+    def harvest(self) -> None:
         while self._queued and self._queued[0].marks[-1][1].query():
             facts, marks, paused, loss = self._queued.popleft()
             phases = [0.0] * _SLOTS

@@ -56,6 +56,12 @@ class Step(Record, tag="step", frozen=True, gc=False):
     """The part of `sync_s` that went on collectives which the job called itself."""
     compile_s: float = 0.0
     """How long the host spent in torch.compile. Like `gc_s`, it may lie in any phase."""
+    checkpoint_s: float = 0.0
+    """The part of `other_s` that went on saving."""
+    stall_s: float = 0.0
+    """Under `watch`: what a far longer step took beyond the usual, for no cause that was timed."""
+    steps: int = 1
+    """Under `watch` a row may be a stretch, which holds the means of this many steps."""
 
     @property
     def wall_s(self) -> float:

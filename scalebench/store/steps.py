@@ -54,7 +54,13 @@ class RankAppender(Appender):
         row[_WINDOW] = _WINDOW_NUMBERS[record.window]
         if record.loss is None:
             row[_LOSS] = math.nan
-        data = _pack(*row)
+        self._append(_pack(*row))
+
+    def write_steps(self, steps: np.ndarray) -> None:
+        if len(steps):
+            self._append(np.array([steps[name] for name in _COLUMNS], "<f8").T.tobytes())
+
+    def _append(self, data: bytes) -> None:
         if self._heading:
             data, self._heading = self._heading + data, b""
         try:

@@ -5,6 +5,7 @@ itself. From then on only their classes' calls are seen, and other layers run as
 The modules carry no hooks: those would be pickled with a model, and TorchScript would refuse them.
 """
 
+import dataclasses
 import functools
 import threading
 import weakref
@@ -89,6 +90,10 @@ class ForwardWatch:
         self._calls: list[Call] = []
         self._waiting: list[Call] = []
         self._call: Call | None = None
+        self.usual: Call | None = None
+        """The one call that each of the last updates made. Its like is not described again."""
+        self._usual_output: list[Any] = []
+        """Of such a call, until a backward pass begins."""
         self._thread = threading.get_ident()
         self._backward_id = torch_internals.BACKWARD_ID.get()
 
@@ -96,7 +101,7 @@ class ForwardWatch:
             if torch.compiler.is_dynamo_compiling() or not self._is_worth_seeing(module):
                 return _PLAIN_CALL(module, *args, **kwargs)
             call = functools.partial(_PLAIN_CALL, module)
-            return around(functools.partial(self.observe, module), call, *args, **kwargs)
+            return around(functools.partial(self.observe, module), call)(*args, **kwargs)
 
         self._searching_call = searching_call
 
@@ -136,7 +141,7 @@ class ForwardWatch:
         def observed(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling() or self.open is not None:
                 return function(*args, **kwargs)
-            return around(functools.partial(self.observe, target), function, *args, **kwargs)
+            return around(functools.partial(self.observe, target), function)(*args, **kwargs)
 
         return observed
 
@@ -210,6 +215,17 @@ class ForwardWatch:
     def begin(self, target: Any, args: Any, kwargs: Any) -> None:
         if not self._is_own_call():
             return
+        if self._usual_output:
+            # Two calls before a backward pass: which of them it reaches must be seen after all.
+            self._calls.append(dataclasses.replace(self._assumed, backward=None))
+            self._follow(self._calls[-1], self._usual_output.pop())
+        elif (usual := self.usual) and usual.owner == id(target) and not self._calls:
+            main = args[0] if args else kwargs.get("input_ids")
+            if type(main) is torch.Tensor and main.shape == usual.shape and torch.is_grad_enabled():
+                self.open = target
+                self._call = self._assumed = usual
+                self._on_call(target, True)
+                return
         known = self._known.get(target)
         if known is None or (known.is_frozen and self.is_searching):
             known = self._known[target] = _Known(target)
@@ -259,8 +275,17 @@ class ForwardWatch:
         if self.open is not target:
             return
         call, self.open, self._call = self._call, None, None
-        if call is None:
-            return
+        if call is not None and call is self.usual:
+            self._usual_output.append(output)
+        elif call is not None:
+            self._follow(call, output)
+
+    def backward_begins(self) -> None:
+        if self._usual_output:
+            self._usual_output.clear()
+            self._calls.append(self._assumed)
+
+    def _follow(self, call: Call, output: Any) -> None:
         backward_id = self._backward_id
 
         def reached(_: Any) -> None:
@@ -283,6 +308,8 @@ class ForwardWatch:
 
     def take(self) -> list[Call]:
         """The calls since the last time that were trained on."""
+        if self._usual_output:
+            self.backward_begins()
         made, self._calls = self._calls, []
         # The usual case, by itself as it comes in every step.
         if len(made) == 1 and made[0].backward is not None and not self._waiting:

@@ -48,6 +48,11 @@ class Tally(NamedTuple):
     """Whether another network was fed one batch of the same size, as a GAN's generator is."""
     drawn: Drawn = Drawn()
 
+    def with_update(self, backwards: int, adversarial: bool, drawn: Drawn) -> "Tally":
+        """By position, since `_replace` is slow enough to show in a short step."""
+        calls, passes, _, *fed, _, is_paired, _ = self
+        return Tally(calls, passes, backwards, *fed, adversarial, is_paired, drawn)  # type: ignore[arg-type,call-arg]
+
     @property
     def provisional(self) -> int:
         """For the progress line, until the count is settled; 0 unless it is plain."""

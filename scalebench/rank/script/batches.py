@@ -105,12 +105,14 @@ class BatchCounter:
             return False
         return in_eval_mode or (len(stream.unused) > LOOKAHEAD and not stream.threaded)
 
-    def drew(self, stream: Stream, content: Any, grad_enabled: bool) -> None:
+    def drew(self, stream: Stream, content: Any, grad_enabled: bool, is_routine: bool) -> None:
+        """In a routine, a batch of the usual size is taken to look as the others did."""
         stream.last_size = size = stream.size_of(content)
         stream.unused.append(size)
         # Prefetching wrappers may read the training loader without gradients too.
         stream.evaluated |= not grad_enabled and not self.has_training_loader(stream)
-        if not stream.evaluated:
+        is_usual = is_routine and stream.looks and size == self.latest_size
+        if not (stream.evaluated or is_usual):
             stream.looks = stream.looks or self._looks.setdefault(stream.loader, _Looks())
             stream.looks.add(size, content)
         if stream not in self._candidates[-1:]:
@@ -133,6 +135,10 @@ class BatchCounter:
         return True
 
     def saw_backward(self) -> None:
+        if self._candidates == [self.training]:
+            self._candidates.clear()
+            self._use(1)
+            return
         fresh = [stream for stream in self._candidates if not stream.evaluated]
         self._candidates, current = [], self.training
         if fresh and fresh[-1] is not current:
@@ -159,11 +165,19 @@ class BatchCounter:
         looks = self.training.looks if self.training else None
         return Batches(looks.sizes, looks.shapes, looks.sample_shapes) if looks else Batches()
 
+    def take_if(self, usual: Drawn) -> bool:
+        """Takes what was drawn for the update that has just ended, if it is just that."""
+        is_usual = (self._samples, self._batches, self._beside, False) == usual
+        if not is_usual or (self.training and len(self.training.unused) > LOOKAHEAD):
+            return False
+        self._samples = self._batches = self._beside = 0
+        return True
+
     def take(self, are_whole: bool) -> Drawn:
         """What was drawn for the update that has just ended."""
         if self.training and not are_whole:
             self._use(len(self.training.unused))
-        elif self.training and not self.training.threaded:
+        elif self.training and self.training.unused and not self.training.threaded:
             # Several batches may have gone into one backward pass.
             self._use(len(self.training.unused) - LOOKAHEAD)
         taken = Drawn(self._samples, self._batches, self._beside)

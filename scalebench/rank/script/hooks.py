@@ -2,7 +2,6 @@
 
 import inspect
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,43 +15,53 @@ from torch.optim.optimizer import (
 
 from scalebench.rank import own_costs, torch_internals
 from scalebench.rank.built_at import hook_building
-from scalebench.rank.clock import BACKWARD, COLLECTIVES, FORWARD, SYNC
+from scalebench.rank.clock import BACKWARD, CHECKPOINT, COLLECTIVES, FORWARD, SYNC
 from scalebench.rank.emulation.process_group import EmulatedWork
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
-from scalebench.rank.script.patching import patch
-
-_observers: list[Observer] = []
-
-
-def before_forward(model: torch.nn.Module, _: Any) -> None:
-    """At the top level, so that a model which carries it can still be pickled and copied."""
-    if not torch.compiler.is_dynamo_compiling() and _observers and _observers[0].active:
-        _observers[0].forward_begins(model)
+from scalebench.rank.script.patching import contained, patch
 
 
 def install_hooks(observer: Observer) -> None:
-    _observers.append(observer)
+    install_idle_hooks(observer)
+    follow_training(observer)
+
+
+def install_idle_hooks(observer: Observer) -> None:
+    """Those that cost a process next to nothing if it never trains."""
+    # Never in a loader's worker.
     os.register_at_fork(after_in_child=lambda: setattr(observer, "active", False))
-
-    def hook(name: str, *homes: Any) -> Callable[[Callable[..., Any]], None]:
-        """`patch`, until the observer is done; and never in a loader's worker."""
-        return lambda watch: patch(name, *homes)(
-            lambda call, *a, **k: watch(call, *a, **k) if observer.active else call(*a, **k)
-        )
-
+    hook = partial(patch, switch=observer.forwards)
     hook_loaders(observer, hook)
     _hook_models(observer, hook)
     _hook_backward(observer, hook)
     _hook_optimizers(observer, hook)
     _hook_communication(observer, hook)
-    own_costs.hook_compiling()
+    hook_saving(observer, [torch, torch.serialization], "save")
     hook_building()
 
 
-def _hook_models(observer: Observer, hook: Any) -> None:
+def follow_training(observer: Observer) -> None:
     observer.forwards.search()
+    own_costs.hook_compiling()
 
+
+def hook_saving(observer: Observer, homes: list[Any], *names: str) -> None:
+    def saving(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if observer.lead is None or not observer.is_in_own_thread():
+            return call(*args, **kwargs)
+        before = observer.phase
+        observer.enter(CHECKPOINT)
+        try:
+            return call(*args, **kwargs)
+        finally:
+            observer.enter(before)
+
+    for name in names:
+        patch(name, *homes, switch=observer.forwards)(saving)
+
+
+def _hook_models(observer: Observer, hook: Any) -> None:
     @hook("compile", torch)
     def _(call: Any, *args: Any, **kwargs: Any) -> Any:
         result = call(*args, **kwargs)
@@ -63,12 +72,13 @@ def _hook_models(observer: Observer, hook: Any) -> None:
 def _hook_backward(observer: Observer, hook: Any) -> None:
     engine = torch_internals.ENGINE.get()
 
+    @contained
     def gradients_ready() -> None:
         # On an accelerator this runs in autograd's thread, while the script's own waits.
         observer.clock.mark(observer.phase)
         observer.phase = SYNC
 
-    def queue_marker(_: torch.Tensor) -> None:
+    def queue_marker(_: Any) -> None:
         engine.queue_callback(gradients_ready)
 
     depth = 0
@@ -80,19 +90,20 @@ def _hook_backward(observer: Observer, hook: Any) -> None:
         if depth:
             return call(*args, **kwargs)
         loss: Any = args[0] if args else kwargs.get("tensors")
+        if observer.steps <= 1:
+            observer.is_shared = dist.is_initialized() and dist.get_world_size() > 1
         observer.backward_begins(loss)
         observer.enter(BACKWARD)
-        shared = dist.is_initialized() and dist.get_world_size() > 1
-        marked = shared and isinstance(loss, torch.Tensor) and loss.requires_grad
-        handle = loss.register_hook(queue_marker) if marked else None
+        if observer.is_shared and (node := getattr(loss, "grad_fn", None)) is not None:
+            node.register_prehook(queue_marker)
         depth += 1
         try:
+            if not observer.forwards.is_searching:
+                return call(*args, **kwargs)
             with observer.forwards.search_paused():
                 return call(*args, **kwargs)
         finally:
             depth -= 1
-            if handle:
-                handle.remove()
             observer.backward_ends()
 
 
@@ -101,17 +112,17 @@ def _hook_optimizers(observer: Observer, hook: Any) -> None:
     scaling = False
 
     def before(*_: Any) -> None:
-        if observer.active:
+        if observer.forwards.active:
             observer.optimizer_begins()
 
     def after(optimizer: Any, *_: Any) -> None:
         if scaling:
             stepped.append(optimizer)
-        elif observer.active:
+        elif observer.forwards.active:
             observer.optimizer_ends(optimizer)
 
-    register_optimizer_step_pre_hook(before)
-    register_optimizer_step_post_hook(after)
+    register_optimizer_step_pre_hook(contained(before))
+    register_optimizer_step_post_hook(contained(after))
 
     @hook("step", torch.amp.GradScaler)
     def _(call: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -133,7 +144,7 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
     def waiting(may_be_own: bool, call: Any, *args: Any, **kwargs: Any) -> Any:
         """A rank that waits for another must not look busy itself."""
         before = observer.phase
-        if before in (SYNC, COLLECTIVES) or observer.lead is None:
+        if before in (SYNC, COLLECTIVES, CHECKPOINT) or observer.lead is None:
             return call(*args, **kwargs)
         is_own = may_be_own and own_costs.is_own_collective()
         observer.enter(COLLECTIVES if is_own else SYNC)

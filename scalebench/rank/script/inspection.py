@@ -36,6 +36,12 @@ def parameters_of(optimizer: Any) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def place_of(optimizer: Any) -> torch.device:
+    # Optimizers that offload keep their weights on the host, whatever the model runs on.
+    places = [parameter.device for parameter in parameters_of(optimizer)]
+    return next((place for place in places if place.type != "cpu"), places[0])
+
+
 def device_in_use(rank: Rank, optimizer: Any) -> Device:
     """Refuses a script that ignores the launch, as its figures would be those of another job."""
     ranks = rank.trial.devices
@@ -45,9 +51,7 @@ def device_in_use(rank: Rank, optimizer: Any) -> Device:
             "would be separate jobs.",
             "Call torch.distributed.init_process_group(), and wrap the model in DDP or FSDP.",
         )
-    # Optimizers that offload keep their weights on the host, whatever the model runs on.
-    places = [parameter.device for parameter in parameters_of(optimizer)]
-    where = next((place for place in places if place.type != "cpu"), places[0])
+    where = place_of(optimizer)
     if where.type != rank.plan.device:
         raise UsageError(
             f"The script trains on {where.type}, and this run is of {rank.plan.device}.",
@@ -162,11 +166,11 @@ def layout_evidence(observer: Observer, issued: int | None) -> Seen:
     trained = sum(_size(p) for p in parameters if p.requires_grad)
     drawn_shape, drawn = observer.first_batch or ((), None)
     pieces = 1
-    if fed and len(fed.shape) == len(drawn_shape) > 1 and observer.tallies[-1].whole:
+    if fed and len(fed.shape) == len(drawn_shape) > 1 and observer.last_tally.whole:
         pieces = round(math.prod(drawn_shape) / max(1, math.prod(fed.shape)))
     synced = [w for w in observer.wrappers if observer.has_synced]
     values = fed.excerpt.tolist() if fed and fed.excerpt is not None else []
-    steps = max(1, len(observer.tallies) - 1)
+    steps = max(1, observer.steps - 1)
     is_wrapped = bool(synced) or _wrapper(observer) in ("FSDP", "DeepSpeed")
     return Seen(
         fed=evidence.digest_of([fed.excerpt if fed else None]),
@@ -175,7 +179,7 @@ def layout_evidence(observer: Observer, issued: int | None) -> Seen:
         pieces=pieces,
         mesh_peers=evidence.mesh_peers(parameters, _wrapper(observer) == "FSDP"),
         activation_peers=traffic.activation_peers,
-        is_later_stage=traffic.has_received and not observer.tallies[-1].is_data,
+        is_later_stage=traffic.has_received and not observer.last_tally.is_data,
         is_wrapped=is_wrapped,
         ddp_peers=evidence.peers_in(synced[0].process_group) if synced else (),
         sent_gradients=traffic.carried(trained),

@@ -1,6 +1,8 @@
 """Sees the batches of any DataLoader, including subclasses that make or keep their own iterator."""
 
+import functools
 import inspect
+import operator
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from scalebench.rank import torch_internals
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer
+from scalebench.rank.script.patching import around
 
 
 @dataclass
@@ -48,26 +51,31 @@ def hook_loaders(observer: Observer, hook: Any) -> None:
             source.asked.clear()
         return call(iterator, *args, **kwargs)
 
-    @hook(torch_internals.name_of(torch_internals.NEXT_INDEX), iterator_class)
-    def _(call: Any, iterator: Any) -> Any:
-        indices = call(iterator)
+    next_index = torch_internals.NEXT_INDEX.get()
+
+    @functools.wraps(next_index)
+    def counted_index(iterator: Any) -> Any:
+        """With no `hook` around it, which would cost more than it does itself."""
+        indices = next_index(iterator)
         source = getattr(iterator, "scalebench_source", None)
-        if source and source.is_indexed:
-            source.asked.append(len(indices))
+        if source and source.is_indexed and observer.forwards.active:
+            source.asked.append(operator.length_hint(indices))
         return indices
+
+    setattr(iterator_class, next_index.__name__, counted_index)
 
     @hook("__next__", iterator_class)
     def _(call: Any, iterator: Any) -> Any:
         source = getattr(iterator, "scalebench_source", None)
         if source is None or source.stream.is_generated:
             return call(iterator)
-        return observer.draw(source.stream, lambda: call(iterator))
+        return observer.draw(source.stream, functools.partial(call, iterator))
 
     def generated(stream: Stream, batches: Iterator[Any]) -> Iterator[Any]:
         try:
             while observer.active:
                 try:
-                    yield observer.draw(stream, batches.__next__)
+                    yield around(functools.partial(observer.draw, stream), batches.__next__)()
                 except StopIteration:
                     return
             yield from batches

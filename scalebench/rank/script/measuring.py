@@ -2,7 +2,6 @@
 
 import copy
 import math
-import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -29,8 +28,7 @@ from scalebench.rank.schedule import Schedule
 from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.controls import ControllingObserver, StopScript
-from scalebench.rank.script.hooks import before_forward
-from scalebench.rank.script.observer import Update, trained_models
+from scalebench.rank.script.observer import Update
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
 from scalebench.rank.target.metric import PrintedScores
@@ -169,9 +167,7 @@ class ScriptDriver:
 
     def _after_first_step(self, update: Update) -> None:
         observer = self.observer
-        for model in trained_models(observer.lead()):
-            model.register_forward_pre_hook(before_forward)
-            observer.models.append(weakref.ref(model))
+        observer.adopt_models()
         stream = observer.counter.training
         self.stages.first_step_ended(stream.loader if stream else None)
         self.gradients = inspection.GradientWatch(observer)

@@ -44,6 +44,9 @@ _REUSE_AFTER_WHILE_OPEN = 64
 _HAND_OVER_AFTER = 16
 # How often to look for the model again after a step that called none of the known modules.
 _MOST_SEARCHES = 3
+# So many like updates in a row are a routine.
+_ROUTINE_AFTER = 3
+_NO_TALLY = Tally()
 
 
 class Update:
@@ -62,7 +65,7 @@ class Update:
         self.calls: list[Call] = []
         self.inputs: tuple[str, ...] | None = None
         """The types and shapes that its last forward pass was fed, in the first steps only."""
-        self.tally = Tally()
+        self.tally = _NO_TALLY
         self.samples = self.passes = 0
         """Provisional: the count is settled from the tallies of all steps."""
 
@@ -76,11 +79,13 @@ class Observer:
         self.forwards = ForwardWatch(self._call_begins)
         self.traffic = Traffic()
         self.tallies: list[Tally] = []
+        self.steps = 0
+        self.last_tally = _NO_TALLY
         self.fed: Call | None = None
         """An early call, with an excerpt of its input."""
         self.first_batch: Any = None
         """The `excerpt` of the first stream that was trained on."""
-        self.has_synced = False
+        self.has_synced = self.is_shared = False
         self.is_split = False
         """Whether DTensor splits the model's layers between ranks."""
         self.counter = BatchCounter()
@@ -96,6 +101,7 @@ class Observer:
         self._begun = self._trains_in_train_mode = False
         self._last = Drawn()
         self._may_read, self._searches = True, 0
+        self._alike, self._last_counts = 0, (0, 0)
         self._idle_updates = self._steps_without_lead = self._backwards_seen = 0
         self._alive_s = 0.0
         self._thread = threading.get_ident()
@@ -107,6 +113,16 @@ class Observer:
     @active.setter
     def active(self, active: bool) -> None:
         self.forwards.active = active
+
+    def is_in_own_thread(self) -> bool:
+        """Only one thread's phases are timed."""
+        return threading.get_ident() == self._thread
+
+    def adopt_models(self) -> None:
+        """After the first step, so that their calls are seen when they validate."""
+        for model in trained_models(self.lead()):
+            self.forwards.adopt(model)
+            self.models.append(weakref.ref(model))
 
     def enter(self, phase: int) -> None:
         """Charges the time so far to the phase that ends here."""
@@ -136,7 +152,7 @@ class Observer:
 
     def read(self, stream: Stream, read: Callable[[], Any]) -> Any:
         """Times a loader's start, or one of its batches."""
-        if self.is_validation(stream):
+        if stream is not self.counter.training and self.is_validation(stream):
             self._validating()
             try:
                 return read()
@@ -161,13 +177,13 @@ class Observer:
         if stream.inputs is None:
             stream.inputs = fingerprint.inputs_of(content)
             stream.is_pinnable = not holds_dataclass(content)
-            if not self.tallies and (main := main_input((content,), {})) is not None:
+            if not self.steps and (main := main_input((content,), {})) is not None:
                 stream.excerpt = tuple(main.shape), excerpt_of(main)
-        self.counter.drew(stream, content, torch.is_grad_enabled())
+        self.counter.drew(stream, content, torch.is_grad_enabled(), bool(self.forwards.usual))
         return content
 
     def _call_begins(self, target: Any, is_trained: bool) -> None:
-        if self._may_read and self.phase == OTHER and self.tallies and not self.counter.training:
+        if self._may_read and self.phase == OTHER and self.steps and not self.counter.training:
             # With no DataLoader, what precedes the forward pass is the reader's to answer for.
             self.phase = DATA
             self.enter(OTHER)
@@ -176,8 +192,9 @@ class Observer:
             self.forward_begins(target)
 
     def wrapper_begins(self, wrapper: Any) -> None:
-        self.wrappers.add(wrapper)
-        if self._is_training_pass(wrapper.module):
+        if not self.forwards.usual:
+            self.wrappers.add(wrapper)
+        if self.phase != FORWARD and self._is_training_pass(wrapper.module):
             self.enter(FORWARD)
         if torch.is_grad_enabled():
             self.update.will_sync = wrapper.require_backward_grad_sync
@@ -203,6 +220,7 @@ class Observer:
 
     def backward_begins(self, loss: Any) -> None:
         self.counter.saw_backward()
+        self.forwards.backward_begins()
         update = self.update
         update.backwards += 1
         if self.lead is None:
@@ -211,10 +229,10 @@ class Observer:
         self.has_synced |= update.will_sync
         if self.first_batch is None and self.counter.training:
             self.first_batch = self.counter.training.excerpt
-        if isinstance(loss, torch.Tensor) and loss.numel() == 1 and not self.scales_loss:
+        # To read a DTensor would take a collective.
+        if type(loss) is torch.Tensor and loss.numel() == 1 and not self.scales_loss:
             same_place = update.loss is not None and update.loss.device == loss.device
-            loss = loss.detach().reshape(())
-            update.loss = update.loss + loss if same_place else loss
+            update.loss = update.loss + loss.detach() if same_place else loss.detach()
         # A model that is not called as a module shows no start of its forward pass.
         # And a pass in eval mode that is trained on was no validation.
         if self.phase in (OTHER, TRANSFER, OPTIMIZER, VALIDATION):
@@ -241,8 +259,26 @@ class Observer:
             self._backwards_seen = self.update.backwards
             return
         self._steps_without_lead = self._backwards_seen = 0
-        update = self.update
-        calls = self.forwards.take()
+        update, calls, usual = self.update, self.forwards.take(), self.forwards.usual
+        if usual and calls and calls[0] is usual and self._is_routine(update, len(calls)):
+            update.tally, (update.samples, update.passes) = self.last_tally, self._last_counts
+            update.calls = calls
+        elif not self._count(update, calls):
+            return
+        self.traffic.update_ended()
+        self.update, self._may_read = Update(), True
+        self._on_step(update)
+        if self.counter.training is None:
+            # Our own bookkeeping is not the reader's.
+            self.enter(OTHER)
+
+    def _is_routine(self, update: Update, calls: int) -> bool:
+        """Whether an update with the usual call was like the last; if so, its batch is taken."""
+        is_plain = calls == update.backwards == 1 and not (update.adversarial or update.calls)
+        return is_plain and self.counter.take_if(self.last_tally.drawn)
+
+    def _count(self, update: Update, calls: list[Call]) -> bool:
+        """False if the update is no step of its own, and belongs to the next."""
         update.calls += calls
         looks, size = self.counter.looks(), self.counter.latest_size
         tally = tally_of(calls, looks, size)
@@ -255,24 +291,18 @@ class Observer:
                 # The thread may be whole passes ahead, so its batches cannot be told apart.
                 drawn = self._last
             elif (reused := self._reused(self.counter.training)) is None:
-                return
+                return False
             else:
                 drawn = reused
         if len(update.calls) > len(calls):
             tally = tally_of(update.calls, looks, size)
-        update.tally = tally = tally._replace(
-            backwards=update.backwards, adversarial=update.adversarial, drawn=drawn
-        )
+        update.tally = tally = tally.with_update(update.backwards, update.adversarial, drawn)
         is_split = self.traffic.has_received or self.traffic.activation_peers or self.is_split
         update.samples = 0 if is_split else tally.provisional
         update.passes = min(drawn.batches, update.backwards) if are_whole else tally.passes
+        self._last_counts = update.samples, update.passes
         self._follow_forwards(update)
-        self.traffic.update_ended()
-        self.update, self._may_read = Update(), True
-        self._on_step(update)
-        if self.counter.training is None:
-            # Our own bookkeeping is not the reader's.
-            self.enter(OTHER)
+        return True
 
     def _reused(self, stream: Stream) -> Drawn | None:
         """An update that drew no batch belongs to the next step, unless that goes on and on."""
@@ -285,7 +315,7 @@ class Observer:
         return Drawn(samples, batches, is_guess=not stream.is_over)
 
     def _follow_forwards(self, update: Update) -> None:
-        forwards, steps = self.forwards, len(self.tallies) + 1
+        forwards, steps = self.forwards, self.steps + 1
         if forwards.keeps_inputs and (own := leading(update.calls)):
             update.inputs = own[-1].inputs
             if own[-1].excerpt is not None:
@@ -293,6 +323,12 @@ class Observer:
         forwards.keeps_inputs = steps < INPUT_STEPS
         # A pipeline's first step feeds its stages dummies, to learn their shapes.
         forwards.keeps_excerpts = steps < 2
+        # Counting is most of what a step pays for its hooks, so a routine is counted only once.
+        is_alike = update.tally == self.last_tally and len(update.calls) == update.backwards == 1
+        self._alike = self._alike + 1 if is_alike else 0
+        is_routine = self._alike >= _ROUTINE_AFTER and not forwards.keeps_inputs
+        is_reached = is_routine and update.calls[0].backward is not None
+        forwards.usual = update.calls[0] if is_reached else None
         if forwards.is_searching:
             forwards.end_search()
         elif not update.calls and self._searches < _MOST_SEARCHES:
@@ -300,6 +336,7 @@ class Observer:
             forwards.search()
 
     def end_step(self, facts: Facts, update: Update) -> None:
+        self.steps, self.last_tally = self.steps + 1, update.tally
         self.tallies.append(update.tally)
         self.clock.end_step(facts, None if self.scales_loss else update.loss)
 

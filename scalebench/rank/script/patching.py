@@ -46,14 +46,13 @@ _NOT_CALLED = object()
 class _Original:
     """Remembers how its call went, so that it is made exactly once whatever the hook does."""
 
-    __slots__ = ("error", "function", "result")
+    function: Any
+    result: Any = _NOT_CALLED
+    error: Exception | None = None
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.result = function, _NOT_CALLED
-        self.error: Exception | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.function, name)
+    @property
+    def __name__(self) -> str:
+        return str(self.function.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -64,41 +63,41 @@ class _Original:
         return self.result
 
 
-def around(replacement: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`replacement(function, *args, **kwargs)`, with the replacement's own errors contained."""
-    if _on_error is None:
-        return replacement(function, *args, **kwargs)
-    original = _Original(function)
-    try:
-        return replacement(original, *args, **kwargs)
-    except Exception as error:
-        if error is original.error:
-            raise
-        contain(error)
-        if original.error is not None:
-            raise original.error from original.error.__cause__
-    finally:
-        # Through its traceback, the error would keep the job's tensors alive.
-        original.error = None
-    return function(*args, **kwargs) if original.result is _NOT_CALLED else original.result
+def around(
+    replacement: Callable[..., Any], function: Any, switch: Any = None
+) -> Callable[..., Any]:
+    """Calls `replacement(function, *args, **kwargs)`; with a `switch`, while that is `active`."""
+
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        # torch.compile must trace the script's code as it would alone, and none of ours.
+        if is_dynamo_compiling() or not (switch is None or switch.active):
+            return function(*args, **kwargs)
+        if _on_error is None:
+            return replacement(function, *args, **kwargs)
+        original = _Original()
+        original.function = function
+        try:
+            return replacement(original, *args, **kwargs)
+        except Exception as error:
+            if error is original.error:
+                raise
+            contain(error)
+            if original.error is not None:
+                raise original.error from original.error.__cause__
+        finally:
+            # Through its traceback, the error would keep the job's tensors alive.
+            original.error = None
+        return function(*args, **kwargs) if original.result is _NOT_CALLED else original.result
+
+    return patched
 
 
 def patch(name: str, *homes: Any, switch: Any = None) -> Callable[[Callable[..., Any]], None]:
-    """A decorator for `replacement(original, *args, **kwargs)`, put in every home of the name.
-
-    With a `switch`, it is in force only while that is `active`.
-    """
+    """A decorator for `replacement(original, *args, **kwargs)`, put in every home of the name."""
 
     def install(replacement: Callable[..., Any]) -> None:
         original = getattr(homes[0], name)
-
-        @functools.wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            # torch.compile must trace the script's code as it would alone, and none of ours.
-            if is_dynamo_compiling() or not (switch is None or switch.active):
-                return original(*args, **kwargs)
-            return around(replacement, original, *args, **kwargs)
-
+        patched = functools.wraps(original)(around(replacement, original, switch))
         for home in homes:
             setattr(home, name, patched)
 
