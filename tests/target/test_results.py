@@ -57,7 +57,7 @@ def test_the_two_factors_multiply_to_the_speed_up():
 
 
 def test_no_ratio_is_finer_than_the_validations_or_the_seeds_allow():
-    assert "3.6 to 7.1 times as soon" in headline(report([climb(3)] * 3, [climb(4)] * 3))
+    assert "about 3.6 to 7.1 times as soon" in headline(report([climb(3)] * 3, [climb(4)] * 3))
     assert " to " in headline(report([climb(45)] * 3, [climb(n) for n in (70, 100, 130)]))
     assert headline(report([climb(1)], [climb(1)])) == "8 devices reached 0.9 in 113 ms."
 

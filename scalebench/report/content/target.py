@@ -11,6 +11,7 @@ from scalebench.text import humanize
 
 # A ratio whose range spans more than this factor is given as that range alone.
 _WIDEST_FOR_A_FIGURE = 1.5
+_WIDEST_FOR_A_RANGE = 5
 _GAVE_UP = {
     "time-budget": "--time-budget ended the training",
     "diverged": "the loss became NaN or infinite",
@@ -26,8 +27,16 @@ def _two_digits(ratio: float) -> str:
     return f"{ratio:.{max(0, 1 - math.floor(math.log10(ratio)))}f}"
 
 
+def _is_resolved(bounds: Interval | None) -> bool:
+    return bounds is not None and bounds[1] <= _WIDEST_FOR_A_RANGE * bounds[0]
+
+
+def _costs_samples(result: ToTarget) -> bool:
+    return result.sample_efficiency_range is not None and result.sample_efficiency_range[1] < 1
+
+
 def _ratio_cell(ratio: float | None, bounds: Interval | None) -> Cell:
-    if not (ratio and bounds):
+    if not (ratio and bounds and _is_resolved(bounds)):
         return Cell("unresolved" if ratio else humanize.UNKNOWN)
     span = " to ".join(map(_two_digits, bounds))
     if bounds[1] > _WIDEST_FOR_A_FIGURE * bounds[0]:
@@ -68,13 +77,14 @@ def answer(report: Report) -> list[str]:
         return []
     point, result = sizes[-1]
     said = [_sentence(size, goal) for size in sizes[::-1]]
-    if not (result.speedup_range and result.fps_gain):
+    if not result.fps_gain:
         return said
+    if not _is_resolved(result.speedup_range):
+        return [*said, "The validations and the seeds leave the ratio of these times unresolved."]
     soon = _ratio_cell(result.speedup, result.speedup_range)
-    costs_samples = result.sample_efficiency_range and result.sample_efficiency_range[1] < 1
     headline = (
         f"{point.devices} devices are {_two_digits(result.fps_gain)} times as fast and reach "
-        f"{goal} {'only ' if costs_samples else ''}{soon.text} times as soon."
+        f"{goal} {'only' if _costs_samples(result) else 'about'} {soon.text} times as soon."
     )
     return [headline, *said]
 
@@ -94,12 +104,13 @@ def _charts(sizes: Sequence[_Size], goal: Goal) -> Charts | None:
 
 
 def _remarks(report: Report, sizes: Sequence[_Size], goal: Goal) -> Iterator[str]:
-    request, results = report.request, [result for _, result in sizes]
-    is_script, scaled = request.kind == "script", [each for each in results if each.speedup]
-    if scaled:
+    results = [result for _, result in sizes]
+    is_script = report.request.kind == "script"
+    if any(each.speedup for each in results):
         yield (
             "Times as soon = FPS gain \u00d7 sample efficiency, which is the baseline's samples "
-            "over this size's. Ranges allow for the resolution and for the spread between seeds."
+            "over this size's. All leave validation out. Ranges allow for the resolution and for "
+            "the spread between seeds."
         )
     if gaps := [(each.resolution_s or 0) / each.seconds for each in results if each.seconds]:
         finer = "Have the script validate more often" if is_script else "Set --validate-every"
@@ -115,7 +126,7 @@ def _remarks(report: Report, sizes: Sequence[_Size], goal: Goal) -> Iterator[str
         yield "All launches gave the same scores: a script that fixes its seed shows no spread."
     if not goal.is_loss and goal.value > 1 >= max(each.best or 0 for each in results):
         yield f"No score was above 1. If {goal} is in percent, give {goal.value / 100:g}."
-    if any((each.sample_efficiency_range or (0, 1))[1] < 1 for each in scaled):
+    if any(map(_costs_samples, results)):
         remedy = "scaling the learning rate" if is_script else "another --lr-scaling"
         yield (
             f"More devices needed more samples. Try {remedy}, and rule out a fault with "
