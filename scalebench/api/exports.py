@@ -16,7 +16,7 @@ from scalebench.report.content import document_of
 from scalebench.report.sizes_csv import write_sizes
 from scalebench.report.steps_csv import write_steps
 from scalebench.report.tensorboard import EventWriter
-from scalebench.results import Comparison, Report, Saved
+from scalebench.results import Comparison, ReaderReport, Report, Saved
 from scalebench.store.reading import RunData, read_run
 
 PathLike = str | os.PathLike[str]
@@ -30,8 +30,8 @@ _TENSORBOARD_POINTS = 2000
 
 @public
 def to_html(result: Saved | Comparison, path: PathLike) -> None:
-    """One file that needs no network, for a sweep or a comparison."""
-    if isinstance(result, Comparison):
+    """One file that needs no network, for a sweep, a reader search or a comparison."""
+    if isinstance(result, Comparison | ReaderReport):
         write_page(result, None, path)
     else:
         report = sweep_only(result, "an HTML page")
@@ -40,8 +40,9 @@ def to_html(result: Saved | Comparison, path: PathLike) -> None:
 
 @public
 def to_markdown(result: Saved | Comparison) -> str:
-    shown = result if isinstance(result, Comparison) else sweep_only(result, "Markdown")
-    return markdown.to_markdown(document_of(shown, full=True))
+    if not isinstance(result, Comparison | ReaderReport):
+        result = sweep_only(result, "Markdown")
+    return markdown.to_markdown(document_of(result, full=True))
 
 
 @public
@@ -79,7 +80,7 @@ def sweep_only(saved: Saved, wanted: str) -> Report:
     return saved
 
 
-def write_page(result: Report | Comparison, run: RunData | None, path: PathLike) -> None:
+def write_page(result: Saved | Comparison, run: RunData | None, path: PathLike) -> None:
     """`run` gives a sweep its curves."""
     # On use: matplotlib takes most of a second to import.
     from scalebench.report.page.render import to_page

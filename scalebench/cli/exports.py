@@ -63,7 +63,11 @@ def with_live_tensorboard(
 def write_files(
     saved: Saved, html: Path | None, log_dir: Path | None, trace: Path | None, all_windows: bool
 ) -> None:
-    wanted = "an HTML page" if html else "a trace" if trace else "TensorBoard curves"
+    if html and not (trace or log_dir):
+        exports.to_html(saved, html)
+        Screen(stderr=True).line(f"Wrote {html}")
+        return
+    wanted = "a trace" if trace else "TensorBoard curves"
     report = exports.sweep_only(saved, wanted)
     if log_dir:
         require_tensorboard()

@@ -96,9 +96,7 @@ def test_an_export_replaces_only_an_earlier_export(cli, tmp_path, busy_folder, f
     assert files() == before and scalebench.load(run).points
 
 
-@pytest.mark.parametrize(
-    "flags", ["--html x", "--trace x", "--tensorboard x", "--markdown", "--csv-sizes"]
-)
+@pytest.mark.parametrize("flags", ["--trace x", "--tensorboard x", "--csv-sizes"])
 def test_a_reader_run_has_no_sweeps_exports(cli, tmp_path, flags):
     run = run_of(launch(1, {"real": 0.1}))
     header = replace(run.header, command="reader")

@@ -47,6 +47,8 @@ def test_reader_lists_the_stages(agent, tmp_path, cli):
     assert first["name"] == "collating (pad)" and "time.sleep" in first["where"]
     assert {"Lesser", "hand-over between processes"} <= {stage["name"] for stage in rest}
     assert "collating (pad)" in cli("report", out).said
+    assert "| collating" in cli("report", out, "--markdown", "--html", "page.html").out
+    assert "collating (pad)" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.quiet
