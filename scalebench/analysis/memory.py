@@ -8,7 +8,8 @@ import numpy as np
 from scalebench.records import MemorySample, RankMemory
 
 _PARTS = 4
-_FEWEST_SAMPLES = 5
+# Activations make a rank's samples jump, and so few could line up by chance.
+_FEWEST_OF_A_RANK = 6
 _LEAST_BYTES = 16 << 20
 # A new worker copies a few megabytes of the interpreter's own pages.
 _LEAST_PER_WORKER = 8 << 20
@@ -41,7 +42,7 @@ def _steady_rate(at_s: np.ndarray, held: np.ndarray, least_bytes: float) -> floa
 
     Each part counts by its lowest sample, as activations and batches come and go.
     """
-    if len(held) < _FEWEST_SAMPLES:
+    if len(held) < _PARTS:
         return 0.0
     cuts = np.searchsorted(at_s, np.linspace(at_s[0], at_s[-1], _PARTS, endpoint=False))
     parts = np.split(np.arange(len(held)), np.unique(cuts)[1:])
@@ -72,14 +73,14 @@ def _rate(series: list[tuple[float, int]], least_bytes: float) -> float:
 def _rates(series: list[tuple[float, RankMemory]], kept_bytes: int) -> dict[Holder, float]:
     span_s = series[-1][0] - series[0][0]
     own = _rate([(at_s, m.own_bytes) for at_s, m in series], _LEAST_BYTES)
-    if own * span_s < _KEPT_SLACK * kept_bytes + _LEAST_BYTES:
+    if len(series) < _FEWEST_OF_A_RANK or own * span_s < _KEPT_SLACK * kept_bytes + _LEAST_BYTES:
         own = 0.0
     # Other workers, such as those for validation, come and go.
     workers = np.bincount([memory.workers for _, memory in series]).argmax()
     series = [(at_s, memory) for at_s, memory in series if memory.workers == workers]
     least = max(_LEAST_BYTES, _LEAST_PER_WORKER * int(workers))
     new = _rate([(at_s, m.workers_bytes) for at_s, m in series], least)
-    shares = [(at_s, m.workers_share_bytes) for at_s, m in series if m.workers_share_bytes]
+    shares = [(at_s, workers * s) for at_s, m in series if (s := m.one_workers_share_bytes)]
     return {
         "rank": own and own - kept_bytes / span_s,
         "workers": new,
@@ -106,7 +107,13 @@ def growth(samples: Sequence[MemorySample], kept_bytes: int = 0) -> Growth | Non
     holder, rates = max(growing.items(), key=lambda item: sum(item[1].values()))
     most_bytes = None
     if holder == "inherited":
-        known = ([m for _, m in by_rank[rank] if m.workers_share_bytes] for rank in rates)
-        most_bytes = sum(m[-1].workers_bytes - (m[-1].workers_share_bytes or 0) for m in known)
+        # One worker was read. The others, and those of the other ranks, hold the same dataset.
+        rank, rate = rates.popitem()
+        last = [memory for _, memory in by_rank[rank] if memory.one_workers_share_bytes][-1]
+        rates = {
+            other: rate for other, series in by_rank.items() if any(m.workers for _, m in series)
+        }
+        shared = last.workers_bytes - last.workers * (last.one_workers_share_bytes or 0)
+        most_bytes = len(rates) * max(0, shared)
     found = Growth(holder, tuple(rates), sum(rates.values()), samples[-1].free_bytes, most_bytes)
     return found if found.free_bytes < found.bytes_per_s * _LATEST_END_S else None

@@ -12,8 +12,9 @@ from scalebench.records import MemorySample, RankMemory
 _PERIOD_S = 0.2
 # Samples thin out as a job goes on, so that a week leaves about 2,000.
 _SAMPLES_PER_AGE = 200
-# Keeps each of the two kinds of reading to 1% of one core.
+# Keeps each kind of reading to 1% of one core, or to 2% for the one that walks pages.
 _REST_PER_COST = 100
+_REST_PER_WALK = 50
 # Finding a rank's workers walks the whole process table.
 _LIST_EVERY_S = 1.0
 
@@ -31,7 +32,7 @@ def _anonymous(pid: int) -> int | None:
 class MemoryWatch:
     def __init__(self) -> None:
         self._began_s = time.monotonic()
-        self._due_s = self._shares_due_s = self._list_due_s = 0.0
+        self._due_s = self._share_due_s = self._list_due_s = 0.0
         self._workers: dict[int, list[int]] = {}
 
     def sample_if_due(self, pids: Mapping[int, int]) -> MemorySample | None:
@@ -44,12 +45,18 @@ class MemoryWatch:
         before_s = time.thread_time()
         free_bytes = host.free_memory_bytes()
         own = {rank: _anonymous(pid) for rank, pid in pids.items()}
-        workers = {r: list(filter(None, map(_anonymous, self._workers.get(r, ())))) for r in pids}
+        workers = {
+            rank: {pid: held for pid in self._workers.get(rank, ()) if (held := _anonymous(pid))}
+            for rank in pids
+        }
         rest_s = _REST_PER_COST * (time.thread_time() - before_s)
         self._due_s = now_s + max(_PERIOD_S, rest_s, (now_s - self._began_s) / _SAMPLES_PER_AGE)
-        shares = self._shares(now_s) if now_s >= self._shares_due_s else {}
+        first = min(pids)
+        shares = {first: self._share(workers[first], now_s)}
         ranks = tuple(
-            RankMemory(rank, held, len(workers[rank]), sum(workers[rank]), shares.get(rank))
+            RankMemory(
+                rank, held, len(workers[rank]), sum(workers[rank].values()), shares.get(rank)
+            )
             for rank, held in own.items()
             if held is not None
         )
@@ -63,12 +70,13 @@ class MemoryWatch:
         rest_s = _REST_PER_COST * (time.thread_time() - before_s)
         self._list_due_s = now_s + max(_LIST_EVERY_S, rest_s)
 
-    def _shares(self, now_s: float) -> dict[int, int]:
-        """The kernel walks every page for these, so they are read less often."""
-        before_s, shares = time.thread_time(), {}
-        for rank, workers in self._workers.items():
-            each = [_bytes(pid, "smaps_rollup", "Pss_Anon", "SwapPss") for pid in workers]
-            if any(each):
-                shares[rank] = sum(filter(None, each))
-        self._shares_due_s = now_s + _REST_PER_COST * (time.thread_time() - before_s)
-        return shares
+    def _share(self, workers: dict[int, int], now_s: float) -> int | None:
+        """The kernel walks every page for this, so one worker is read, and less often."""
+        if now_s < self._share_due_s or not workers:
+            return None
+        # Smaller children, such as a resource tracker, were not forked with the dataset.
+        pid = min(pid for pid, held in workers.items() if held >= max(workers.values()) / 2)
+        before_s = time.thread_time()
+        share = _bytes(pid, "smaps_rollup", "Pss_Anon", "SwapPss")
+        self._share_due_s = now_s + _REST_PER_WALK * (time.thread_time() - before_s)
+        return share

@@ -38,8 +38,8 @@ class RankMemory(Struct, frozen=True, array_like=True):
     workers: int
     workers_bytes: int
     """In all its descendants. What they inherited through fork counts in full for each."""
-    workers_share_bytes: int | None
-    """The same, with inherited pages divided among those that still share them."""
+    one_workers_share_bytes: int | None
+    """With inherited pages divided among those that still share them. For a node's first rank."""
 
 
 class MemorySample(Record, tag="memorysample", frozen=True):

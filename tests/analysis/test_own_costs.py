@@ -155,10 +155,8 @@ def samples(own=lambda t: 0, workers=lambda t: 0, share=lambda t: 0, seconds=4.0
     """Each function gives the megabytes added by that time."""
 
     def memory(t):
-        sizes = (
-            int(MB * (base + add(t))) for base, add in ((500, own), (800, workers), (99, share))
-        )
-        return RankMemory(0, next(sizes), 2, *sizes)
+        own_mb, workers_mb, share_mb = 500 + own(t), 800 + workers(t), 99 + share(t)
+        return RankMemory(0, int(MB * own_mb), 2, int(MB * workers_mb), int(MB * share_mb / 2))
 
     times = np.linspace(0, seconds, count)
     return [MemorySample(float(t), 1000 * MB, (memory(t),)) for t in times]

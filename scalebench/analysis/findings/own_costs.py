@@ -1,5 +1,6 @@
 """What a job does besides training. Each is timed directly, so none needs a controlled window."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -136,7 +137,8 @@ def own_collectives(size: Evidence) -> Iterator[Seen]:
     )
     if costliest and "object" in costliest.what:
         action = f"{costliest.what} pickles and waits for the device: send tensors. {action}"
-    if calls["barrier"]:
+    # A library's barrier is not the user's to drop.
+    if any(re.search("barrier|wait_for_everyone", place.where or "") for place in places):
         action += " Drop the barrier: the gradient exchange holds the ranks in step."
     message = f"The job's own collectives take {humanize.percent(share)} of the time"
     message += f": {humanize.series(named)}." if named else "."

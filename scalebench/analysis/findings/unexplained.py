@@ -34,6 +34,11 @@ def _experiment(size: Evidence, found: Sequence[Finding], rest: float) -> tuple[
             "test the link with `scalebench comm`. For a PyTorch job, `scalebench run --explain "
             "-- SCRIPT` splits the loss by cause.",
         )
+    if point.emulated:
+        return (
+            "An emulated size includes an allowance for what cannot be run on one device.",
+            f"Measure on {humanize.count(point.devices, 'real device')}, with --explain.",
+        )
     if point.controlled_failure:
         return "The controlled windows failed.", "Mend that failure, and run again with --explain."
     if point.lost is None:
@@ -83,4 +88,5 @@ def unexplained(size: Evidence, found: Sequence[Finding]) -> Iterator[Finding]:
         action=action,
         cost=rest,
         confirmed=len(size.timings) > 1,
+        emulated=point.emulated,
     )
