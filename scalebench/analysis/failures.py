@@ -270,7 +270,7 @@ def _hint(message: str, advice: Advice) -> str | None:
         return "Have the loss return one number, such as a mean."
     if "Too many open files" in message:
         return f"Raise the limit with `ulimit -n`{_or_fewer_workers(advice)}."
-    if "Duplicate GPU" in message:
+    if re.search("Duplicate GPU|Ranks are using the same GPU", message):
         is_ours = advice.request.job.kind not in ("script", "command")
         cure = "correct --device-ids" if is_ours else "choose each rank's device by LOCAL_RANK"
         return f"Two ranks share a card: {cure}."

@@ -163,7 +163,8 @@ def collectives_by_group() -> dict[str, int] | None:
     if _GROUPS.value is None or _SEQUENCE.value is None:
         return None
     try:
-        return {group.group_name: _SEQUENCE.value(group) for group in list(_GROUPS.value.pg_map)}
+        names = dict(_GROUPS.value.pg_names)
+        return {name: _SEQUENCE.value(group) for group, name in names.items()}
     except RuntimeError:
         return None
 

@@ -34,6 +34,8 @@ class WholeGraphs:
 
         self._backend = self._backend or whole_graph
 
+    # A script may compile its whole step, and so reach this from inside a compiled function.
+    @torch.compiler.disable
     def enter(self, spec: Spec) -> Spec:
         """The first local steps are left out of the figures, and get time to compile."""
         self._undo.close()
