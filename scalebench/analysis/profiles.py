@@ -49,10 +49,8 @@ def profile_of(timings: Sequence[Timing]) -> Profile | None:
     timing, by_rank = found
     steps, step_s = by_rank[0].steps, max(each.wall_s / each.steps for each in by_rank)
     # The profiler slows the host and lets the reader catch up, but a kernel takes as long as ever.
-    whole_s = float(timing.step_s.mean())
-    if by_rank[0].idle_s is None:
-        # A CPU rank's operators are slowed with the rest.
-        whole_s = max(whole_s, step_s)
+    # An operator on the CPU does not, so it is held against the step in which it was timed.
+    whole_s = step_s if by_rank[0].idle_s is None else float(timing.step_s.mean())
     busy_s = stats.mean(each.busy_s for each in by_rank)
     last = min(by_rank, key=lambda each: each.all_reduce_s or 0.0)
     all_reduce_s = last.all_reduce_s if len(by_rank) > 1 else None
@@ -101,6 +99,8 @@ def profile_notes(timings: Sequence[Timing], request: Request) -> list[str]:
     if found or not request.profile:
         return []
     why = "Its first launch ended, or was paused, before the profiled steps were over."
-    if failure := profile_failure(data, request):
+    if data.added:
+        why = "An emulated size has none, as its collectives are not real."
+    elif failure := profile_failure(data, request):
         why = failure.message
     return [f"There is no profile of {devices}; the figures stand. {why}"]

@@ -24,7 +24,8 @@ _SETTLING_STEPS = 2
 
 
 def is_wanted(rank: Rank) -> bool:
-    return rank.request.profile and rank.trial.task == "train" and rank.trial.repeat == 0
+    is_first = rank.trial.task == "train" and rank.trial.repeat == 0
+    return rank.request.profile and is_first and not rank.launch.is_emulated
 
 
 def specs(rank: Rank, driver: Driver, finished: Finished) -> Iterator[Spec]:

@@ -20,7 +20,7 @@ class Profile(Result, frozen=True, kw_only=True):
     step_s: float
     """Under the profiler."""
     busy_share: float | None
-    """The share of a measured step in which the device computes, as a mean over the ranks."""
+    """The share of a step in which the device computes, as a mean over the ranks."""
     all_reduce_s: float | None
     """Per step, on the rank that waits least for the others."""
     hidden_share: float | None

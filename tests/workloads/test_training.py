@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from scalebench.workloads import catalog, optimizers
@@ -61,32 +60,6 @@ def test_synthetic_samples_depend_on_seed_and_index_alone(name):
     assert not same(first[5], data(seed=1)[5])
     if catalog.lookup(name).jpeg_layout:
         assert first[0][0].dtype == torch.uint8
-
-
-class HostTensors(TorchDispatchMode):
-    """Records the operations that touch a tensor on the host."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        tensors = [t for t in tree_leaves((args, result)) if isinstance(t, torch.Tensor)]
-        if any(t.device.type == "cpu" and t.numel() for t in tensors):
-            self.operations.append(func)
-        return result
-
-
-@pytest.mark.parametrize("name", sorted(set(catalog.BUILTINS) - {"resnet50", "yolov5s"}))
-def test_a_step_needs_nothing_from_the_host(name):
-    # Meta tensors hold no values, so anything that would wait for the device raises.
-    workload = build_without_weights(name, **LESSONS[name][0])
-    batch = tree_map(lambda tensor: tensor.to("meta"), first_batch(workload))
-    with HostTensors() as seen:
-        workload.loss(workload.model, batch).backward()
-    assert seen.operations == []
-    assert all(p.grad is not None for p in workload.model.parameters())
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -1,5 +1,6 @@
 """The section on --profile."""
 
+import re
 from pathlib import Path
 
 from scalebench.report.document import Block, Code, Fold, Section, Text, table
@@ -7,7 +8,7 @@ from scalebench.results import Point, Profile, Report
 from scalebench.text import humanize
 
 _MOST_KINDS = 8
-_LONGEST_NAME = 60
+_LONGEST_NAME = 32
 
 
 def section(report: Report, points: list[Point]) -> Section:
@@ -35,7 +36,7 @@ def section(report: Report, points: list[Point]) -> Section:
         str(Path(profile.traces[0]).with_name("rank-*.trace.json")) if n > 1 else profile.traces[0]
         for n, profile in profiles
     )
-    return Section("profile", "Profile", [*blocks, Code("\n".join(paths), "text")])
+    return Section("profile", "Profile", [*blocks, *(Code(path, "text") for path in paths)])
 
 
 def _kinds(profile: Profile) -> Block:
@@ -53,5 +54,6 @@ def _kinds(profile: Profile) -> Block:
 
 
 def _short(name: str) -> str:
-    name = name.removeprefix("void ").replace("at::native::", "")
+    """Without the namespaces and the arguments of a C++ kernel."""
+    name = re.sub(r"^void |at::native::|\(anonymous namespace\)::|\(\w+[,*<].*", "", name)
     return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
