@@ -58,6 +58,8 @@ class PythonData(TorchFunctionMode):
         is_literal = name in ("tensor", "as_tensor", "asarray", "new_tensor")
         index = args[1] if name in ("__getitem__", "__setitem__") else ()
         parts = index if isinstance(index, tuple) else (index,)
+        if name == "__setitem__" and any(map(torch.is_tensor, parts)):
+            is_literal = not torch.is_tensor(args[2])
         if is_literal or any(isinstance(part, list) for part in parts):
             self.seen.append(name)
         return func(*args, **(kwargs or {}))
