@@ -1,8 +1,10 @@
 """Two nodes as two threads, each with an agent of its own."""
 
+import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -71,8 +73,9 @@ def test_a_script_runs_across_nodes(on_two, tmp_path):
         str(tmp_path),
     ]
     (tmp_path / "4-3").write_text("precious")
-    first, _ = on_two(scalebench.run, script, **SHORT | {"gpus": "4"})
+    first, _ = on_two(scalebench.run, script, **SHORT | {"gpus": "4", "profile": True})
     assert first.status == "ok" and first.points[0].nodes == 2
+    assert json.loads(Path(first.points[0].profile.traces[3]).read_text())["traceEvents"]
     assert [path.read_text() for path in tmp_path.glob("4-*")] == ["precious"]
 
 
