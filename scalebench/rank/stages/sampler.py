@@ -55,7 +55,7 @@ class Sampler:
             self._switch = mmap.mmap(file.fileno(), 1)
         for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
             if fetcher.value:
-                patch("fetch", fetcher.value)(self._fetch)
+                fetcher.value.fetch = self._switched(fetcher.value.fetch)
         if workers := torch_internals.WORKERS_ITERATOR.value:
             patch("__init__", workers)(self._start_workers)
 
@@ -73,9 +73,17 @@ class Sampler:
         finally:
             loader.worker_init_fn = own
 
-    def _fetch(self, call: Any, fetcher: Any, index: Any) -> Any:
-        if not (when := self._switch[0]):
-            return call(fetcher, index)
+    def _switched(self, call: Any) -> Callable[[Any, Any], Any]:
+        """Lighter than `patch`, since with no workers it runs in every measured step."""
+        switch = self._switch
+
+        def fetch(fetcher: Any, index: Any) -> Any:
+            when = switch[0]
+            return self._sample(call, fetcher, index, when) if when else call(fetcher, index)
+
+        return fetch
+
+    def _sample(self, call: Any, fetcher: Any, index: Any, when: int) -> Any:
         number = fetcher.scalebench_batches = getattr(fetcher, "scalebench_batches", 0) + 1
         if (when == AT_START and number > _BATCHES_AT_START) or not can_sample():
             return call(fetcher, index)
