@@ -1,4 +1,4 @@
-"""A hand-written training loop for torchrun, with none of scalebench's. Prints JSON.
+"""A hand-written training loop for torchrun. It prints JSON.
 
 --tuned makes the choices that scalebench makes, and leaves its batch on the device. Without it the
 loop is a plain torchvision one.

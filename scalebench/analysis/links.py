@@ -124,7 +124,7 @@ def summarise_links(run: RunData) -> CommReport:
     notes = [f"Read from {humanize.series(s.files)}: took {s.took}." for s in sources]
     notes += [f"The cards: {source.card}." for source in sources if source.card]
     started = (each for data in launches for rank in data.ranks for each in rank.all(Started))
-    card = one_name([*(s.card and s.card.name for s in started), *(s.card for s in sources)])
+    card = one_name([*(s.card.name for s in started if s.card), *(s.card for s in sources)])
     slow = [*_slow_pairs(pairs, card)] or [*_slow_for_its_kind(rows, sizes, card)]
     findings = [*_wrong_results(wrong), *slow, *_slow_transports(sizes)]
     return CommReport(

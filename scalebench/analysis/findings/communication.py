@@ -53,7 +53,7 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     )
     if size.plan.device == "cpu" and size.point.nodes == 1 and size.cores_saturated:
         return f" CPU ranks exchange on their own busy cores: {alone}, at {speed}.", False
-    card = one_name(rank.card and rank.card.name for rank in size.point.ranks)
+    card = one_name(rank.card.name for rank in size.point.ranks if rank.card)
     is_one_node = (size.point.nodes or 1) == 1
     usual = usual_for(card, link.size_bytes, size.point.devices) if is_one_node else None
     slow_below = _SLOW_CPU_LINK if size.plan.device == "cpu" else _SLOW_LINK
