@@ -1,5 +1,6 @@
 """Finds memory that keeps growing, in the samples of one node."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -76,9 +77,9 @@ def _rates(series: list[tuple[float, RankMemory]], kept_bytes: int) -> dict[Hold
     if len(series) < _FEWEST_OF_A_RANK or own * span_s < _KEPT_SLACK * kept_bytes + _LEAST_BYTES:
         own = 0.0
     # Other workers, such as those for validation, come and go.
-    workers = np.bincount([memory.workers for _, memory in series]).argmax()
+    workers = statistics.mode(memory.workers for _, memory in series)
     series = [(at_s, memory) for at_s, memory in series if memory.workers == workers]
-    least = max(_LEAST_BYTES, _LEAST_PER_WORKER * int(workers))
+    least = max(_LEAST_BYTES, _LEAST_PER_WORKER * workers)
     new = _rate([(at_s, m.workers_bytes) for at_s, m in series], least)
     shares = [(at_s, workers * s) for at_s, m in series if (s := m.one_workers_share_bytes)]
     return {

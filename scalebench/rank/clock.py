@@ -85,8 +85,10 @@ class Clock(ABC):
         self, facts: Facts, phases: list[float], paused: _Paused, loss: float | None
     ) -> None:
         nonfinite = loss is not None and not isfinite(loss)
-        data, transfer, forward, backward, sync, optimizer, other, *parts = phases
-        validation, collectives, checkpoint = parts
+        (
+            data, transfer, forward, backward, sync, optimizer, other,
+            validation, collectives, checkpoint,
+        ) = phases  # fmt: skip
         gc_s, compile_s = paused
         sync += collectives
         other += validation + checkpoint

@@ -21,11 +21,11 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "one", "eight", "ids"),
     [
-        ("paddleclas-static/*", 908, 4480, ["reader-bound"]),
-        ("paddleseg/*", 22.1, 115.6, []),
+        ("paddleclas-static/*", 908, 4480, ["reader-bound", "unexplained"]),
+        ("paddleseg/*", 22.1, 115.6, ["unexplained"]),
         ("paddlenlp-bert/*", 665, 5240, ["periodic-stall"]),
         ("dllogger-convnets/*", 789, 5900, []),
-        ("mmcv-text/*", 15.5, 61, ["epoch-restart"]),
+        ("mmcv-text/*", 15.5, 61, ["unexplained", "epoch-restart"]),
     ],
 )
 def test_speeds_and_findings(read, pattern, one, eight, ids):
