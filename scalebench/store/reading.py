@@ -216,6 +216,9 @@ def read_trial(folder: Path) -> TrialData | None:
 
 def _with_other_ranks(data: TrialData) -> TrialData:
     (rank,) = data.ranks
+    # It is the loss of one rank's gradients alone, which only another such launch can be held to.
+    if data.trial.task != "check":
+        rank.steps["loss"] = np.nan
     started, built = rank.first(Started), rank.first(Built)
     on_accelerator, has_workers = (
         bool(started and started.card),

@@ -67,8 +67,6 @@ def add_other_ranks(
     steps: np.ndarray, ranks: int, on_accelerator: bool, has_workers: bool
 ) -> Added:
     """Changes the steps. Their `end_s` stays, as it ties them to the telemetry."""
-    # It is the loss of one rank's gradients alone.
-    steps["loss"] = np.nan
     is_real = steps["window"] == WINDOWS.index("real")
     real = steps[is_real]
     if not len(real):

@@ -47,7 +47,9 @@ def test_a_script_gets_the_report_of_a_model_and_its_arguments_as_given(cli, tmp
     # The script was unwound, so its buffered file is whole. It ends within its fifth update.
     lines = written("run", "2-1").read_text().splitlines()
     assert len(lines) == 4 and json.loads(lines[0])[1][-1] == '{"lr": 6} {other} $HOME; *'
-    assert max(map(len, cli("report", "run").out.splitlines()[3:])) <= 80
+    # A command is there to be copied, so it is never wrapped.
+    shown = cli("report", "run").out.splitlines()[3:]
+    assert max(len(line) for line in shown if not line.startswith("  scalebench ")) <= 80
     trials = read_run(tmp_path / "run").trials.values()
     (seen,) = {rank.first(Fingerprint) for data in trials for rank in data.ranks}
     assert seen.parameters == done.json["workload"]["parameters"] and seen.precision == "fp32"

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scalebench.analysis.findings.rules import HEADROOM, NOTABLE, Evidence
-from scalebench.records import Fingerprint, Queued
+from scalebench.analysis.findings.rules import HEADROOM, NOTABLE, SATURATED, Evidence
+from scalebench.analysis.telemetry import within
+from scalebench.records import Fingerprint, HostSample, Queued
 from scalebench.settings.declarations import FLAGS, MAX_BATCH
 from scalebench.settings.plan import Value
 
@@ -128,10 +129,18 @@ def _narrow_type(size: Evidence) -> str:
     return "bf16" if hardware and hardware.bf16 else "fp16"
 
 
+def _busy_cores(size: Evidence) -> float:
+    """By the job's own CPU time. A window too short to show it counts as busy."""
+    samples = within(size.timings[0], 0, HostSample)
+    if len(samples) < 2:
+        return size.cores
+    first, last = samples[0], samples[-1]
+    return (last.cpu_own_s - first.cpu_own_s) / (last.at_s - first.at_s)
+
+
 def _computes(size: Evidence) -> bool:
-    busy = size.own_cores
     needed = _COMPUTING_CORES * min(len(size.point.ranks), size.cores)
-    return size.plan.device != "cpu" or busy is None or busy >= needed
+    return size.plan.device != "cpu" or _busy_cores(size) >= needed
 
 
 def _reader(size: Evidence, share: float, may_keep_workers: bool) -> Iterator[Changes]:
@@ -200,7 +209,7 @@ def _host(size: Evidence) -> Iterator[Changes]:
         yield {"threads": cores}
     if threads > 1 and _computes(size):
         yield {"threads": max(1, min(threads, cores) // 2)}
-    if size.cores_saturated and workers > 2 * cores and not is_stream(size):
+    if workers > 2 * cores and _busy_cores(size) >= SATURATED * size.cores and not is_stream(size):
         yield {"workers": cores}
     if 1 < len(size.point.ranks) <= size.cores and _computes(size):
         yield {"cpu_affinity": "split"}

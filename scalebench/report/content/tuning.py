@@ -1,6 +1,7 @@
 """The document of `tune`, and the line with which `run` offers it."""
 
 import shlex
+import textwrap
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from scalebench.settings.wording import command_line, shown, variant_in_words
 from scalebench.store import layout
 from scalebench.text import humanize
 
+_LONGEST_REASON = 200
 _TUNABLE = (
     *("reader-bound", "epoch-restart", "gc-pauses", "oversubscribed", "launch-bound"),
     *("communication-bound", "sync-every-batch", "needless-find-unused"),
@@ -32,7 +34,8 @@ def tuning_document(tuning: Tuning) -> Document:
         prose=["Tried", "For", "Outcome"],
     )
     reasons = [
-        f"{variant_in_words(each.settings.items())} ({each.outcome}): {each.reason.splitlines()[0]}"
+        f"{variant_in_words(each.settings.items())} ({each.outcome}): "
+        + textwrap.shorten(each.reason, _LONGEST_REASON, placeholder="...")
         for each in tuning.tried
         if each.reason
     ]
