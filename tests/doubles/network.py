@@ -36,13 +36,13 @@ def namespace():
         _ip("netns", "delete", name)
 
 
-def limit(host, interface, mbit):
-    shaping = ["tbf", "rate", f"{mbit}mbit", "burst", "128kb", "latency", "100ms"]
+def limit(host, interface, mbit, burst="128kb"):
+    shaping = ["tbf", "rate", f"{mbit}mbit", "burst", burst, "latency", "100ms"]
     _ip(*host[1:], "tc", "qdisc", "add", "dev", interface, "root", *shaping)
 
 
 @contextmanager
-def two_hosts(mbit=None):
+def two_hosts(mbit=None, burst="128kb"):
     with ExitStack() as stack:
         hosts = [stack.enter_context(namespace()) for _ in ADDRESSES]
         first, second = (host[-1] for host in hosts)
@@ -51,7 +51,7 @@ def two_hosts(mbit=None):
             _ip("-n", host[-1], "addr", "add", f"{address}/24", "dev", "wire")
             _ip("-n", host[-1], "link", "set", "wire", "up")
             if mbit:
-                limit(host, "wire", mbit)
+                limit(host, "wire", mbit, burst)
         yield hosts
 
 

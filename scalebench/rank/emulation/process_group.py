@@ -171,7 +171,9 @@ class EmulatedGroup(dist.ProcessGroup):
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         copies = [(parts[0], place) for parts, place in zip(inputs, outputs, strict=True)]
         size_bytes = _bytes(outputs) * self.size()
-        return self._run("reduce_scatter", size_bytes, outputs, copies, _reducing(opts))
+        # gloo reduces the whole array on every rank, and keeps a part.
+        collective = "all_reduce" if outputs[0].is_cpu else "reduce_scatter"
+        return self._run(collective, size_bytes, outputs, copies, _reducing(opts))
 
     def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: Any = None) -> Any:
         return self.reduce_scatter_single_coalesced([output], [whole], opts)
