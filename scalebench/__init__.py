@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         run,
         tune,
         verify,
+        watch,
     )
     from scalebench.api.exports import to_csv, to_html, to_markdown, to_tensorboard, to_trace
     from scalebench.api.live_tensorboard import LiveBoard
@@ -49,6 +50,7 @@ __all__ = [
     "to_trace",
     "tune",
     "verify",
+    "watch",
 ]
 
 

@@ -22,8 +22,8 @@ def counts_of(timings: Sequence[Timing]) -> list[Counted]:
 def units_rate(point: Point, timings: Sequence[Timing]) -> float | None:
     if not point.fps:
         return None
-    units = sum(timing.by_rank["units"].sum() * timing.data.copies for timing in timings)
-    return float(point.fps * units / sum(timing.samples.sum() for timing in timings))
+    units = sum(t.by_rank["units"].sum(axis=0) @ t.steps * t.data.copies for t in timings)
+    return float(point.fps * units / sum(timing.samples @ timing.steps for timing in timings))
 
 
 def with_counts(point: Point, timings: Sequence[Timing]) -> Point:

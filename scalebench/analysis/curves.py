@@ -48,7 +48,7 @@ class Curves:
 def rank_rows(real: np.ndarray, devices: int) -> np.ndarray:
     """From steps indexed by rank and then by step. The ranks given stand for all `devices`."""
     rows = np.empty(real.shape[1], ROW)
-    rows["epoch"], rows["steps"] = real["epoch"][0], 1
+    rows["epoch"], rows["steps"] = real["epoch"][0], real["steps"][0]
     rows["step_s"] = real["wall_s"].mean(axis=0)
     for phase in PHASES:
         rows[f"{phase}_s"] = real[f"{phase}_s"].mean(axis=0)
@@ -101,7 +101,8 @@ def timeline(rows: np.ndarray, most: int) -> Timeline:
 
 def span_s(steps: np.ndarray) -> tuple[float, float]:
     """When one rank's steps began and ended, on its host's clock."""
-    return float(steps["end_s"][0] - steps["wall_s"][0]), float(steps["end_s"][-1])
+    first = steps[0]
+    return float(first["end_s"] - first["wall_s"] * first["steps"]), float(steps["end_s"][-1])
 
 
 def _of_log(run: RunData, data: TrialData, most: int) -> Curves | None:

@@ -70,11 +70,14 @@ def slowdown(launch: Timing) -> Slowdown | None:
     """The split of the steps into a faster part and a later one that stays slower."""
     starts, workers = launch.epoch_starts, launch.workers
     # Pauses whose cause is known have findings of their own.
-    wall = launch.step_s - local_s(launch.by_rank).max(axis=0)
+    real = launch.by_rank
+    wall = launch.step_s - local_s(real).max(axis=0)
+    # Nor are checkpoints and single stalls a lasting change.
+    wall -= np.maximum(real["checkpoint_s"].max(axis=0), real["stall_s"].min(axis=0))
     if (launch.samples > 0).all() and (launch.log or (np.diff(launch.samples) >= 0).all()):
         # Per sample, as a batch may grow. An epoch's short last batch would look slow that way.
         wall = wall * np.median(launch.samples) / launch.samples
-    burst = max(1, workers)
+    burst = launch.burst
     # An epoch's first step holds the restart, or lazy set-up, which is no lasting change.
     index = np.setdiff1d(np.arange(len(wall)), [0, *starts])
     shortest = max(3, burst, len(index) // 20)
@@ -147,7 +150,7 @@ def epoch_restart(launch: Timing) -> Stall | None:
 def _at_epoch_starts(launch: Timing, seconds: np.ndarray) -> tuple[float, float]:
     """The extra seconds at the usual start of an epoch, and at all of them."""
     # A slow reader pays for a whole burst in its first step, so compare whole bursts.
-    burst, starts = max(1, launch.workers), launch.epoch_starts
+    burst, starts = launch.burst, launch.epoch_starts
     excess = []
     for start, epoch in zip([0, *starts], np.split(seconds, starts), strict=True):
         rest = epoch[burst : len(epoch) // burst * burst]
@@ -172,7 +175,9 @@ def periodic_stall(launch: Timing) -> Stall | None:
     own = (launch.by_rank["wall_s"] - launch.by_rank["sync_s"]).max(axis=0) - known_s
     usual, length = float(np.quantile(own, 0.4)), int(np.median(launch.steps))
     excess = (own - usual) * launch.steps
-    slow = (own > (_spike_level(own) if launch.log else 1.3 * usual)) & (excess > _NOTICEABLE_S)
+    slow = (own > (_spike_level(own) if launch.is_stretched else 1.3 * usual)) & (
+        excess > _NOTICEABLE_S
+    )
     # Other ranks may wait for a known pause in their next forward pass.
     slow[1:] &= excess[1:] > 1.5 * known_s[:-1]
     spikes = np.setdiff1d(np.flatnonzero(slow), launch.epoch_starts)

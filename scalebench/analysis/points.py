@@ -73,15 +73,18 @@ def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Po
     # Ranks that share a card would each count all its power.
     cards = {(rank.node, rank.card.uuid): rank.gpu.power_w or 0.0 for rank in ranks if rank.card}
     finished = [done for launch in launches for r in launch.ranks if (done := r.first(Finished))]
-    walls = [timing.step_s for timing in timings]
+    walls = [timing.step_s for timing in timings if not timing.is_stretched]
     return replace(
         point,
         batch_per_device=point.global_batch and round(point.global_batch / point.devices / passes),
         fps_spread=stats.mean(w.std(ddof=1) / w.mean() for w in walls if len(w) > 1),
         units_per_s=units_per_s,
         tokens_per_s=units_per_s if built and built.unit == "tokens" else None,
-        validation_s=stats.mean(r["validation_s"].max(axis=0).mean() for r in reals) or None,
-        host_wait_s=stats.mean(real["host_wait_s"].mean() for real in reals),
+        validation_s=stats.mean(
+            np.average(t.by_rank["validation_s"].max(axis=0), weights=t.steps) for t in timings
+        )
+        or None,
+        host_wait_s=stats.mean(timing.mean_s("host_wait").mean() for timing in timings),
         reader_ceiling_fps=stats.mean(map(_ceiling_fps, launches)),
         peak_memory_bytes=max((r.peak_memory_bytes or 0 for r in ranks), default=0) or None,
         joules_per_sample=sum(cards.values()) * launches[0].copies / point.fps

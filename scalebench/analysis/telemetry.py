@@ -24,7 +24,7 @@ def _span(launch: Timing, node: int, to_the_end: bool = False) -> Span:
     rank = launch.data.ranks[node * (launch.data.per_node or 0)]
     real = rank.window("real")
     last = rank.steps if to_the_end else real
-    return real["end_s"][0] - real["wall_s"][0], last["end_s"][-1]
+    return real["end_s"][0] - real["wall_s"][0] * real["steps"][0], last["end_s"][-1]
 
 
 def _longest_unpaused(span: Span, pauses: Sequence[Paused]) -> Span:

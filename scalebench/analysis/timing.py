@@ -4,6 +4,7 @@ A step that our ranks timed is a stretch of one step, and a log's line is a stre
 Figures and detectors are written once, against this.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,8 +50,20 @@ class Timing:
         return float(self.step_s @ self.steps)
 
     @property
+    def is_stretched(self) -> bool:
+        """Whether it holds means over several steps, as a log or a long watched run does."""
+        return self.log is not None or bool(self.steps.max() > 1)
+
+    @property
+    def burst(self) -> int:
+        """How many stretches it takes for each of the loader's workers to deliver a batch."""
+        return max(1, math.ceil(self.workers / np.median(self.steps)))
+
+    @property
     def epoch_starts(self) -> np.ndarray:
-        return np.flatnonzero(np.diff(self.by_rank["epoch"][0])) + 1
+        """Where our ranks have more epochs than they can keep, a stretch may hold several."""
+        starts = np.flatnonzero(np.diff(self.by_rank["epoch"][0])) + 1
+        return starts if self.log else starts[self.steps[starts] == 1]
 
     def fps(self, part: np.ndarray | slice = slice(None)) -> float | None:
         """Samples over time: a mean of the rates would be too high."""
@@ -74,11 +87,11 @@ def timing_of(data: TrialData, request: Request) -> Timing:
     return Timing(
         data=data,
         by_rank=real,
-        steps=np.ones(real.shape[1]),
-        ends=np.arange(1, real.shape[1] + 1),
+        steps=real["steps"][0],
+        ends=np.cumsum(real["steps"][0]).astype(int),
         phases=PHASES,
         global_batch=None if np.isnan(samples).any() else int(batches[counts == counts.max()][-1]),
-        warmup_steps=len(data.ranks[0].window("warmup")),
+        warmup_steps=int(data.ranks[0].window("warmup")["steps"].sum()),
         workers=built.loader.workers if built else 0,
     )
 

@@ -17,7 +17,8 @@ from scalebench.report.sizes_csv import write_sizes
 from scalebench.report.steps_csv import write_steps
 from scalebench.report.tensorboard import EventWriter
 from scalebench.results import Comparison, ReaderReport, Report, Saved
-from scalebench.store.reading import RunData, read_run
+from scalebench.store.reading import RunData
+from scalebench.store.watched_reading import open_run
 
 PathLike = str | os.PathLike[str]
 
@@ -110,6 +111,9 @@ def write_tensorboard(report: Report, run: RunData, log_dir: PathLike) -> Path:
 
 
 def write_trace(run: RunData, path: PathLike, all_windows: bool = False) -> bool:
+    if any((rank.steps["steps"] > 1).any() for data in run.trials.values() for rank in data.ranks):
+        message = f"{run.folder} holds stretches of steps, and a trace needs single ones."
+        raise UsageError(message, "--csv and --html show the stretches.")
     steps = trace.count_steps(run, all_windows)
     if not steps:
         remedy = "A log does not time each rank; --csv and --html show what it has."
@@ -125,4 +129,4 @@ def write_trace(run: RunData, path: PathLike, all_windows: bool = False) -> bool
 
 
 def _stored(saved: Saved) -> RunData:
-    return read_run(Path(saved.folder))
+    return open_run(Path(saved.folder))

@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +23,11 @@ from scalebench.records import (
 from scalebench.report.tensorboard import EventWriter, require_tensorboard
 from scalebench.store import layout
 from scalebench.store.files import Follower
-from scalebench.store.reading import read_attempt, read_request
+from scalebench.store.reading import read_attempt, read_request, read_run
 from scalebench.store.steps import StepReader
+from scalebench.store.watched import watchers_of
+from scalebench.store.watched_reading import read_watched
+from scalebench.sweep.monitor import RECENT_S, REST_PER_COST
 
 _PERIOD_S = 1.0
 _POINTS_PER_POLL = 20
@@ -58,12 +63,17 @@ class LiveBoard:
 
     def _work(self, run_folder: Path) -> None:
         writer = EventWriter(self._log_dir / run_folder.name, time.time())
-        followers: dict[Path, _LaunchFollower | None] = {}
+        poll: Callable[[EventWriter], None] = partial(_poll, run_folder, {})
+        if (run_folder / layout.WATCHED).is_dir():
+            poll = _WatchFollower(run_folder).feed
         try:
             try:
-                while not self._stop.wait(_PERIOD_S):
-                    _poll(run_folder, followers, writer)
-                _poll(run_folder, followers, writer)
+                rest_s = _PERIOD_S
+                while not self._stop.wait(rest_s):
+                    before_s = time.thread_time()
+                    poll(writer)
+                    rest_s = max(_PERIOD_S, REST_PER_COST * (time.thread_time() - before_s))
+                poll(writer)
             finally:
                 writer.close()
         except (OSError, ScalebenchError) as error:
@@ -129,6 +139,34 @@ class _LogFollower(_LaunchFollower):
         began_s = self._shown_s if np.isfinite(self._shown_s) else rows["seen_s"][0]
         self._shown_s = rows["seen_s"][-1]
         return curves.log_rows(rows), began_s, self._shown_s
+
+
+class _WatchFollower:
+    """All the ranks of a watched run. Of its watchers, only the leading one writes curves."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shown: dict[Path, float] = {}
+        """How many steps of each start."""
+
+    def feed(self, writer: EventWriter) -> None:
+        own = [each for each in watchers_of(self._folder) if each.is_this_process]
+        run = (
+            read_watched(read_run(self._folder), RECENT_S) if all(w.leads() for w in own) else None
+        )
+        if not (run and run.starts):
+            return
+        (launch,), name = run.trials.values(), run.starts[-1].lead.folder
+        real = launch.window("real")
+        ends = launch.window("warmup")["steps"][0].sum() + np.cumsum(real["steps"][0])
+        if not (new := real[:, ends > self._shown.get(name, 0)].copy()).size:
+            return
+        # Stretches grow longer, so the first may hold steps that were shown already.
+        new["steps"][:, 0] = min(new["steps"][0, 0], ends[-new.shape[1]] - self._shown.get(name, 0))
+        self._shown[name], devices = ends[-1], launch.trial.devices
+        line = curves.timeline(curves.rank_rows(new, devices), _POINTS_PER_BACKLOG)
+        found = readings(launch.telemetry[0], curves.span_s(new[0]), _POINTS_PER_POLL)
+        writer.add_steps(devices, line, [found], "phases")
 
 
 def _poll(

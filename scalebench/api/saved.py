@@ -12,6 +12,7 @@ from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
 from scalebench.analysis.tuning import summarise_tuning
 from scalebench.analysis.verify import summarise_verify
+from scalebench.analysis.watched import summarise_watched
 from scalebench.api.boundary import public
 from scalebench.errors import UsageError
 from scalebench.logs import importing
@@ -31,13 +32,15 @@ from scalebench.settings.checks import checked_request
 from scalebench.settings.declarations import TIMED_COLLECTIVES, TimedCollective
 from scalebench.settings.job import Job
 from scalebench.store.reading import RunData, read_run
+from scalebench.store.watched_reading import open_run
 from scalebench.sweep.link_choice import link_from
 from scalebench.sweep.requests import import_request
 from scalebench.text import humanize
 
 DEFAULT_LINEARITY = 0.8
-_SUMMARIES: dict[str, Callable[[RunData], Any]] = {
+_SUMMARIES: dict[str, Callable[[Any], Any]] = {
     "run": summarise,
+    "watch": summarise_watched,
     "tune": summarise_tuning,
     "reader": summarise_reader,
     "verify": summarise_verify,
@@ -58,7 +61,7 @@ def load(
     folder: PathLike, min_linearity: float | str | None = None
 ) -> Report | Tuning | ReaderReport | Verification | CommReport:
     """Opens a saved run, finished or not."""
-    least, stored = least_linearity(min_linearity), read_run(folder_of(folder))
+    least, stored = least_linearity(min_linearity), open_run(folder_of(folder))
     if least is not None:
         return with_gate(_sweep(stored, "--min-linearity"), least)
     return _SUMMARIES[_kind(stored)](stored)
@@ -71,12 +74,12 @@ def _kind(stored: RunData) -> str:
 
 
 def _sweep(stored: RunData, needed_by: str) -> Report:
-    if (made_by := _kind(stored)) != "run":
+    if (made_by := _kind(stored)) not in ("run", "watch"):
         raise UsageError(
             f"{needed_by} needs a training sweep, and {stored.folder} is a run of `{made_by}`.",
             "Name one made by `scalebench run` or `scalebench import`.",
         )
-    return summarise(stored)
+    return _SUMMARIES[made_by](stored)
 
 
 @public
@@ -126,7 +129,7 @@ def compare(
     if len(each) not in (0, 1, len(folders)):
         message = f"There are {humanize.count(len(each), 'price')} for {len(folders)} runs."
         raise UsageError(message, "Give one for all or one for each, with a decimal point.")
-    reports = [_sweep(read_run(folder_of(folder)), "compare") for folder in folders]
+    reports = [_sweep(open_run(folder_of(folder)), "compare") for folder in folders]
     per_run = each * len(folders) if len(each) == 1 else each
     return comparison.compare(reports, allowed, per_run, same_work)
 
@@ -153,7 +156,7 @@ def predict(
         "link_speed": link_speed and link_from(link_speed, "--link-speed"),
         "reader_fps": reader_fps and parsing.positive(reader_fps, "--reader-fps", "5000"),
     }
-    stored = read_run(folder_of(folder))
+    stored = open_run(folder_of(folder))
     return prediction.predict(
         stored,
         _sweep(stored, "predict"),

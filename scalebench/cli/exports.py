@@ -14,7 +14,7 @@ from scalebench.report.screen import Screen
 from scalebench.report.tensorboard import require_tensorboard
 from scalebench.results import Report, Result, Saved
 from scalebench.store import layout
-from scalebench.store.reading import read_run
+from scalebench.store.watched_reading import open_run
 
 
 def leave_page(saved: Result, as_json: bool) -> None:
@@ -71,7 +71,7 @@ def write_files(
     report = exports.sweep_only(saved, wanted)
     if log_dir:
         require_tensorboard()
-    run, screen = read_run(Path(report.folder)), Screen(stderr=True)
+    run, screen = open_run(Path(report.folder)), Screen(stderr=True)
     if trace:
         if not exports.write_trace(run, trace, all_windows):
             screen.say("There are too many steps to show their phases; --csv has those.")

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from scalebench.cli import measuring, saved
+from scalebench.cli import measuring, saved, watching
 from scalebench.cli.output import Interrupted, fail
 from scalebench.errors import ScalebenchError, UsageError, explained
 from scalebench.version import VERSION
@@ -25,7 +25,7 @@ from scalebench.version import VERSION
     },
     commands=[
         each
-        for module in (measuring, saved)
+        for module in (measuring, saved, watching)
         for each in vars(module).values()
         if isinstance(each, click.Command)
     ],

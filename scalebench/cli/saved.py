@@ -51,7 +51,7 @@ def report(
     from scalebench.api import exports
     from scalebench.cli.exports import print_text, write_files
     from scalebench.report.steps_csv import write_steps
-    from scalebench.store.reading import read_run
+    from scalebench.store.watched_reading import open_run
     from scalebench.text import humanize
 
     forms = {"--csv": as_csv, "--csv-sizes": csv_sizes, "--markdown": markdown, "--json": as_json}
@@ -60,7 +60,7 @@ def report(
         raise UsageError(f"{humanize.series(printed)} exclude each other.", remedy)
     to_files = html or tensorboard or trace
     if as_csv and not (to_files or min_linearity):
-        write_steps(read_run(folder), sys.stdout, all_windows)
+        write_steps(open_run(folder), sys.stdout, all_windows)
         return 0
     saved = api.load(folder, min_linearity)
     if to_files:

@@ -54,6 +54,10 @@ def _folder_that_holds(package: str) -> str:
     return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
 
 
+def lent_packages() -> dict[str, str]:
+    return {name: _folder_that_holds(name) for name in _LENT}
+
+
 class _Hook:
     """Takes the agent's place."""
 
@@ -63,7 +67,7 @@ class _Hook:
             "launchers": {name: subcommand for name, (_, subcommand) in LAUNCHERS.items()},
             # The script and its arguments, which may hold secrets: the folder is private.
             "line": launch.words,
-            "packages": {name: _folder_that_holds(name) for name in _LENT},
+            "packages": lent_packages(),
             "given": recorded({name: value for name, value in given.items() if value is not None}),
         }
         append_bytes(Path(launch.scratch, BRIEFING), json.dumps(briefing).encode())

@@ -12,7 +12,7 @@ from scalebench.store.reading import RunData
 from scalebench.store.steps import as_count
 
 _LOGGED = ("epoch", "step", "steps", "step_s", "data_s", "fps", "loss")
-_COUNTS = ("epoch", "samples", "units")
+_COUNTS: tuple[str, ...] = ("epoch", "samples", "units")
 _SECONDS = (
     "wall_s",
     *(f"{phase}_s" for phase in PHASES),
@@ -33,21 +33,25 @@ def write_steps(run: RunData, file: TextIO, every_window: bool = False) -> None:
         _write_stretches(run, file)
         return
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["devices", "repeat", "rank", "window", "step", *_COUNTS, *_SECONDS, "loss"])
+    counts, seconds = _COUNTS, _SECONDS
+    if run.header.command == "watch":
+        # A row may be a stretch: the means of `steps` steps, the last of which is `step`.
+        counts, seconds = ("steps", *counts), (*seconds, "checkpoint_s", "stall_s")
+    writer.writerow(["devices", "repeat", "rank", "window", "step", *counts, *seconds, "loss"])
     for trial in sorted(run.trials, key=lambda trial: (trial.devices, trial.repeat)):
         for rank, data in enumerate(run.trials[trial].ranks):
             numbers = dict.fromkeys(WINDOWS, 0)
             for step in data.steps if every_window else data.window("real"):
                 window = WINDOWS[step["window"]]
-                numbers[window] += 1
+                numbers[window] += int(step["steps"])
                 label = window if trial.task == "train" else f"{trial.task}-{window}"
                 if run.trials[trial].added:
                     label = f"emulated-{label}"
                 known = not math.isnan(step["loss"]) or step["nonfinite"]
                 writer.writerow(
                     [trial.devices, trial.repeat, rank, label, numbers[window]]
-                    + [as_count(step[name]) for name in _COUNTS]
-                    + [f"{step[name]:.9f}" for name in _SECONDS]
+                    + [as_count(step[name]) for name in counts]
+                    + [f"{step[name]:.9f}" for name in seconds]
                     + [f"{step['loss']:.6g}" if known else ""]
                 )
 

@@ -9,6 +9,7 @@ from scalebench.records import CONTROLLED, WINDOW_KINDS, Card, Layout
 from scalebench.results.base import JSON_FORMAT, Failure, Finding, Interval, Result, Saved
 from scalebench.results.profile import Profile
 from scalebench.results.target import ToTarget
+from scalebench.results.watching import Watch
 from scalebench.results.work import Work
 
 Scaling = Literal["weak", "strong", "mixed"]
@@ -204,6 +205,8 @@ class Report(Saved, frozen=True, kw_only=True):
     files: dict[str, str] | None = None
     """Digests of the user's own modules and of the files that they named; None if not recorded."""
     masked_digests: dict[str, str | None] = field(default_factory=dict)
+    watch: Watch | None = None
+    """Only in a watched run."""
 
     @property
     def unit(self) -> str:

@@ -59,19 +59,21 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     batch_size: Annotated[_Batch | Literal["max"] | None, Flag(
         "Per device; the global batch grows. `run` also takes max.", "N",
-        commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
+        commands=(*_TRAINING, "import", "predict", "watch"), alters="work", observed=True,
         spellings=("-b", "--batch-size"), excludes="global_batch_size",
         in_torch=Argument("DataLoader", "batch_size"), noun="the batch per device",
         help_in={
+            "watch": "Per device, if the samples cannot be counted without it.",
             "import": "Per device, where the file does not say.",
             "predict": "What if the batch per device were this?",
         },
     )] = None
     global_batch_size: Annotated[_Batch | None, Flag(
         "The same at every size.", "N",
-        commands=(*_TRAINING, "import", "predict"), alters="work", observed=True,
+        commands=(*_TRAINING, "import", "predict", "watch"), alters="work", observed=True,
         noun="the global batch",
         help_in={
+            "watch": "Or the samples of one update, on all devices.",
             "import": "The same at every size, where the file does not say.",
             "predict": "What if the global batch stayed at this?",
         },
@@ -195,8 +197,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     warmup: Annotated[Annotated[int, Meta(ge=0, le=1_000_000)] | None, Flag(
         "Steps left out first. Default: until steady.", "N",
-        commands=(*_TIMING, "comm", "import"), alters="sampling",
-        help_in={"comm": "Calls left out first. Default: 1."},
+        commands=(*_TIMING, "comm", "import", "watch"), alters="sampling",
+        help_in={
+            "comm": "Calls left out first. Default: 1.",
+            "watch": "Steps that count as start-up. Default: 1.",
+        },
     )] = None
     epochs: Annotated[Annotated[int, Meta(ge=1, le=10_000)] | None, Flag(
         "Measure whole passes, in place of --steps.", "N",
@@ -259,7 +264,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = False
     grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
         "Batches per optimizer update.", "N",
-        commands=(*_TIMING, "verify", "predict"), alters="work", observed=True,
+        commands=(*_TIMING, "verify", "predict", "watch"), alters="work", observed=True,
         noun="the number of batches accumulated per update",
         help_in={"predict": "What if an update took this many batches?"},
     )] = 1
@@ -353,7 +358,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = 240
     stall_timeout: Annotated[_Seconds | None, Flag(
         "Longest wait for a step. Default: 60, or ten steps.", "SECONDS",
-        commands=_LAUNCHING, alters="waiting",
+        commands=(*_LAUNCHING, "watch"), alters="waiting",
+        help_in={"watch": "Report a hang after so long without a step. Default: 300."},
     )] = None
     start_timeout: Annotated[_Seconds, Flag(
         "Longest wait for the first step. Default: 900.", "SECONDS",

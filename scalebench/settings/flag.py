@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from scalebench.settings.job import JobKind
 
-Command = Literal["run", "tune", "reader", "verify", "comm", "import", "predict", "doctor"]
+Command = Literal["run", "tune", "reader", "verify", "comm", "import", "predict", "doctor", "watch"]
 Effect = Literal["work", "speed", "sampling", "waiting"]
 """What a setting alters: what is computed; how fast the same work goes; which steps are measured,
 and how they are read; or only how long scalebench waits, which no figure depends on."""

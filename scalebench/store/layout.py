@@ -1,6 +1,9 @@
 """The names of the files in a run folder."""
 
+import os
+import platform
 import re
+import time
 from pathlib import Path
 
 from scalebench.records import Attempt
@@ -17,6 +20,9 @@ LOGGED = "log.jsonl"
 OUTPUT = "output.log"
 ENDING = "exit-node-0.json"
 WRITTEN = "written"
+WATCHED = "watched"
+PROCESS = "process.json"
+UNHOOKED = "unhooked.txt"
 
 
 def trial_name(attempt: Attempt) -> str:
@@ -27,11 +33,17 @@ def trial_name(attempt: Attempt) -> str:
     return f"n{trial.devices}{variant}-r{trial.repeat}-a{attempt.attempt}"
 
 
+def process_name() -> str:
+    """Of a folder in a watched run. No other process on any host comes to the same."""
+    host = re.sub(r"[^\w.-]", "_", platform.node())
+    return f"{host}-{time.time_ns():x}-{os.getpid()}"
+
+
 def rank_records(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.jsonl"
 
 
-def rank_steps(folder: Path, rank: int) -> Path:
+def rank_steps(folder: Path, rank: int | str) -> Path:
     return folder / f"rank-{rank}.steps"
 
 

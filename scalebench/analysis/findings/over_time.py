@@ -46,11 +46,12 @@ def _known_phase(phase: str, timing: Timing) -> str | None:
     return None if timing.log and phase != "data" else phase
 
 
-def _since(seen: detectors.Slowdown, timing: Timing) -> str:
+def _since(seen: detectors.Slowdown, timing: Timing, is_watched: bool) -> str:
     """In a log's own numbering, so that the reader can find the line."""
     epoch = f"epoch {timing.by_rank['epoch'][0, seen.start]:.0f}"
     if timing.log is None:
-        return epoch if seen.with_epoch else f"step {seen.start + 1}"
+        before = timing.steps[: seen.start].sum() + (timing.warmup_steps if is_watched else 0)
+        return epoch if seen.with_epoch else f"step {before + 1:.0f}"
     if seen.with_epoch:
         return f"{epoch} (as the log counts them)"
     line = timing.log.measured[seen.start]
@@ -65,7 +66,7 @@ def slowdown(size: Evidence) -> Iterator[Seen]:
     change = f"{humanize.duration(seen.after_s)}, up from {humanize.duration(seen.before_s)}"
     if not timing.has_seconds:
         change = f"{seen.after_s / seen.before_s:.2f} times as long"
-    message = f"From {_since(seen, timing)} on, steps take {change}. "
+    message = f"From {_since(seen, timing, size.is_watched)} on, steps take {change}. "
     action = _SLOWER_IN_A_LOG
     if phase := _known_phase(seen.phase, timing):
         was, now = map(humanize.duration, (seen.phase_before_s, seen.phase_after_s))
@@ -166,19 +167,20 @@ def periodic_stall(size: Evidence) -> Iterator[Seen]:
 def non_finite_loss(size: Evidence) -> Iterator[Seen]:
     # Only in true training: the controlled windows repeat batches and let replicas drift.
     firsts = [
-        (int(bad[0]) + 1, rank)
+        (int(steps["steps"][: bad[0]].sum()) + 1, rank)
         for launch in size.launches
         for rank, own in enumerate(launch.ranks)
-        for flags in [[own.window(name)["nonfinite"] for name in ("warmup", "real")]]
-        if len(bad := np.flatnonzero(np.concatenate(flags)))
+        for steps in [np.concatenate([own.window("warmup"), own.window("real")])]
+        if len(bad := np.flatnonzero(steps["nonfinite"]))
     ]
     if firsts:
         step, rank = min(firsts)
+        at = "at or soon after" if size.timings[0].is_stretched else "at"
         first = size.launches[0].ranks[0].first(Fingerprint)
         is_fp16 = "fp16" in (size.plan.precision, first and first.precision)
         safer = f", or {size.advice.change('precision', 'bf16')}" if is_fp16 else ""
         yield Seen(
-            f"The loss is non-finite (NaN or infinity), first at step {step} on rank {rank}. "
+            f"The loss is non-finite (NaN or infinity), first {at} step {step} on rank {rank}. "
             "Such numbers can run at another speed than real ones.",
             f"Lower the learning rate or check the data{safer}; then measure again.",
             rank=rank,

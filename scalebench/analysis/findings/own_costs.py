@@ -60,6 +60,8 @@ def _pauses(timing: Timing, cause: OwnCost) -> tuple[str, str | None]:
     steps = np.flatnonzero(is_long.any(axis=0))
     each = humanize.duration(paused_s.max(axis=0)[steps].mean())
     said = f"{each} in {timing.steps[steps].sum():,.0f} of {timing.steps.sum():,.0f} steps"
+    if timing.is_stretched:
+        said = f"{humanize.duration(paused_s.max(axis=0) @ timing.steps)} in all"
     if is_long.all():
         return said, None
     extra_s = {p: real[f"{p}_s"][is_long].mean() - real[f"{p}_s"][~is_long].mean() for p in PHASES}
@@ -169,6 +171,11 @@ def evaluation(size: Evidence) -> Iterator[Seen]:
     by_rank = _mean_by_rank(size, "validation")
     busy = int((by_rank >= by_rank.max() / 2).sum())
     rank, takes = only_rank(by_rank), f"Validation takes {humanize.duration(each_s)}"
+    at_a_time = " at a time"
+    if size.timings[0].is_stretched:
+        # A stretch does not show how many validations it held.
+        total_s = share * size.timings[0].total_s
+        takes, at_a_time = f"Validation takes {humanize.duration(total_s)} in all", ""
     action = (
         "Share the validation set among the ranks (a DistributedSampler with shuffle=False) and "
         "reduce the scores once at the end; or validate less often."
@@ -183,7 +190,7 @@ def evaluation(size: Evidence) -> Iterator[Seen]:
         before = f"{humanize.duration(first_s)} on {humanize.count(first, 'device')}"
         message = f"{takes}, against {before}, so it does not shrink as devices are added"
     elif share >= _LONG_VALIDATION and (len(size.points) == 1 or devices > first):
-        saved, message = share, f"{takes} at a time"
+        saved, message = share, takes + at_a_time
         action = "Validate less often or on fewer samples, and see that the ranks share them."
     else:
         return

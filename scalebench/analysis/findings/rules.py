@@ -21,6 +21,8 @@ from scalebench.text import humanize
 NOTABLE = 0.05
 NOTABLE_UNCONFIRMED = 0.10
 SATURATED = 0.8
+LIVE = ("slowdown", "straggler", "memory-growth", "throttling")
+"""`watch` raises these while its job runs. They need no count of the samples."""
 HEADROOM = 1.25
 """How much faster than the model a reader should be."""
 
@@ -44,6 +46,10 @@ class Evidence:
     @property
     def request(self) -> Request:
         return self.run.request
+
+    @property
+    def is_watched(self) -> bool:
+        return self.run.header.command == "watch"
 
     @property
     def baseline(self) -> Point:
@@ -162,10 +168,13 @@ class Rule:
     def findings(self, size: Evidence) -> Iterator[Finding]:
         if self.reads not in ("both", "logs" if size.request.job.is_logged else "ranks"):
             return
-        if not (size.point.fps or size.point.log or self.certain):
+        is_live = size.is_watched and self.id in LIVE
+        if not (size.point.fps or size.point.log or self.certain or is_live):
             # Costs are per sample, and the samples are not known.
             return
-        devices, confirmed = size.point.devices, self.certain or len(size.timings) > 1
+        # A watched run is the job itself, and no sample of it.
+        confirmed = self.certain or size.is_watched or len(size.timings) > 1
+        devices = size.point.devices
         for seen in self.check(size):
             found = Finding(id=self.id, devices=devices, confirmed=confirmed, **seen._asdict())
             # No rank of an emulated size differs from the others.

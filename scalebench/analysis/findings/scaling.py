@@ -25,7 +25,8 @@ def work_s(real: np.ndarray) -> np.ndarray:
 
 def _training_s(real: np.ndarray) -> np.ndarray:
     """The same without the job's own costs, which have findings of their own."""
-    return real["wall_s"] - real["sync_s"] - waits_for_data_s(real) - local_s(real)
+    beside_s = waits_for_data_s(real) + local_s(real) + real["checkpoint_s"]
+    return real["wall_s"] - real["sync_s"] - beside_s
 
 
 def _lower_median(values: np.ndarray) -> np.ndarray:
@@ -88,7 +89,9 @@ def straggler(size: Evidence) -> Iterator[Seen]:
         return
     node = size.node_apart(by_rank - usual_s)
     suspects = [rank] if node is None else size.plan.ranks_on(node, size.point.devices)
-    is_steady = stands_out and np.isin(slowest, suspects).mean() >= _NEARLY_EVERY
+    # In a watched job, a rank may turn slow at any time.
+    is_usual = size.is_watched or np.isin(slowest, suspects).mean() >= _NEARLY_EVERY
+    is_steady = stands_out and is_usual
     if is_steady and node is not None:
         yield Seen(
             f"Waiting for {size.node_name(node)} {cost.phrase}. Its own step takes "

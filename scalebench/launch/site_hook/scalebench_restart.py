@@ -65,32 +65,49 @@ class _Process:
         self.restart()
 
 
-class _TrainingWatch:
-    """An import hook. A process that goes to train, or to start ranks, is the job after all."""
+class AfterImport:
+    """An import hook that hands these modules to their callbacks, once they have been loaded."""
 
-    def __init__(self, process: _Process) -> None:
-        self._signs: dict = {
-            "torch.optim.optimizer": [("Optimizer.__init__", process.restart)],
-            "torch.distributed.distributed_c10d": [("init_process_group", process.restart)],
-            "torch.multiprocessing.spawn": [("start_processes", process.restart)],
-            "torch.distributed.run": [("run", process.restart_torchrun)],
-        }
+    def __init__(self, callbacks: dict) -> None:
+        self._callbacks = callbacks
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        signs = self._signs.pop(name, None)
-        spec = importlib.util.find_spec(name) if signs else None
+        callback = self._callbacks.pop(name, None)
+        if callback is None:
+            return None
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            # Libraries ask whether a module exists long before they import it.
+            self._callbacks[name] = callback
         if spec and spec.loader:
             load = spec.loader.exec_module
 
-            def load_and_watch(module: Any) -> None:
+            def load_and_tell(module: Any) -> None:
                 load(module)
-                for dotted, restart in signs or ():
-                    owner, _, attribute = dotted.rpartition(".")
-                    home = getattr(module, owner) if owner else module
-                    setattr(home, attribute, _in_place_of(getattr(home, attribute), restart))
+                if module.__name__ == name and self._callbacks.pop(name, None):
+                    callback(module)
 
-            spec.loader.exec_module = load_and_watch  # type: ignore[method-assign]
+            spec.loader.exec_module = load_and_tell  # type: ignore[method-assign]
         return spec
+
+
+def _training_watch(process: _Process) -> AfterImport:
+    """A process that goes to train, or to start ranks, is the job after all."""
+    signs: dict = {
+        "torch.optim.optimizer": ("Optimizer.__init__", process.restart),
+        "torch.distributed.distributed_c10d": ("init_process_group", process.restart),
+        "torch.multiprocessing.spawn": ("start_processes", process.restart),
+        "torch.distributed.run": ("run", process.restart_torchrun),
+    }
+
+    def watch(module: Any) -> None:
+        dotted, restart = signs[module.__name__]
+        owner, _, attribute = dotted.rpartition(".")
+        home = getattr(module, owner) if owner else module
+        setattr(home, attribute, _in_place_of(getattr(home, attribute), restart))
+
+    return AfterImport(dict.fromkeys(signs, watch))
 
 
 def _in_place_of(original: Any, restart: Any) -> Any:
@@ -115,18 +132,22 @@ def _briefing(scratch: str) -> dict:
         return json.load(file)
 
 
+def lend(folders: dict) -> None:
+    """The ranks' scalebench must be this very one. Of the rest, their own come first."""
+    finders: list = sys.meta_path
+    finders.insert(0, _Lender({"scalebench": folders["scalebench"]}))
+    finders.append(_Lender(folders))
+
+
 def at_start_up() -> None:
     finders: list = sys.meta_path
     if _LENT in os.environ:
-        folders = json.loads(os.environ[_LENT])
-        # The ranks' scalebench must be this very one. Of the rest, their own come first.
-        finders.insert(0, _Lender({"scalebench": folders.pop("scalebench")}))
-        finders.append(_Lender(folders))
+        lend(json.loads(os.environ[_LENT]))
     elif LAUNCH in os.environ and sys.argv[0] not in ("", "-", "-c"):
         process = _Process()
         if process.is_the_job(_briefing(os.environ[LAUNCH])):
             process.restart()
-        finders.insert(0, _TrainingWatch(process))
+        finders.insert(0, _training_watch(process))
 
 
 def _why_it_cannot_run() -> tuple:

@@ -1,6 +1,7 @@
 """Python imports this at start-up in every process under a user's command, or under Landlock.
 
-The command's training job restarts as our ranks. Under Landlock, every process diverts its writes.
+The command's training job restarts as our ranks, or under `watch` is only recorded. Under Landlock,
+every process diverts its writes.
 """
 
 import importlib.machinery
@@ -34,6 +35,8 @@ def _run_hidden_sitecustomize() -> None:
 if sys.hexversion >= _OLDEST_HOOKED:
     if "SCALEBENCH_LAUNCH" in os.environ or "SCALEBENCH_LENT" in os.environ:
         importlib.import_module("scalebench_restart").at_start_up()
+    elif "SCALEBENCH_WATCH" in os.environ:
+        importlib.import_module("scalebench_watch").at_start_up()
     if "SCALEBENCH_MIRROR" in os.environ:
         _divert_writes()
 _run_hidden_sitecustomize()

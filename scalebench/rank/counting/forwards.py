@@ -92,6 +92,7 @@ class ForwardWatch:
         self._call: Call | None = None
         self.usual: Call | None = None
         """The one call that each of the last updates made. Its like is not described again."""
+        self._assumed: Call
         self._usual_output: list[Any] = []
         """Of such a call, until a backward pass begins."""
         self._thread = threading.get_ident()

@@ -231,8 +231,10 @@ class Observer:
             self.first_batch = self.counter.training.excerpt
         # To read a DTensor would take a collective.
         if type(loss) is torch.Tensor and loss.numel() == 1 and not self.scales_loss:
-            same_place = update.loss is not None and update.loss.device == loss.device
-            update.loss = update.loss + loss.detach() if same_place else loss.detach()
+            if update.loss is not None and update.loss.device == loss.device:
+                update.loss = update.loss + loss.detach()
+            else:
+                update.loss = loss.detach()
         # A model that is not called as a module shows no start of its forward pass.
         # And a pass in eval mode that is trained on was no validation.
         if self.phase in (OTHER, TRANSFER, OPTIMIZER, VALIDATION):

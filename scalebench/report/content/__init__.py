@@ -5,6 +5,7 @@ from typing import Any
 
 from scalebench import results
 from scalebench.report.content import checks, comparison, links, prediction, reader, sweep, tuning
+from scalebench.report.content.watching import watched_document
 from scalebench.report.document import Document
 
 _DOCUMENTS: dict[type, Callable[..., Document]] = {
@@ -24,4 +25,6 @@ _DOCUMENTS: dict[type, Callable[..., Document]] = {
 def document_of(result: results.Result, **detail: Any) -> Document:
     """`detail` is the fields of `sweep_sections.Sweep`. Other results have only one form."""
     make = _DOCUMENTS[type(result)]
+    if isinstance(result, results.Report) and result.watch:
+        make = watched_document
     return make(result, **detail) if isinstance(result, results.Report) else make(result)

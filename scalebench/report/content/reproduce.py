@@ -57,6 +57,8 @@ def reproducing_command(report: Report) -> str:
     job = report.request.job
     if report.command == "import":
         words = ["import", *_imported_files(report), *command_line(report.request, job, "import")]
+    elif report.command == "watch":
+        words = ["watch", *command_line(report.request, job, "watch"), "--", *job.words]
     elif job.is_workload:
         words = ["run", job.target, *command_line(report.request, job, "run")]
     else:

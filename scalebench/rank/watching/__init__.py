@@ -1,0 +1,1 @@
+"""What `watch` runs in the processes of a job that another launcher has started."""
