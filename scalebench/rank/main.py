@@ -17,6 +17,7 @@ from scalebench.rank.script import start
 from scalebench.rank.script.measuring import ScriptDriver
 from scalebench.rank.script.reading import ReaderSearch
 from scalebench.rank.verify import workload as verify_workload
+from scalebench.rank.verify.follower import Follower
 from scalebench.rank.verify.script import Verifier
 from scalebench.records import EXIT_CANNOT_RECORD, Finished
 from scalebench.settings.plan import Task
@@ -43,6 +44,7 @@ SCRIPT_TASKS: dict[Task, Callable[[Rank], start.Watcher]] = {
     "check": ScriptDriver,
     "reader": ReaderSearch,
     "verify": Verifier,
+    "alone": Follower,
 }
 
 # The imports make a full garbage collection due. Doing it before the fork spares every rank one.

@@ -48,7 +48,19 @@ from scalebench.records.ranks import (
 from scalebench.records.run import FORMAT, Attempt, Cut, Header, Machine, Node, Setup
 from scalebench.records.stages import COPYING, HAND_OVER, PINNING, Stage, Staged
 from scalebench.records.target import FirstBatch, GaveUp, StopReason, Validated
-from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
+from scalebench.records.verifying import (
+    COMPARED_UPDATES,
+    Compared,
+    Contents,
+    Draw,
+    Evaluated,
+    Fetched,
+    Noise,
+    Pass,
+    RanOut,
+    Rates,
+    Weights,
+)
 from scalebench.records.windows import CONTROLLED, WINDOW_KINDS, WINDOWS, Sync, Window
 from scalebench.records.work import (
     INPUT_STEPS,

@@ -11,7 +11,17 @@ from scalebench.records.own_costs import Kept, Place
 from scalebench.records.profiling import HostLead, HostWaits, Profiled
 from scalebench.records.stages import Staged
 from scalebench.records.target import FirstBatch, GaveUp, Validated
-from scalebench.records.verifying import Compared, Contents, Fetched, Pass, Weights
+from scalebench.records.verifying import (
+    Compared,
+    Contents,
+    Evaluated,
+    Fetched,
+    Noise,
+    Pass,
+    RanOut,
+    Rates,
+    Weights,
+)
 from scalebench.records.windows import Window
 from scalebench.records.work import Inputs, Loaded, Summed
 from scalebench.settings.declarations import TimedCollective
@@ -294,4 +304,8 @@ RankRecord = (
     | Contents
     | Weights
     | Compared
+    | Evaluated
+    | Noise
+    | RanOut
+    | Rates
 )

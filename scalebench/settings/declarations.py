@@ -192,8 +192,11 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     steps: Annotated[Annotated[int, Meta(ge=1, le=10_000_000)] | None, Flag(
         "Measured steps per window.", "N",
-        commands=(*_TIMING, "comm"), alters="sampling", excludes="epochs",
-        help_in={"comm": "Timed calls per size. Default: by their length."},
+        commands=(*_TIMING, "comm", "verify"), alters="sampling", excludes="epochs",
+        help_in={
+            "comm": "Timed calls per size. Default: by their length.",
+            "verify": "Updates to follow your code for. Default: 200, or fewer if they are slow.",
+        },
     )] = None
     warmup: Annotated[Annotated[int, Meta(ge=0, le=1_000_000)] | None, Flag(
         "Steps left out first. Default: until steady.", "N",

@@ -3,6 +3,7 @@
 import shutil
 
 from scalebench.analysis.failures import verdict
+from scalebench.analysis.verify import split_layout
 from scalebench.launch.messages import HANDOVER
 from scalebench.progress import Tick
 from scalebench.settings.plan import Trial, variant
@@ -13,14 +14,12 @@ def verify_ranks(session: Session) -> None:
     assert session.agent
     plan = session.setup.plan
     devices = plan.sizes[-1]
-    trials = {f"training on {devices} devices": Trial("verify", devices)}
-    if session.request.job.is_workload:
-        whole_batch = variant(batch_size=plan.batch_sizes[devices] * devices)
-        trials["training on one device"] = Trial("alone", 1, variant=whole_batch)
+    whole_batch = variant(batch_size=plan.batch_sizes.get(devices, 0) * devices)
     try:
-        for activity, trial in trials.items():
-            session.progress(Tick(activity))
-            if verdict(session.launch(trial, 0.0, lambda pace: None), session.request):
-                return
+        session.progress(Tick(f"training on {devices} devices"))
+        many = session.launch(Trial("verify", devices), 0.0, lambda pace: None)
+        if not verdict(many, session.request) and not split_layout(many):
+            session.progress(Tick("training on one device"))
+            session.launch(Trial("alone", 1, variant=whole_batch), 0.0, lambda pace: None)
     finally:
         shutil.rmtree(session.agent.scratch / HANDOVER, ignore_errors=True)

@@ -18,7 +18,7 @@ def verify(agent, tmp_path, monkeypatch):
 
     def run(target, options="", **given):
         pairs = dict(word.partition("=")[::2] for word in options.split()) or None
-        settings = {"gpus": 2, "device": "cpu", "options": pairs, **given}
+        settings = {"gpus": 2, "device": "cpu", "options": pairs, "steps": 6, **given}
         result = scalebench.verify(target, agent=agent, **settings)
         assert result.failure is None
         return result
@@ -45,7 +45,7 @@ def outcomes(result):
         ("loss=sum", ["gradient-mismatch"], "smaller by a factor of 2"),
         ("loss=token-mean", ["gradient-mismatch"], "per-rank means over unequal counts"),
         ("loss=nan-on-many", ["not-finite"], "On one device, with the same samples, all stays"),
-        ("scale-lr", ["gradient-mismatch"], "def optimizer"),
+        ("scale-lr", ["gradient-mismatch", "schedule-mismatch"], "def optimizer"),
         ("bypass", ["gradient-mismatch", "replicas-diverge"], "the first is first.weight"),
     ],
 )
@@ -94,7 +94,8 @@ def test_an_unmodified_script(verify, tmp_path, faults, ids, line):
     assert [found.id for found in result.findings] == ids
     assert all(line in found.action for found in result.findings)
     unchecked = [name for name, seen in outcomes(result).items() if seen == "unchecked"]
-    assert unchecked == ["gradients", "updates"] and result.status == ("fault" if ids else "ok")
+    assert unchecked == ["gradients", "updates", "schedule"]
+    assert result.status == ("fault" if ids else "ok")
     assert (tmp_path / "checkpoint.pt").read_text() == "precious"
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.verify import arithmetic, data
+from scalebench.analysis.verify import arithmetic, data, evaluation, noise, rates
 from scalebench.records import Built, Compared, Counted, Layout, Pass
 from scalebench.results import Finding, Verification, Verified
 from scalebench.store.reading import RunData, TrialData
@@ -21,13 +21,24 @@ def summarise_verify(run: RunData) -> Verification:
     if request.job.is_workload and not failure:
         failure = verdict(one, request) if one else NEVER_RAN
     compared = one.ranks[0].first(Compared) if one else None
+    one_failed = one is None or verdict(one, request) is not None
+    schedule = rates.schedule(many, None if one_failed else one, request)
+    gradients, updates = arithmetic.gradients_and_updates(
+        compared, many.trial.devices, run.setup.plan, request
+    )
+    if updates.outcome == "fail" and one and rates.differ_in_shape(many, one):
+        updates = Verified("updates", "unchecked", "The learning rates differ already.")
     checks = (
         _if_data_parallel(data.shared_samples(many), many),
         _if_data_parallel(data.augmentation(many), many),
         data.order(many),
         data.step_counts(many),
-        *arithmetic.gradients_and_updates(compared, many.trial.devices, run.setup.plan, request),
+        *(_if_data_parallel(check, many) for check in noise.shared_noise(many)),
+        gradients,
+        updates,
+        *schedule,
         _if_data_parallel(arithmetic.replicas(many), many),
+        *(_if_data_parallel(check, many) for check in evaluation.padding(many)),
         *arithmetic.finite(many, one if compared else None),
         *arithmetic.batch_norm(compared, many, request),
     )
@@ -45,12 +56,12 @@ def summarise_verify(run: RunData) -> Verification:
         findings=_findings(checks, many.trial.devices),
         failure=failure,
         **saved_fields(
-            run, [] if request.global_batch_size or _layout(many) else _fewer_updates(many)
+            run, [] if request.global_batch_size or split_layout(many) else _fewer_updates(many)
         ),
     )
 
 
-def _layout(many: TrialData) -> Layout | None:
+def split_layout(many: TrialData) -> Layout | None:
     """None unless the ranks split the model or its sequences among them."""
     counted = many.ranks[0].first(Counted)
     layout = counted.layout if counted else None
@@ -59,7 +70,7 @@ def _layout(many: TrialData) -> Layout | None:
 
 def _if_data_parallel(check: Verified, many: TrialData) -> Verified:
     """Ranks of one model-parallel group share their samples, and differ in their weights."""
-    layout = _layout(many)
+    layout = split_layout(many)
     if layout is None:
         return check
     if layout.data == 1:
@@ -77,6 +88,7 @@ def _findings(checks: tuple[Verified, ...], devices: int) -> tuple[Finding, ...]
             devices=devices,
             message=check.message,
             action=(check.action or "") + (f" See {check.where}" if check.where else ""),
+            where=check.where,
         )
         for check in raised
     )

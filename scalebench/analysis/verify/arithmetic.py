@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from scalebench.records import Built, Compared, Weights
+from scalebench.analysis.advice import Advice
+from scalebench.records import COMPARED_UPDATES, Built, Compared, Weights
 from scalebench.results import Verified
 from scalebench.settings.declarations import Precision
 from scalebench.settings.plan import Plan
@@ -96,44 +97,77 @@ def replicas(many: TrialData) -> Verified:
     common = sorted(set.intersection(*map(set, by_rank)))
     if not common:
         return Verified(name, "unchecked", "No update was seen.")
-    first, *others = (own[common[-1]] for own in by_rank)
-    if any(own.not_finite for own in (first, *others)):
+    finite = [n for n in common if not any(own[n].not_finite for own in by_rank)]
+    if not finite or finite[-1] < min(common[-1], COMPARED_UPDATES):
         return Verified(name, "unchecked", "The parameters are not finite.")
-    if not first.sums:
+    start, end = by_rank[0][finite[0]], by_rank[0][finite[-1]]
+    if not end.sums:
         return Verified(name, "unchecked", "Shards are no replicas of each other.", applies=False)
-    after = f"After {humanize.count(first.updates, 'update')}"
-    for rank, other in enumerate(others, 1):
-        if apart := [key for key, sums in first.sums.items() if other.sums.get(key, sums) != sums]:
-            message = (
-                f"{after}, {len(apart)} of {len(first.sums)} parameters differ between ranks 0 and "
-                f"{rank}; the first is {apart[0]}."
-            )
-            action = (
-                "Call the DDP wrapper, not its .module, and leave no_sync() for the last batch "
-                "before each update."
-            )
-            return Verified(name, "fail", message, "replicas-diverge", action, first.where)
-    if len(common) > 1 and by_rank[0][common[0]].sums == first.sums:
+    if _apart([own[end.updates] for own in by_rank]):
+        equal = [n for n in finite if not _apart([own[n] for own in by_rank])]
+        since = next(n for n in finite if n > max(equal, default=-1))
+        return _diverged([own[since] for own in by_rank], start, max(equal, default=0))
+    if start is not end and start.sums == end.sums:
         return Verified(name, "unchecked", "The updates that were seen changed no weight.")
-    return Verified(name, "pass", f"{after}, every rank has the same parameters.")
+    message = f"After {humanize.count(end.updates, 'update')}, every rank has the same parameters."
+    if end.frozen:
+        message += (
+            f" {humanize.count(len(end.frozen), 'parameter')} stayed frozen; DDP does not average "
+            "one that is thawed after it has wrapped the model."
+        )
+    return Verified(name, "pass", message)
 
 
-def _not_finite(launch: TrialData) -> str | None:
+def _apart(by_rank: list[Weights]) -> tuple[int, list[str]] | None:
+    """The first rank that differs from rank 0, and in which parameters."""
+    for rank, other in enumerate(by_rank):
+        if keys := [k for k, sums in by_rank[0].sums.items() if other.sums.get(k, sums) != sums]:
+            return rank, keys
+    return None
+
+
+def _diverged(by_rank: list[Weights], start: Weights, equal_until: int) -> Verified:
+    first, found = by_rank[0], _apart(by_rank)
+    assert found
+    rank, apart = found
+    message = (
+        f"After {humanize.count(first.updates, 'update')}, {len(apart)} of {len(first.sums)} "
+        f"parameters differ between ranks 0 and {rank}; the first is {apart[0]}."
+    )
+    if equal_until:
+        message += f" They were still equal after {equal_until:,}."
+    action = (
+        "Call the DDP wrapper, not its .module; leave no_sync() for the last batch before each "
+        "update; and let nothing but the averaged gradients change a parameter."
+    )
+    if apart[0] in start.frozen or apart[0] not in start.sums:
+        action = (
+            "It began to train late, and DDP averages only what required a gradient when it "
+            "wrapped the model. Wrap it again after the thaw, or hold the parameter still with a "
+            "rate of zero."
+        )
+    return Verified("replicas", "fail", message, "replicas-diverge", action, first.where)
+
+
+def _not_finite(launch: TrialData, updates: int | None) -> str | None:
     """Gradients are left out, as fp16 overflows them by design and skips those updates."""
     for rank, own in enumerate(launch.ranks):
-        if own.steps["nonfinite"].any():
+        if own.steps["nonfinite"][:updates].any():
             update = int(own.steps["nonfinite"].argmax()) + 1
             return f"the loss is NaN or infinite at update {update} on rank {rank}"
     for rank, own in enumerate(launch.ranks):
-        if spoilt := next((seen for seen in own.all(Weights) if seen.not_finite), None):
-            updates = humanize.count(spoilt.updates, "update")
-            return f"{spoilt.not_finite[0]} is NaN or infinite after {updates} on rank {rank}"
+        for seen in own.all(Weights):
+            if seen.not_finite and (updates is None or seen.updates <= updates):
+                after = humanize.count(seen.updates, "update")
+                return f"{seen.not_finite[0]} is NaN or infinite after {after} on rank {rank}"
     return None
 
 
 def finite(many: TrialData, one: TrialData | None) -> list[Verified]:
     """Nothing to say where all is finite. `one` is None unless one device trained as well."""
-    name, on_many, on_one = "finite", _not_finite(many), one and _not_finite(one)
+    # One device made only the first updates, and later ones have nothing to be compared with.
+    name, updates = "finite", COMPARED_UPDATES if one else None
+    on_many, on_one = _not_finite(many, updates), one and _not_finite(one, updates)
     if on_one:
         message = f"Even on one device, {on_one}, so there is nothing to compare with."
         action = "Lower the learning rate or check the data, and verify again."
@@ -161,5 +195,6 @@ def batch_norm(compared: Compared | None, many: TrialData, request: Request) -> 
         f"Statistics over {many.batch_size} samples per device, not the global batch, move "
         f"the gradient by {humanize.percent(compared.batch_norm_shift)} of its size."
     )
-    action = "--sync-bn would remove that, at the cost of a collective in every such layer."
+    change = Advice(request, built).change("sync_bn", True)
+    action = f"To remove that, {change}. It costs a collective in every such layer."
     return [Verified("batch norm", "note", message, "batchnorm-statistics", action)]

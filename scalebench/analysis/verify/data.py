@@ -1,15 +1,19 @@
 """Whether the ranks read different samples, in new orders, with different random draws."""
 
 from collections import Counter, defaultdict
-from itertools import combinations
+from collections.abc import Iterable
+from itertools import chain, combinations, takewhile
+from math import comb
 
-from scalebench.records import Contents, Fetched, Pass
+from scalebench.records import Contents, Fetched, Pass, RanOut
 from scalebench.results import Verified
 from scalebench.store.reading import TrialData
 from scalebench.text import humanize
 
 _NO_LOADER = "No DataLoader was seen in training."
 _SHARD = "Give the DataLoader a DistributedSampler, or shard a stream by rank and by worker."
+_EVEN = "Give every rank as many batches, or train inside DDP's join()."
+_RARE, _BY_CHANCE = 0.01, 0.001
 Reader = tuple[int, int]
 
 
@@ -72,10 +76,55 @@ def _shared_in_streams(many: TrialData, where: str | None) -> Verified:
         if seen[first] == seen[second]:
             message = f"{_readers(first, second)} begin with the same batch of the stream."
             return Verified(name, "fail", message, "duplicate-samples", _SHARD, where)
+    if shared := _shared_rows(_fetches(many)):
+        action = "Shard the stream before you shuffle it, or shuffle it alike on every reader."
+        return Verified(name, "fail", shared, "duplicate-samples", action, where)
     if len(seen) < 2 or any(fetches[0].draws for fetches in _fetches(many).values()):
         reason = "A stream has no indices, and its random draws would hide equal samples."
         return Verified(name, "unchecked", reason)
-    return Verified(name, "pass", "Every reader of the stream begins with samples of its own.")
+    total = sum(len(_first_pass(fetches)) for fetches in _fetches(many).values())
+    return Verified(
+        name, "pass", f"In the stream's first {total:,} samples, readers do not overlap."
+    )
+
+
+def _first_pass(fetches: list[Fetched]) -> list[str]:
+    in_order = takewhile(lambda pair: pair[0] == pair[1].number, enumerate(fetches))
+    return [sample for _, fetched in in_order for sample in fetched.samples]
+
+
+def _shared_rows(by_reader: dict[Reader, list[Fetched]]) -> str | None:
+    """Readers that split different orders of one stream share single samples, and no batch."""
+    read = {reader: _first_pass(fetches) for reader, fetches in by_reader.items()}
+    ranks = sorted({rank for rank, _ in read})
+    # A stream that starts again within a pass hides the fault, so its beginning is tried too.
+    for most in (None, 1024, 256, 64):
+        workers = [[own[:most] for (r, _), own in read.items() if r == rank] for rank in ranks]
+        groups = {"rank": [list(chain.from_iterable(own)) for own in workers], "worker": workers[0]}
+        for name, parts in groups.items():
+            if repeats := _overlap(parts):
+                return (
+                    f"{repeats:,} of the stream's first {sum(map(len, parts)):,} samples went to "
+                    f"more than one {name}, so others are never read."
+                )
+    return None
+
+
+def _overlap(parts: list[list[str]]) -> int:
+    """The samples that parts share; 0 if equal samples are as common within a part as between."""
+    from scipy.stats import binom
+
+    def equal_pairs(samples: Iterable[str]) -> int:
+        return sum(comb(count, 2) for count in Counter(samples).values())
+
+    total, everything = sum(map(len, parts)), list(chain.from_iterable(parts))
+    repeats = sum(len(set(own)) for own in parts) - len(set(everything))
+    if repeats <= _RARE * total:
+        return 0
+    equal, within = equal_pairs(everything), sum(map(equal_pairs, parts))
+    chance_within = sum(comb(len(own), 2) for own in parts) / comb(total, 2)
+    is_lopsided = within < chance_within * equal / 2
+    return repeats if is_lopsided and binom.cdf(within, equal, chance_within) < _BY_CHANCE else 0
 
 
 def augmentation(many: TrialData) -> Verified:
@@ -95,9 +144,7 @@ def augmentation(many: TrialData) -> Verified:
                     where = fetched.seeded_at or next(iter(_firsts(many)), Pass(0)).made_at
                     return Verified(name, "fail", message, "duplicate-augmentation", action, where)
     if not users:
-        return Verified(
-            name, "pass", "The dataset draws nothing at random, so seeds do not matter."
-        )
+        return Verified(name, "pass", "The dataset draws nothing at random.")
     used = humanize.series(sorted({generator for generator, _ in users}))
     return Verified(name, "pass", f"{len(fetches)} readers draw differently from {used}.")
 
@@ -126,6 +173,15 @@ def step_counts(many: TrialData) -> Verified:
     counts = [seen.batches for seen in firsts]
     if firsts and all(seen.is_endless for seen in firsts):
         return Verified(name, "unchecked", "The sampler never ends.", applies=False)
+    ends = [seen for rank in many.ranks if (seen := rank.first(RanOut))]
+    if None in counts and len(ends) == len(counts):
+        if any(end.has_more for end in ends):
+            rank, end = next(pair for pair in enumerate(ends) if not pair[1].has_more)
+            message = (
+                f"Rank {rank}'s stream ends after {end.batches:,} batches; the others would hang."
+            )
+            return Verified(name, "fail", message, "uneven-steps", _EVEN, firsts[0].made_at)
+        counts = [end.batches for end in ends]
     if not counts or None in counts:
         reason = "The end of the stream was not reached." if counts else _NO_LOADER
         return Verified(name, "unchecked", reason)
@@ -134,5 +190,4 @@ def step_counts(many: TrialData) -> Verified:
     message = (
         f"The ranks have {humanize.series(counts)} batches in an epoch; the longest would hang."
     )
-    action = "Give every rank as many batches, or train inside DDP's join()."
-    return Verified(name, "fail", message, "uneven-steps", action, firsts[0].made_at)
+    return Verified(name, "fail", message, "uneven-steps", _EVEN, firsts[0].made_at)

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter, deque
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from scalebench.launch.messages import HANDOVER
 from scalebench.rank import torch_internals
 from scalebench.rank.feed import length_of
+from scalebench.rank.runtime import Rank
 from scalebench.rank.script.patching import patch
 from scalebench.rank.verify import generators
 from scalebench.records import Contents, Fetched, Pass
@@ -21,8 +24,17 @@ MOST_INDICES = 100_000
 _MOST_READ_ON = 2_000_000
 _HEAD = 8
 _FETCHES = 4
+# A stream has no indices, so only its samples themselves can show that two readers share some.
+_STREAM_SAMPLES = 8192
 _PROBES = 4
 Indices = tuple[int, ...]
+
+
+def handover(rank: Rank) -> Path:
+    """Where N ranks leave what one device needs. It is private to the sweep, so pickle is safe."""
+    folder = Path(rank.launch.scratch).parent / HANDOVER
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 class DataWatch:
@@ -34,7 +46,7 @@ class DataWatch:
         self._fetches: Counter[tuple[int, int]] = Counter()
         self._seeds: dict[str, list[Any]] = {}
         self._seeded_at: str | None = None
-        self._first: _ReadAhead | None = None
+        self._first: ReadAhead | None = None
         self._watch_seeding()
         self._watch_loaders()
         for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
@@ -45,7 +57,7 @@ class DataWatch:
             def seed(call: Any, *args: Any, **kwargs: Any) -> Any:
                 self._seeds.setdefault(name, []).append((args, kwargs))
                 # Not a worker's seeding by torch itself, whose stack ends in the user's loop.
-                self._seeded_at = users_line(within=3) or self._seeded_at
+                self._seeded_at = users_line(within=4) or self._seeded_at
                 return call(*args, **kwargs)
 
             return seed
@@ -69,17 +81,24 @@ class DataWatch:
                 torch_internals.indices_of(iterator),
                 torch_internals.dataset_of(iterator),
             )
-            if not isinstance(indices, _ReadAhead) and not isinstance(dataset, IterableDataset):
-                torch_internals.set_indices(iterator, _ReadAhead(indices))
+            if not isinstance(indices, ReadAhead) and not isinstance(dataset, IterableDataset):
+                torch_internals.set_indices(iterator, ReadAhead(indices))
             return call(iterator)
 
     def _fetch(self, call: Any, fetcher: Any, indices: Any) -> Any:
         info = get_worker_info()
         key = id(fetcher.dataset), info.id if info else 0
         self._fetches[key] += 1
-        if self._fetches[key] > _FETCHES or not self.active:
+        # A stream's reader has a new fetcher for each pass.
+        number, seen = vars(fetcher).setdefault("scalebench_read", (0, 0))
+        is_early = self._fetches[key] <= _FETCHES
+        is_stream = isinstance(fetcher.dataset, IterableDataset)
+        is_first_pass = self._fetches[key] == number + 1
+        if not self.active or not (
+            is_early or (is_stream and is_first_pass and seen < _STREAM_SAMPLES)
+        ):
             return call(fetcher, indices)
-        sources = generators.generators(fetcher.dataset)
+        sources = generators.generators(fetcher.dataset) if is_early else {}
         before = {name: generators.state(source) for name, source in sources.items()}
         self._seeds.clear()
         samples: list[str] = []
@@ -100,13 +119,14 @@ class DataWatch:
             for name, source in sources.items()
             if name in self._seeds or generators.state(source) != before[name]
         }
-        self._out.write(Fetched(*key, draws, tuple(samples), self._seeded_at))
+        fetcher.scalebench_read = number + 1, seen + len(samples)
+        self._out.write(Fetched(*key, draws, tuple(samples), self._seeded_at, number))
         return batch
 
     def record_pass(self, loader: Any, iterator: Any, batches: int | None = None) -> None:
         """Says that this pass is one of training. `batches` is a stream's length, if known."""
         ahead = torch_internals.indices_of(iterator)
-        if not isinstance(ahead, _ReadAhead):
+        if not isinstance(ahead, ReadAhead):
             self._write_pass(loader, None, batches)
         elif ahead is self._first:
             self._record_next_order(loader, ahead)
@@ -123,7 +143,7 @@ class DataWatch:
         if first and one_epoch(first.indices, _share_of(loader)) != first.indices:
             self._record_next_order(loader, first)
 
-    def _record_next_order(self, loader: Any, ahead: "_ReadAhead") -> None:
+    def _record_next_order(self, loader: Any, ahead: "ReadAhead") -> None:
         """What was read ahead was drawn before the script's set_epoch, so this reads further."""
         share = _share_of(loader)
         if share <= _MOST_READ_ON:
@@ -137,8 +157,11 @@ class DataWatch:
     def _write_pass(
         self, loader: Any, indices: Indices | None, batches: int | None, is_endless: bool = False
     ) -> None:
-        made_at = getattr(loader, "scalebench_made_at", None)
+        made_at = self.made_at(loader)
         self._out.write(Pass(id(loader.dataset), indices, batches, made_at, is_endless))
+
+    def made_at(self, loader: Any) -> str | None:
+        return getattr(loader, "scalebench_made_at", None)
 
     def record_contents(self, loader: Any) -> None:
         """Equal indices are equal samples only in equal datasets. This spoils the generators."""
@@ -168,9 +191,11 @@ def one_epoch(indices: Indices, share: int) -> Indices:
     return half if half and runs_on and len(set(half)) == len(half) else indices
 
 
-class _ReadAhead:
+class ReadAhead:
     def __init__(self, source: Any) -> None:
         self._source, self._read = iter(source), deque[Any]()
+        self.last_batch = 0
+        """The size of the last batch that was read ahead."""
         self.indices = self.read_on(MOST_INDICES)
         self.batches = len(self._read) if len(self.indices) < MOST_INDICES else None
 
@@ -179,12 +204,14 @@ class _ReadAhead:
         indices: list[Any] = []
         for batch in self._source:
             self._read.append(batch)
-            indices.extend(batch if isinstance(batch, list) else [batch])
+            own = batch if isinstance(batch, list) else [batch]
+            indices.extend(own)
+            self.last_batch = len(own)
             if len(indices) >= count:
                 break
         return tuple(map(_as_number, indices))
 
-    def __iter__(self) -> "_ReadAhead":
+    def __iter__(self) -> "ReadAhead":
         return self
 
     def __next__(self) -> Any:

@@ -58,7 +58,9 @@ def state(generator: Any) -> str:
     if isinstance(generator, torch.Generator):
         return digest(generator.get_state())
     if isinstance(generator, np.random.Generator):
-        return digest(pickle.dumps(generator.bit_generator.state))
+        return state(generator.bit_generator)
+    if isinstance(generator, np.random.BitGenerator):
+        return digest(pickle.dumps(generator.state))
     read = getattr(generator, "getstate", None) or generator.get_state
     return digest(pickle.dumps(read()))
 

@@ -12,8 +12,10 @@ def weights(
     parameters: Iterable[tuple[str, torch.Tensor]], updates: int, where: str | None
 ) -> Weights:
     """A shard differs from its neighbours by design, so sharded parameters are left out."""
-    sums, not_finite = {}, []
+    sums, not_finite, frozen = {}, [], []
     for name, parameter in parameters:
+        if not parameter.requires_grad:
+            frozen.append(name)
         # ZeRO 3 keeps a parameter's shard beside it.
         zero_shard = getattr(parameter, "ds_tensor", None)
         p = (parameter if zero_shard is None else zero_shard).detach()
@@ -25,4 +27,4 @@ def weights(
                 not_finite.append(name)
         elif not is_shard:
             sums[name] = p.sum(dtype=torch.float64).item(), p.abs().sum(dtype=torch.float64).item()
-    return Weights(updates, sums, where, tuple(not_finite))
+    return Weights(updates, sums, where, tuple(not_finite), tuple(frozen))

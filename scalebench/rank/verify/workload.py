@@ -1,38 +1,34 @@
 """The two launches that verify a workload: N ranks, then one device on the very same samples."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from scalebench.launch.messages import HANDOVER
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
 from scalebench.rank.nested_tensors import map_tensors, tensors
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.trainer import Trainer
-from scalebench.rank.verify import compare, frozen, generators, replicas
-from scalebench.rank.verify.data import DataWatch
+from scalebench.rank.verify import compare, course, frozen, generators, rates, replicas
+from scalebench.rank.verify.data import DataWatch, handover
+from scalebench.rank.verify.noise import WATCHED_UPDATES, NoiseWatch
+from scalebench.rank.verify.operators import Operators
 from scalebench.rank.wrap import wrap
-from scalebench.records import Compared, Finished
+from scalebench.records import COMPARED_UPDATES, Compared, Finished, Rates
 from scalebench.text.stack_frames import is_users, line_at
 from scalebench.workload import Workload
+from scalebench.workloads.optimizers import sgd
 
-UPDATES = 3
+UPDATES = COMPARED_UPDATES
 _WATCHED_BATCHES = 4
 _COUNTING_S = 3.0
-
-
-def _handover(rank: JoinedRank) -> Path:
-    """Private to the sweep and removed with it, so pickle is safe here."""
-    folder = Path(rank.launch.scratch).parent / HANDOVER
-    folder.mkdir(exist_ok=True)
-    return folder
+_TRAINING_ON_S = 5.0
 
 
 def _source_line(function: Any) -> str | None:
@@ -81,7 +77,7 @@ def _read_some(feed: Feed, enough: int) -> int | None:
 
 
 def on_many(rank: JoinedRank) -> Finished:
-    watch = DataWatch(rank.out)
+    watch, operators = DataWatch(rank.out), Operators()
     workload = dataclasses.replace(rank.build_workload(), pool=False)
     loader = make_loader(workload, rank)
     feed = Feed(loader, workload, rank)
@@ -96,7 +92,7 @@ def on_many(rank: JoinedRank) -> Finished:
     raw = with_workers(loader, 0, 0, 1, collate=lambda samples: samples)
     passes = itertools.chain.from_iterable(itertools.repeat(raw, UPDATES * rank.request.grad_accum))
     parts = list(itertools.islice(passes, UPDATES * rank.request.grad_accum))
-    folder = _handover(rank)
+    folder = handover(rank)
     torch.save(parts, folder / f"samples-{rank.index}")
     trainer = _trainer(rank, workload)
     model = trainer.replica.plain
@@ -106,8 +102,54 @@ def on_many(rank: JoinedRank) -> Finished:
     rank.out.write(replicas.weights(model.named_parameters(), UPDATES, _source_line(workload.loss)))
     if rank.index == 0:
         torch.save((start, gradients, weights), folder / "results")
+    if rank.request.job.kind == "file":
+        _train_on(
+            rank, workload, trainer, Feed(with_workers(loader, 0, 0, 1), workload, rank), operators
+        )
+    _record_rates(rank, workload, model)
     watch.record_contents(loader)
     return Finished(steps=trainer.clock.recorded)
+
+
+def _train_on(
+    rank: JoinedRank, workload: Workload, trainer: Trainer, feed: Feed, operators: Operators
+) -> None:
+    """Further updates, with dropout, for shared noise and for replicas that part only later."""
+    trainer.loss = workload.loss
+    noise: NoiseWatch | None = NoiseWatch(operators, rank.device.where)
+    model, steps, began_s = trainer.replica.plain, rank.request.steps, time.monotonic()
+    last = max(steps or course.UPDATES, UPDATES + WATCHED_UPDATES)
+    for updates in range(UPDATES + 1, last + 1):
+        with noise.reading() if noise else contextlib.nullcontext():
+            batches = list(itertools.islice(feed, rank.request.grad_accum))
+        # In this window a schedule stands still, and so cannot run out.
+        trainer.step("between", iter(batches))
+        if noise:
+            rank.out.write(noise.update_ended(batches[0].samples))
+            if updates < UPDATES + WATCHED_UPDATES:
+                continue
+            noise.close()
+            noise = None
+        if course.is_mark(updates) or updates == last:
+            where = _source_line(workload.loss)
+            rank.out.write(replicas.weights(model.named_parameters(), updates, where))
+            if not steps and rank.group.most(time.monotonic() - began_s) > _TRAINING_ON_S:
+                break
+    trainer.clock.restart()
+
+
+def _record_rates(rank: JoinedRank, workload: Workload, model: torch.nn.Module) -> None:
+    """From an optimizer and a schedule of their own, which train nothing."""
+    if workload.optimizer is None and workload.schedule is None:
+        return
+    optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(list(model.parameters()))
+    schedule = workload.schedule(optimizer) if workload.schedule else None
+    first = rates.rate_of(optimizer)
+    if rank.index == 0 and first is not None:
+        later = rates.foreseen(optimizer, schedule, 1) if schedule else ()
+        rank.out.write(
+            Rates((first,), later, _source_line(workload.schedule or workload.optimizer))
+        )
 
 
 def _one_batch(loader: DataLoader[Any], parts: list[Any]) -> Any:
@@ -121,7 +163,7 @@ def _one_batch(loader: DataLoader[Any], parts: list[Any]) -> Any:
 
 def on_one(rank: JoinedRank) -> Finished:
     workload = dataclasses.replace(rank.build_workload(), pool=False)
-    loader, folder, ranks = make_loader(workload, rank), _handover(rank), rank.plan.sizes[-1]
+    loader, folder, ranks = make_loader(workload, rank), handover(rank), rank.plan.sizes[-1]
     by_rank = [
         torch.load(folder / f"samples-{index}", weights_only=False) for index in range(ranks)
     ]
@@ -147,7 +189,8 @@ def on_one(rank: JoinedRank) -> Finished:
     states = [generators.state(source) for source in sources.values()]
     whole = gradient(wholes[:passes])
     repeatable = states == [generators.state(source) for source in sources.values()]
-    if rank.device.where.type != "cpu":
+    # A generator of the workload's own, or the device's, shows only in a second gradient.
+    if compare.distance(gradients, whole) > 1e-4:
         repeatable = repeatable and compare.distance(gradient(wholes[:passes]), whole) < 0.01
     by_parameter = compare.by_parameter(gradients, whole)
     factor, after_scaling = compare.best_factor(gradients, whole)
@@ -166,6 +209,7 @@ def on_one(rank: JoinedRank) -> Finished:
         frozen.freeze(model)
     _, own_weights = _train(trainer, wholes)
     rank.out.write(replicas.weights(model.named_parameters(), UPDATES, None))
+    _record_rates(rank, workload, model)
     rank.out.write(
         Compared(
             errors={**by_parameter},
