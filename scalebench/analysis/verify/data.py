@@ -102,7 +102,7 @@ def _shared_rows(by_reader: dict[Reader, list[Fetched]]) -> str | None:
         workers = [[own[:most] for (r, _), own in read.items() if r == rank] for rank in ranks]
         groups = {"rank": [list(chain.from_iterable(own)) for own in workers], "worker": workers[0]}
         for name, parts in groups.items():
-            if repeats := _overlap(parts):
+            if repeats := overlap(parts):
                 return (
                     f"{repeats:,} of the stream's first {sum(map(len, parts)):,} samples went to "
                     f"more than one {name}, so others are never read."
@@ -110,7 +110,7 @@ def _shared_rows(by_reader: dict[Reader, list[Fetched]]) -> str | None:
     return None
 
 
-def _overlap(parts: list[list[str]]) -> int:
+def overlap(parts: list[list[str]]) -> int:
     """The samples that parts share; 0 if equal samples are as common within a part as between."""
     from scipy.stats import binom
 

@@ -13,7 +13,7 @@ from scalebench.text import humanize
 
 _NAME, _ID = "schedule", "schedule-mismatch"
 # Rounding a warm-up's or an epoch's length moves a course a little in time, and so in height.
-_DRIFT, _OF_MOVEMENT, _OF_RATE = 0.05, 0.02, 1e-6
+_DRIFT, _OF_MOVEMENT, _OF_RATE = 0.05, 0.5, 1e-6
 _MOST_TRIED = 2000
 
 
@@ -28,11 +28,14 @@ def parting(many: Sequence[float], one: Sequence[float], drift: float = _DRIFT) 
     """The first place at which `many` has a rate that `one` has not at about that time."""
     length, rates = min(len(many), len(one)), np.array(one)
     for at in np.unique(np.geomspace(1, max(1, length), _MOST_TRIED).round().astype(int) - 1):
-        slack = 1 + int(drift * at) if at else 0
+        slack = 1 + int(drift * at)
         if at + slack >= len(one) or at >= length:
             break
         near = rates[max(0, at - slack) : at + slack + 1]
-        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * np.ptp(rates[: at + slack + 1])
+        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * np.ptp(near)
+        if at < slack:
+            # Nothing was used before the first update, so the slack is taken from after it.
+            room += np.ptp(near)
         if not near.min() - room <= many[at] <= near.max() + room:
             return int(at)
     return None

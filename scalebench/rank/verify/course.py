@@ -61,7 +61,8 @@ class Course:
             self._epoch, self._epoch_began = epoch, updates - 1
         done = updates - self._epoch_began
         is_late = is_timed and epoch > 1 and elapsed_s > self._cut_s + PHASE_S
+        last_epoch = _EPOCHS if epochs is None else epochs
         if done < _UPDATES_PER_SHORT_EPOCH:
-            return "go on"
-        is_last = epoch >= (_EPOCHS if epochs is None else epochs)
-        return "stop" if is_last or is_late or done > _PATIENCE else "cut"
+            # An epoch of one update ends by itself.
+            return "stop" if epoch > last_epoch else "go on"
+        return "stop" if epoch >= last_epoch or is_late or done > _PATIENCE else "cut"
