@@ -65,8 +65,6 @@ STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify or sample a 
 WORKERS_ITERATOR = _probe(
     _LOADER + "_MultiProcessingDataLoaderIter", "sample spawned workers", is_extra=True
 )
-MAP_FETCHER = _probe(_FETCH + "_MapDatasetFetcher", "verify a dataset")
-STREAM_FETCHER = _probe(_FETCH + "_IterableDatasetFetcher", "verify a stream")
 DISPATCH_MODE = _probe("torch.utils._python_dispatch:TorchDispatchMode", "see random draws")
 BATCH_NORM = _probe("torch.nn.modules.batchnorm:_BatchNorm", "freeze batch norm")
 _DATASET = _probe(_LOADER + "_BaseDataLoaderIter.__init__", "verify a sampler", ("_dataset",))

@@ -13,7 +13,7 @@ from scalebench.text import humanize
 
 _NAME, _ID = "schedule", "schedule-mismatch"
 # Rounding a warm-up's or an epoch's length moves a course a little in time, and so in height.
-_DRIFT, _OF_MOVEMENT, _OF_RATE = 0.05, 0.5, 1e-6
+_DRIFT, _OF_MOVEMENT, _OF_RATE = 0.05, 0.03, 1e-6
 _MOST_TRIED = 2000
 
 
@@ -32,7 +32,7 @@ def parting(many: Sequence[float], one: Sequence[float], drift: float = _DRIFT) 
         if at + slack >= len(one) or at >= length:
             break
         near = rates[max(0, at - slack) : at + slack + 1]
-        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * np.ptp(near)
+        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * np.ptp(rates[: at + slack + 1])
         if at < slack:
             # Nothing was used before the first update, so the slack is taken from after it.
             room += np.ptp(near)

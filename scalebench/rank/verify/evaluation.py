@@ -125,9 +125,9 @@ class EvaluationWatch:
         self._holds_exactly |= any(id(value) not in self._known for value in self._exact(frame))
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
-        if not self._gathers_samples or self._is_inside:
+        if not self._gathers_samples or self._is_inside or not is_users(frame.f_code.co_filename):
             return
-        if event == "return" and is_users(frame.f_code.co_filename):
+        if event == "return":
             self._look_at(frame)
         elif event == "c_call" and callee.__name__ in ("numpy", "tolist"):
             self._is_hidden = True

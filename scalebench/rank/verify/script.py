@@ -48,7 +48,7 @@ class Verifier(Follower):
     def _draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
         if stream.threaded:
             return read()
-        if stream is self.observer.counter.training:
+        if self.observer.counter.has_training_loader(stream):
             self._end_evaluation()
         with self._noise.reading() if self._noise else contextlib.nullcontext():
             try:
