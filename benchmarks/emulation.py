@@ -2,7 +2,8 @@
 
     python benchmarks/emulation.py [--runs DIR] [JOB...]
 
-With --runs the real runs are kept, and the next call repeats only the emulated ones.
+With --runs the real runs are kept, and the next call repeats only the emulated ones. The job named
+`cost` is the time and the memory of an emulated sweep of 1, 8 and 64.
 """
 
 import argparse
@@ -11,11 +12,14 @@ import secrets
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import HERE, PLANTED, Targets, scratch
+import psutil
+from harness import HERE, PLANTED, SCALEBENCH, Targets, scratch
 
 import scalebench
 from scalebench.results import Point
@@ -26,6 +30,8 @@ MBIT = 100
 LAYERED = HERE / "layered.py"
 # A size has a largest cause only if that costs this share of the linearity.
 NOTABLE = 0.10
+# How much longer than three one-device runs, and how much larger at 64 than at 8, is "about as".
+SLACK = 1.25
 
 
 class Job(NamedTuple):
@@ -128,13 +134,41 @@ def compare(runs: Path, names: list[str], agent: scalebench.Agent, targets: Targ
     targets.check("ranges that hold the truth", f"{sum(held)} of {len(held)}", np.mean(held) >= 0.9)
 
 
+def time_and_memory(gpus: str, out: Path, *flags: str) -> tuple[float, dict[int, int]]:
+    """A sweep's wall time, and by size the most bytes that all its processes held."""
+    job = [str(PLANTED), "--device=cpu", "--workers=2", "--repeats=1"]
+    job += [f"--set={option}" for option in ("step=200", "read=50", "gradient_mb=25")]
+    line = [*SCALEBENCH, "run", *job, f"--gpus={gpus}", f"--out={out}", *flags]
+    began_s, most = time.monotonic(), {}
+    sweep = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while True:
+        with suppress(psutil.TimeoutExpired):
+            if sweep.wait(1):
+                raise SystemExit(f"{line} failed.")
+            return time.monotonic() - began_s, most
+        with suppress(psutil.Error, ValueError):
+            devices = max(int(trial.name[1:].split("-")[0]) for trial in out.glob("trials/n*"))
+            # Pages that forks share are divided among them.
+            held = sum(each.memory_full_info().pss for each in [sweep, *sweep.children(True)])
+            most[devices] = max(most.get(devices, 0), held)
+
+
+def check_cost(folder: Path, targets: Targets) -> None:
+    one_s, _ = time_and_memory("1", folder / "one")
+    sweep_s, most = time_and_memory("1,8,64", folder / "sweep", "--emulate=nvswitch-h100")
+    figure = f"{sweep_s:.0f} s against 3 x {one_s:.0f} s"
+    targets.check("an emulated sweep of 1, 8 and 64", figure, sweep_s <= SLACK * 3 * one_s)
+    figure = ", ".join(f"{size / 1e6:.0f} MB at {devices}" for devices, size in most.items())
+    targets.check("its memory", figure, most[64] <= SLACK * most[8])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"Of {', '.join(JOBS)}.")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"Of {', '.join(JOBS)}, cost.")
     parser.add_argument("--runs", type=Path, help="Where the real runs are kept.")
     parser.add_argument("--node", type=int, help=argparse.SUPPRESS)
     asked = parser.parse_args()
-    names = asked.jobs or list(JOBS)
+    names = [name for name in asked.jobs or JOBS if name != "cost"]
     if unknown := set(names) - JOBS.keys():
         parser.error(f"There is no job named {unknown.pop()}.")
     if asked.node is not None:
@@ -145,8 +179,11 @@ def main() -> None:
     targets = Targets()
     with scratch() as folder, scalebench.Agent() as agent:
         runs = (asked.runs or folder).absolute()
-        run_for_real(runs, names, agent)
-        compare(runs, names, agent, targets)
+        if names:
+            run_for_real(runs, names, agent)
+            compare(runs, names, agent, targets)
+        if "cost" in asked.jobs or not asked.jobs:
+            check_cost(folder, targets)
     targets.exit()
 
 
