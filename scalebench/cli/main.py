@@ -12,13 +12,16 @@ from typing import NoReturn
 import click
 
 from scalebench.cli import measuring, saved, watching
+from scalebench.cli.help import Program
 from scalebench.cli.output import Interrupted, fail
 from scalebench.errors import ScalebenchError, UsageError, explained
 from scalebench.version import VERSION
 
 
 @click.group(
+    cls=Program,
     context_settings={
+        "max_content_width": 120,
         "help_option_names": ["-h", "--help"],
         # torchrun's flags are spelt both ways.
         "token_normalize_func": lambda token: token.replace("_", "-"),
@@ -30,7 +33,6 @@ from scalebench.version import VERSION
         if isinstance(each, click.Command)
     ],
     epilog="""\b
-Example: scalebench run resnet50 --gpus 1,4,8
 Completion: eval "$(_SCALEBENCH_COMPLETE=bash_source scalebench)"
 """,
 )

@@ -5,14 +5,17 @@ from typing import Any
 import click
 
 from scalebench.cli.config import given_values
+from scalebench.cli.help import GroupedCommand
 from scalebench.cli.options import (
     PATH,
     WithScript,
     config_option,
     gate_option,
     node_options,
+    option_in,
     out_option,
     ranks_option,
+    resume_option,
     settings_of,
     target_argument,
 )
@@ -32,11 +35,13 @@ Examples:
 """,
 )
 @target_argument
+@option_in(
+    "logs", "--from-log", is_flag=True, help="Run any command after --, and read its output."
+)
 @settings_of("run")
 @node_options
-@click.option("--from-log", is_flag=True, help="Run any command after --, and read what it prints.")
 @gate_option
-@click.option("--resume", is_flag=True, help="Finish the run in --out, or this target's latest.")
+@resume_option
 @out_option
 @config_option
 @ranks_option
@@ -83,7 +88,7 @@ Examples:
 )
 @target_argument
 @settings_of("tune")
-@click.option("--resume", is_flag=True, help="Finish the run in --out, or this target's latest.")
+@resume_option
 @out_option
 @config_option
 @json_option
@@ -139,11 +144,12 @@ def reader(**_: Any) -> int:
 
 
 @click.command(
+    cls=GroupedCommand,
     epilog="""\b
 Examples:
   scalebench comm --gpus 2,8
   srun scalebench comm --gpus 8,16 --collectives all_reduce --max-bytes 1G
-"""
+""",
 )
 @settings_of("comm")
 @node_options

@@ -8,16 +8,17 @@ import click
 from click.shell_completion import CompletionItem
 from msgspec import inspect
 
+from scalebench.cli.help import GroupedCommand, Option
 from scalebench.settings.checks import type_of
 from scalebench.settings.declarations import FLAGS, Settings, flag
-from scalebench.settings.flag import Command
+from scalebench.settings.flag import Command, Group
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
 SCRIPT_WORDS = "scalebench.script"
 
 
-class WithScript(click.Command):
+class WithScript(GroupedCommand):
     """Keeps the words after `--` apart: click would take the first of them for TARGET."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -34,6 +35,10 @@ def _together(*decorators: Decorator) -> Decorator:
         return command
 
     return apply
+
+
+def option_in(group: Group, *spellings: str, **how: Any) -> Decorator:
+    return click.option(*spellings, cls=Option, group=group, **how)
 
 
 def settings_of(command: Command) -> Decorator:
@@ -62,7 +67,7 @@ def _option(name: str, command: Command) -> Decorator:
     elif declared.metavar == "PATH":
         how = {"shell_complete": _complete_path}
     text = declared.help_in.get(command, declared.help)
-    return click.option(*spellings, name, metavar=declared.metavar, help=text, **how)
+    return option_in(declared.group, *spellings, name, metavar=declared.metavar, help=text, **how)
 
 
 def _complete_path(_: object, __: object, typed: str) -> list[CompletionItem]:
@@ -80,17 +85,32 @@ target_argument = click.argument("target", required=False, shell_complete=_compl
 
 # They differ from node to node, and from one start of a run to the next, so no run stores them.
 node_options = _together(
-    click.option("--node-rank", type=int, metavar="N", help="This node's. Node 0 keeps the run."),
-    click.option("--master-addr", metavar="HOST", help="Node 0's address."),
-    click.option("--master-port", type=int, metavar="N", help="Its port. Default: 29500."),
+    option_in(
+        "nodes",
+        "--node-rank",
+        type=int,
+        metavar="N",
+        help="This node's number. Node 0 keeps the run.",
+    ),
+    option_in("nodes", "--master-addr", metavar="HOST", help="Node 0's address."),
+    option_in(
+        "nodes", "--master-port", type=int, metavar="N", help="Node 0's port. Default: 29500."
+    ),
 )
 gate_option = click.option(
     "--min-linearity", metavar="0.85", help="Exit with 3 if a size is below it; 4 if unsure."
 )
 out_option = click.option(
-    "--out", type=PATH, metavar="DIR", help="Default: a new folder under runs/."
+    "--out", type=PATH, metavar="DIR", help="The run's folder. Default: a new one under runs/."
 )
-config_option = click.option(
-    "--config", type=PATH, metavar="FILE.yaml", help="Any of these flags; the command line wins."
+resume_option = option_in(
+    "launch", "--resume", is_flag=True, help="Finish the run in --out, or this target's latest."
+)
+config_option = option_in(
+    "job",
+    "--config",
+    type=PATH,
+    metavar="FILE.yaml",
+    help="Read any flags from a file; the command line wins.",
 )
 ranks_option = click.option("--ranks", is_flag=True, help="Also show each rank and its device.")

@@ -7,7 +7,15 @@ from typing import Any
 
 import click
 
-from scalebench.cli.options import PATH, gate_option, out_option, ranks_option, settings_of
+from scalebench.cli.help import GroupedCommand
+from scalebench.cli.options import (
+    PATH,
+    gate_option,
+    option_in,
+    out_option,
+    ranks_option,
+    settings_of,
+)
 from scalebench.cli.output import gate_code, json_option, show
 from scalebench.errors import UsageError
 from scalebench.settings.declarations import TIMED_COLLECTIVES
@@ -86,7 +94,11 @@ Examples:
     "--max-regression", metavar="5%", help="Exit with 3 if FPS fell by more; 4 if unsure."
 )
 @click.option(
-    "--price", multiple=True, metavar="1.80,3.20", help="Per device-hour: one, or one a run."
+    "--price",
+    "prices",
+    multiple=True,
+    metavar="1.80,3.20",
+    help="Per device-hour: one, or one a run.",
 )
 @click.option("--same-work", is_flag=True, help="Vouch for runs that cannot show it, such as logs.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write one page.")
@@ -95,7 +107,7 @@ Examples:
 def compare(
     folders: tuple[Path, ...],
     max_regression: str | None,
-    price: tuple[str, ...],
+    prices: tuple[str, ...],
     same_work: bool,
     html: Path | None,
     markdown: bool,
@@ -109,9 +121,9 @@ def compare(
 
     if markdown and as_json:
         raise UsageError("--markdown and --json exclude each other.", "Drop one.")
-    prices = [part for given in price for part in _prices_in(given)] or None
+    each = [part for given in prices for part in _prices_in(given)] or None
     comparison = api.compare(
-        *folders, max_regression=max_regression, prices=prices, same_work=same_work
+        *folders, max_regression=max_regression, prices=each, same_work=same_work
     )
     if html:
         exports.to_html(comparison, html)
@@ -134,6 +146,7 @@ def _prices_in(given: str) -> list[str]:
 
 @click.command(
     "import",
+    cls=GroupedCommand,
     epilog="""\b
 Examples:
   scalebench import 1=one.log 8=eight.log
@@ -144,7 +157,8 @@ Examples:
 )
 @click.argument("sources", metavar="N=LOG... | TABLE", nargs=-1, type=click.Path())
 @settings_of("import")
-@click.option(
+@option_in(
+    "logs",
     "--collective",
     type=click.Choice(TIMED_COLLECTIVES, case_sensitive=False),
     metavar="NAME",
@@ -172,7 +186,7 @@ def import_(sources: tuple[str, ...], as_json: bool, out: Path | None, **setting
     epilog="""\b
 Examples:
   scalebench predict runs/resnet50 --gpus 16,64,1024
-  scalebench predict runs/resnet50 --gpus 64 --link-speed 25Gbit --grad-accum 4
+  scalebench predict runs/resnet50 --gpus 64 --link-speed 25Gbit -b 128
 """
 )
 @click.argument("folder", metavar="RUN", type=PATH)
@@ -186,7 +200,6 @@ Examples:
     help="What if the link were this: 100Gbit, nvswitch-h100, a run of comm or nccl-tests' output?",
 )
 @click.option("--reader-fps", metavar="FPS", help="What if all readers together could give this?")
-@click.option("--price", metavar="1.80", help="Per device-hour, for the cost at each size.")
 @json_option
 def predict(folder: Path, as_json: bool, **settings: Any) -> int:
     """Estimate sizes that were not measured, and what would limit them."""

@@ -44,10 +44,10 @@ _DDP: Call = "DistributedDataParallel"
 
 # fmt: off
 class Settings(Struct, frozen=True, kw_only=True):
-    """In the order of --help. None leaves the choice to scalebench."""
+    """In the order of each group of --help. None leaves the choice to scalebench."""
 
     gpus: Annotated[tuple[_Devices, ...] | None, Flag(
-        "Device counts. Default: 1, 2, 4... up to all.", "1,4,8",
+        "Device counts. Default: 1, 2, 4... up to all.", "1,4,8", group="job",
         commands=(*_LAUNCHING, "predict"), alters="sampling", parse=parsing.device_counts,
         help_in={
             "tune": "How many devices to tune for. Default: all.",
@@ -58,9 +58,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         },
     )] = None
     batch_size: Annotated[_Batch | Literal["max"] | None, Flag(
-        "Per device; the global batch grows. `run` also takes max.", "N",
+        "The batch per device; the global batch grows. `run` also takes max.", "N",
         commands=(*_TRAINING, "import", "predict", "watch"), alters="work", observed=True,
-        spellings=("-b", "--batch-size"), excludes="global_batch_size",
+        spellings=("-b", "--batch-size"), excludes="global_batch_size", group="job",
         in_torch=Argument("DataLoader", "batch_size"), noun="the batch per device",
         help_in={
             "watch": "Per device, if the samples cannot be counted without it.",
@@ -69,9 +69,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         },
     )] = None
     global_batch_size: Annotated[_Batch | None, Flag(
-        "The same at every size.", "N",
+        "The batch of all devices together, the same at every size.", "N",
         commands=(*_TRAINING, "import", "predict", "watch"), alters="work", observed=True,
-        noun="the global batch",
+        noun="the global batch", group="job",
         help_in={
             "watch": "Or the samples of one update, on all devices.",
             "import": "The same at every size, where the file does not say.",
@@ -79,40 +79,41 @@ class Settings(Struct, frozen=True, kw_only=True):
         },
     )] = None
     data: Annotated[str | None, Flag(
-        "Real data, or synthetic-jpeg. Default: synthetic.", "PATH",
+        "Real data, or synthetic-jpeg. Default: synthetic.", "PATH", group="job",
         commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, parse=parsing.data_path,
     )] = None
     workers: Annotated[Annotated[int, Meta(ge=0, le=256)] | None, Flag(
         "Loader workers per rank.", "N", spellings=("-j", "--workers"),
-        commands=_TRAINING, jobs=_TRAINED, alters="speed", observed=True,
+        commands=_TRAINING, jobs=_TRAINED, alters="speed", observed=True, group="loader",
         in_torch=Argument("DataLoader", "num_workers"), noun="the number of reader workers",
     )] = None
     prefetch: Annotated[int, Meta(ge=1, le=64), Flag(
         "Batches ahead per worker. Default: 2.", "N",
-        commands=_TRAINING, jobs=_TRAINED, alters="speed", label="prefetch {}",
+        commands=_TRAINING, jobs=_TRAINED, alters="speed", label="prefetch {}", group="loader",
         in_torch=Argument("DataLoader", "prefetch_factor"), noun="the batches read ahead",
     )] = 2
     persistent_workers: Annotated[bool | None, Flag(
         "Keep workers between epochs. Default: on, or as your loader says.",
-        commands=_TIMING, jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed", group="loader",
         in_torch=Argument("DataLoader", "persistent_workers"), noun="persistent workers",
     )] = None
     pin_memory: Annotated[bool | None, Flag(
         "Pin batches. Default: on, or as your loader says.",
-        commands=_TIMING, jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed", group="loader",
         in_torch=Argument("DataLoader", "pin_memory"), noun="pinned memory",
     )] = None
     worker_threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
         "Compute threads per loader worker.", "N", commands=_TIMING, jobs=_TRAINED, alters="speed",
-        in_torch="worker_init_fn=lambda _: torch.set_num_threads({})",
+        in_torch="worker_init_fn=lambda _: torch.set_num_threads({})", group="loader",
         noun="the number of threads per worker",
     )] = None
     options: Annotated[dict[str, str], Flag(
         "A workload's option.", "KEY=VALUE", spellings=("--set",), parse=parsing.key_values,
         commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, is_repeated=True,
+        group="job",
     )] = {}
     precision: Annotated[Precision | None, Flag(
-        "Default: mixed; on CPU, fp32.",
+        "The type to compute in. Default: mixed; on CPU, fp32.", group="step",
         commands=_TRAINING, jobs=WORKLOADS, alters="work", observed=True, noun="the precision",
         in_torch={
             "tf32": 'torch.set_float32_matmul_precision("high")',
@@ -122,11 +123,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Flag(
         "Compute threads per rank.", "N", commands=_TRAINING, alters="speed", observed=True,
-        in_torch="torch.set_num_threads({})", noun="the number of compute threads",
+        in_torch="torch.set_num_threads({})", noun="the number of compute threads", group="step",
     )] = None
     cpu_affinity: Annotated[Literal["split", "all"] | None, Flag(
         "Give each rank and its workers a share of the cores, or all of them.",
-        commands=_TIMING, jobs=_TRAINED, alters="speed", noun="the CPU affinity",
+        commands=_TIMING, jobs=_TRAINED, alters="speed", noun="the CPU affinity", group="step",
         in_torch={
             "split": "os.sched_setaffinity(0, this_ranks_share_of_the_cores)",
             "all": "worker_init_fn=lambda _: os.sched_setaffinity(0, range(os.cpu_count()))",
@@ -134,65 +135,70 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     gc_freeze: Annotated[bool, Flag(
         "Call gc.freeze() after the first step.", commands=_TIMING, jobs=_TRAINED, alters="speed",
+        group="step",
         in_torch="gc.freeze()  # after the first step", noun="freezing Python's collector",
     )] = False
     gc_threshold: Annotated[Annotated[int, Meta(ge=1, le=10**9)] | None, Flag(
         "Allocations between Python's garbage collections.", "N",
-        commands=_TIMING, jobs=_TRAINED, alters="speed",
+        commands=_TIMING, jobs=_TRAINED, alters="speed", group="step",
         in_torch="gc.set_threshold({})", noun="the threshold of Python's collector",
     )] = None
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
-        "Default: 0.", "N", commands=_TRAINING, jobs=WORKLOADS, alters="sampling",
+        "The random seed. Default: 0.", "N",
+        commands=_TRAINING, jobs=WORKLOADS, alters="sampling", group="job",
     )] = 0
 
     device_ids: Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_DEVICES)], ...] | None, Flag(
         "Which devices to use.", "4,5,6,7", parse=parsing.device_ids,
-        commands=_LAUNCHING, alters="speed", observed=True, each_nodes_own=True,
+        commands=_LAUNCHING, alters="speed", observed=True, each_nodes_own=True, group="devices",
     )] = None
     device: Annotated[str, Flag(
         "auto, cpu, cuda, xpu, npu, gcu...", "KIND", parse=parsing.lower_case,
-        commands=(*_LAUNCHING, "doctor"), alters="speed", observed=True,
+        commands=(*_LAUNCHING, "doctor"), alters="speed", observed=True, group="devices",
     )] = "auto"
     backend: Annotated[str | None, Flag(
-        "Default: the device's own.", "NAME", parse=parsing.lower_case, alters="speed",
+        "The backend of torch.distributed. Default: the device's own.", "NAME",
+        parse=parsing.lower_case, alters="speed", group="devices",
         commands=(*_LAUNCHING, "doctor"), jobs=(*WORKLOADS, "collectives"), observed=True,
     )] = None
     plugin: Annotated[tuple[str, ...], Flag(
         "Import a vendor's plug-in first.", "MODULE", parse=parsing.one_or_several,
         is_repeated=True,
-        commands=(*_LAUNCHING, "doctor"), jobs=_HOOKED, alters="speed",
+        commands=(*_LAUNCHING, "doctor"), jobs=_HOOKED, alters="speed", group="devices",
     )] = ()
 
     emulate: Annotated[str | None, Flag(
         "Emulate the sizes beyond the visible devices, on this link: a preset such as "
         "nvswitch-h100, a speed such as 10Gbit, a `comm` run or an nccl-tests output.", "LINK",
         commands=_TIMING, jobs=(*WORKLOADS, "script"), alters="speed", label="emulated on {}",
+        group="emulation",
     )] = None
     emulate_between: Annotated[str | None, Flag(
         "The link between emulated nodes.", "LINK", label="{} between nodes",
-        commands=_TIMING, jobs=(*WORKLOADS, "script"), alters="speed",
+        commands=_TIMING, jobs=(*WORKLOADS, "script"), alters="speed", group="emulation",
     )] = None
     price: Annotated[float | None, Flag(
-        "Per device-hour, for the cost at each size.", "1.80", commands=("run",), alters="waiting",
-        parse=lambda given, flag: parsing.positive(given, flag, "1.80"),
+        "Per device-hour, for the cost at each size.", "1.80",
+        commands=("run", "predict"), alters="waiting",
+        parse=lambda given, flag: parsing.positive(given, flag, "1.80"), group="output",
     )] = None
 
     collectives: Annotated[tuple[Collective, ...], Flag(
         f"Of {', '.join(COLLECTIVES)}. Default: all.", "NAMES", parse=parsing.names_of(COLLECTIVES),
-        commands=("comm",), alters="sampling",
+        commands=("comm",), alters="sampling", group="job",
     )] = ()
     min_bytes: Annotated[_Bytes | None, Flag(
         "The smallest message. Default: 64.", "SIZE", parse=parsing.size_bytes,
-        commands=("comm",), alters="sampling",
+        commands=("comm",), alters="sampling", group="job",
     )] = None
     max_bytes: Annotated[_Bytes | None, Flag(
         "The largest. Default: 256M; on CPU, 16M.", "SIZE", parse=parsing.size_bytes,
-        commands=("comm",), alters="sampling",
+        commands=("comm",), alters="sampling", group="job",
     )] = None
 
     steps: Annotated[Annotated[int, Meta(ge=1, le=10_000_000)] | None, Flag(
         "Measured steps per window.", "N",
-        commands=(*_TIMING, "comm", "verify"), alters="sampling", excludes="epochs",
+        commands=(*_TIMING, "comm", "verify"), alters="sampling", excludes="epochs", group="length",
         help_in={
             "comm": "Timed calls per size. Default: by their length.",
             "verify": "Updates to follow your code for. Default: 200, or fewer if they are slow.",
@@ -200,7 +206,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     warmup: Annotated[Annotated[int, Meta(ge=0, le=1_000_000)] | None, Flag(
         "Steps left out first. Default: until steady.", "N",
-        commands=(*_TIMING, "comm", "import", "watch"), alters="sampling",
+        commands=(*_TIMING, "comm", "import", "watch"), alters="sampling", group="length",
         help_in={
             "comm": "Calls left out first. Default: 1.",
             "watch": "Steps that count as start-up. Default: 1.",
@@ -208,181 +214,186 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     epochs: Annotated[Annotated[int, Meta(ge=1, le=10_000)] | None, Flag(
         "Measure whole passes, in place of --steps.", "N",
-        commands=_TIMING, jobs=_HOOKED, alters="sampling",
+        commands=_TIMING, jobs=_HOOKED, alters="sampling", group="length",
     )] = None
     repeats: Annotated[Annotated[int, Meta(ge=1, le=1000)] | None, Flag(
         f"Launches per size. Default: {DEFAULT_REPEATS} if time allows.", "N",
-        commands=(*_TIMING, "comm"), alters="sampling",
+        commands=(*_TIMING, "comm"), alters="sampling", group="length",
         help_in={
             "comm": "Launches per device count. Default: 1.",
             "tune": "Pairs of launches that prove the gain. Default: 5 if time allows.",
         },
     )] = None
     allow: Annotated[tuple[Alteration, ...], Flag(
-        "Also try changes that alter training.", ",".join(get_args(Alteration)),
+        "Also try changes that alter training.", ",".join(get_args(Alteration)), group="job",
         parse=parsing.names_of(get_args(Alteration)), commands=("tune",), alters="sampling",
     )] = ()
     explain: Annotated[bool, Flag(
         "Split lost linearity by experiment. Default: on; off for scripts.",
-        commands=("run",), jobs=_HOOKED, alters="sampling",
+        commands=("run",), jobs=_HOOKED, alters="sampling", group="causes",
     )] = True
 
     target_accuracy: Annotated[Annotated[float, Meta(gt=0, le=100)] | None, Flag(
         "Train until the validation score is this high.", "0.9",
-        commands=("run",), jobs=_SCORED, alters="work", excludes="target_loss",
+        commands=("run",), jobs=_SCORED, alters="work", excludes="target_loss", group="target",
     )] = None
     target_loss: Annotated[Annotated[float, Meta(gt=0, le=1_000_000)] | None, Flag(
         "Train until the validation loss is this low.", "X",
-        commands=("run",), jobs=_SCORED, alters="work",
+        commands=("run",), jobs=_SCORED, alters="work", group="target",
     )] = None
     max_epochs: Annotated[Annotated[int, Meta(ge=1, le=100_000)] | None, Flag(
         "When to give up on the target. Default: 100.", "N",
-        commands=("run",), jobs=_SCORED, alters="work",
+        commands=("run",), jobs=_SCORED, alters="work", group="target",
     )] = None
     lr_scaling: Annotated[Literal["none", "sqrt", "linear"], Flag(
         "Raise the learning rate with the global batch. Default: none.",
-        commands=("run",), jobs=WORKLOADS, alters="work",
+        commands=("run",), jobs=WORKLOADS, alters="work", group="target",
     )] = "none"
     validate_every: Annotated[Annotated[int, Meta(ge=1, le=10**12)] | None, Flag(
         "Validate this often, besides after each epoch.", "SAMPLES",
-        commands=("run",), jobs=WORKLOADS, alters="sampling",
+        commands=("run",), jobs=WORKLOADS, alters="sampling", group="target",
     )] = None
     metric: Annotated[str | None, Flag(
         "The line with a script's score, in a group named value.", "REGEX",
-        commands=("run",), jobs=("script",), alters="sampling",
+        commands=("run",), jobs=("script",), alters="sampling", group="target",
     )] = None
     profile: Annotated[bool, Flag(
         "Add a short torch.profiler window after the measured ones.",
-        commands=("run",), jobs=(*WORKLOADS, "script"), alters="sampling",
+        commands=("run",), jobs=(*WORKLOADS, "script"), alters="sampling", group="causes",
     )] = False
 
     compile: Annotated[bool, Flag(
         "Use torch.compile.", commands=_TIMING, jobs=WORKLOADS, alters="speed", label="compiled",
-        in_torch="model = torch.compile(model)", noun="graph compilation",
+        in_torch="model = torch.compile(model)", noun="graph compilation", group="step",
     )] = False
     cuda_graphs: Annotated[bool, Flag(
         "Compile the model and replay it as CUDA graphs.", label="CUDA graphs",
-        commands=_TIMING, jobs=WORKLOADS, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=WORKLOADS, alters="speed", ddp_only=True, group="step",
         in_torch='model = torch.compile(model, mode="reduce-overhead")', noun="CUDA graphs",
     )] = False
     grad_accum: Annotated[int, Meta(ge=1, le=4096), Flag(
         "Batches per optimizer update.", "N",
         commands=(*_TIMING, "verify", "predict", "watch"), alters="work", observed=True,
-        noun="the number of batches accumulated per update",
+        noun="the number of batches accumulated per update", group="job",
         help_in={"predict": "What if an update took this many batches?"},
     )] = 1
     sync_bn: Annotated[bool, Flag(
         "Use SyncBatchNorm.",
-        commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="work", observed=True,
+        commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="work", observed=True, group="step",
         in_torch="nn.SyncBatchNorm.convert_sync_batchnorm(model)", noun="SyncBatchNorm",
     )] = False
     strategy: Annotated[Literal["ddp", "fsdp"], Flag(
-        "Default: ddp.", commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="speed", label="{}",
+        "How the model is parallelised. Default: ddp.",
+        commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="speed", label="{}",
         in_torch={"ddp": "DistributedDataParallel(model)", "fsdp": "fully_shard(model)"},
-        noun="the parallel strategy",
+        noun="the parallel strategy", group="gradients",
     )] = "ddp"
     find_unused_parameters: Annotated[bool, Flag(
-        "For models that skip parameters.", label="find unused parameters",
+        "For models that skip parameters.", label="find unused parameters", group="gradients",
         commands=(*_TIMING, "verify"), jobs=WORKLOADS, alters="speed", ddp_only=True,
         in_torch=Argument(_DDP, "find_unused_parameters"), noun="the search for unused parameters",
     )] = False
     no_find_unused_parameters: Annotated[bool, Flag(
         "Turn that off in a script's DDP.", commands=_TIMING, jobs=("script",), alters="speed",
+        group="gradients",
     )] = False
     no_sync: Annotated[bool, Flag(
-        "Exchange a script's gradients once per update.",
+        "Exchange a script's gradients once per update.", group="gradients",
         commands=_TIMING, jobs=("script",), alters="speed", noun="local accumulation",
         in_torch="with model.no_sync():  # around all but an update's last batch",
     )] = False
     bucket_views: Annotated[bool | None, Flag(
         "A script's gradients as views of DDP's buckets.",
-        commands=_TIMING, jobs=("script",), alters="speed",
+        commands=_TIMING, jobs=("script",), alters="speed", group="gradients",
         in_torch=Argument(_DDP, "gradient_as_bucket_view"), noun="bucket views",
     )] = None
     bucket_mb: Annotated[Annotated[float, Meta(gt=0, le=16384)] | None, Flag(
         "DDP's bucket size.", "MIB", label="{} MiB buckets",
         in_torch=Argument(_DDP, "bucket_cap_mb"), noun="the MiB in a bucket of gradients",
-        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True, group="gradients",
     )] = None
     grad_compression: Annotated[Literal["fp16", "bf16"] | None, Flag(
         "Send gradients in 16 bits.", label="{} gradients", noun="the type of gradients sent",
         in_torch="model.register_comm_hook(None, default_hooks.{}_compress_hook)",
-        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True, group="gradients",
     )] = None
     broadcast_buffers: Annotated[bool, Flag(
-        "DDP's broadcast. Default: on.", label="no buffer broadcast",
+        "DDP's broadcast of buffers. Default: on.", label="no buffer broadcast",
         in_torch=Argument(_DDP, "broadcast_buffers"), noun="the broadcast of buffers",
-        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True,
+        commands=_TIMING, jobs=_TRAINED, alters="speed", ddp_only=True, group="gradients",
     )] = True
     channels_last: Annotated[bool | None, Flag(
-        "Default: as the workload says.", noun="the channels-last layout",
-        in_torch="model.to(memory_format=torch.channels_last)",
+        "The memory format. Default: as the workload says.", noun="the channels-last layout",
+        in_torch="model.to(memory_format=torch.channels_last)", group="step",
         commands=_TIMING, jobs=WORKLOADS, alters="speed", ddp_only=True, observed=True,
     )] = None
     deterministic: Annotated[bool, Flag(
         "Deterministic kernels; no autotuning.", label="deterministic",
         in_torch="torch.use_deterministic_algorithms({})", noun="deterministic kernels",
-        commands=_TIMING, jobs=WORKLOADS, alters="speed",
+        commands=_TIMING, jobs=WORKLOADS, alters="speed", group="step",
     )] = False
 
     pattern: Annotated[str | None, Flag(
         "A step line in any other format, with a group named step_s, step_ms or fps.", "REGEX",
-        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling", group="logs",
     )] = None
     line_times: Annotated[Literal["interval", "one-step", "running-mean"] | None, Flag(
         "What a --pattern line times. Default: the steps since the line before.",
-        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling", group="logs",
     )] = None
     scaling: Annotated[Literal["weak", "strong"] | None, Flag(
         "With no batch size: weak if it is the same per device, strong if the global one is.",
-        commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling", group="logs",
     )] = None
     resumed_at: Annotated[Annotated[int, Meta(ge=0)] | None, Flag(
         "Where a Hugging Face Trainer's run was resumed, if its log does not say.", "STEP",
-        commands=("import",), alters="sampling",
+        commands=("import",), alters="sampling", group="logs",
     )] = None
     fps_is: Annotated[Scope | None, Flag(
-        "Where the log does not say.", commands=("run", "import"), jobs=_LOGGED, alters="sampling",
+        "What a rate counts, where the log does not say.",
+        commands=("run", "import"), jobs=_LOGGED, alters="sampling", group="logs",
     )] = None
     files_are: Annotated[FilesAre | None, Flag(
-        "What one size's several files are.", commands=("import",), alters="sampling",
+        "What one size's several files are.", commands=("import",), alters="sampling", group="logs",
     )] = None
     series: Annotated[str | None, Flag(
         "One series of a table. Default: a run for each.", "NAME",
-        commands=("import",), alters="sampling",
+        commands=("import",), alters="sampling", group="logs",
     )] = None
     decimal: Annotated[Literal["point", "comma"] | None, Flag(
         "A table's decimal mark, if in doubt.", commands=("import",), alters="sampling",
+        group="logs",
     )] = None
 
     time_budget: Annotated[_Seconds, Flag(
-        "What defaults shrink to fit. Default: 240; none with a target.", "SECONDS",
-        commands=_LAUNCHING, alters="waiting",
+        "The defaults shrink to fit this time. Default: 240; none with a target.", "SECONDS",
+        commands=_LAUNCHING, alters="waiting", group="length",
     )] = 240
     stall_timeout: Annotated[_Seconds | None, Flag(
         "Longest wait for a step. Default: 60, or ten steps.", "SECONDS",
-        commands=(*_LAUNCHING, "watch"), alters="waiting",
+        commands=(*_LAUNCHING, "watch"), alters="waiting", group="launch",
         help_in={"watch": "Report a hang after so long without a step. Default: 300."},
     )] = None
     start_timeout: Annotated[_Seconds, Flag(
         "Longest wait for the first step. Default: 900.", "SECONDS",
-        commands=_LAUNCHING, alters="waiting",
+        commands=_LAUNCHING, alters="waiting", group="launch",
     )] = 900
     start_method: Annotated[Literal["forkserver", "spawn"] | None, Flag(
-        "Default: forkserver where it is safe.",
-        commands=_LAUNCHING, alters="sampling", each_nodes_own=True,
+        "How ranks start. Default: forkserver where it is safe.",
+        commands=_LAUNCHING, alters="sampling", each_nodes_own=True, group="launch",
     )] = None
     write_in_place: Annotated[bool, Flag(
         "Let the job change your files. Without it they are protected.",
-        commands=_TRAINING, alters="sampling",
+        commands=_TRAINING, alters="sampling", group="launch",
     )] = False
 
     join_timeout: Annotated[_Seconds, Flag(
-        "For late nodes. Default: 120.", "SECONDS", commands=("run", "comm"), alters="waiting",
+        "Longest wait for the other nodes. Default: 120.", "SECONDS",
+        commands=("run", "comm"), alters="waiting", group="nodes",
     )] = 120
     nproc_per_node: Annotated[_Devices | None, Flag(
         "Devices per node. Default: all; under --emulate, 8.", "N",
-        commands=(*_TIMING, "comm", "predict"), alters="speed", observed=True,
+        commands=(*_TIMING, "comm", "predict"), alters="speed", observed=True, group="nodes",
         help_in={
             "comm": "Devices per node. Default: all.",
             "predict": "What if a node held this many? Default: as the run's.",
@@ -390,7 +401,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )] = None
     nnodes: Annotated[_Devices, Flag(
         "As in torchrun; under srun, the nodes' flags are set for you.", "N",
-        commands=("run", "comm"), jobs=_HOOKED, alters="speed", observed=True,
+        commands=("run", "comm"), jobs=_HOOKED, alters="speed", observed=True, group="nodes",
     )] = 1
 # fmt: on
 

@@ -10,6 +10,11 @@ Command = Literal["run", "tune", "reader", "verify", "comm", "import", "predict"
 Effect = Literal["work", "speed", "sampling", "waiting"]
 """What a setting alters: what is computed; how fast the same work goes; which steps are measured,
 and how they are read; or only how long scalebench waits, which no figure depends on."""
+Group = Literal[
+    "job", "causes", "emulation", "target", "length", "loader", "step", "gradients", "devices",
+    "nodes", "logs", "launch", "output",
+]  # fmt: skip
+"""The purpose under which --help lists a flag."""
 Call = Literal["DataLoader", "DistributedDataParallel"]
 
 
@@ -27,6 +32,7 @@ class Flag:
     _: KW_ONLY
     commands: tuple[Command, ...]
     alters: Effect
+    group: Group
     jobs: tuple[JobKind, ...] = get_args(JobKind)
     """The kinds of job that take it. It is refused for any other."""
     help_in: Mapping[Command, str] = field(default_factory=dict)
