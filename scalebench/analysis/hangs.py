@@ -17,7 +17,7 @@ from scalebench.text.stack_frames import is_users
 
 _IN_COLLECTIVE = re.compile(r"torch/distributed|/rank/group")
 # A rank in backward or in a wait for its device may be waiting for another, or be stuck itself.
-_MAY_WAIT = re.compile(r"torch/(autograd|nn/parallel|_tensor|cuda)|/rank/(clock|script)")
+_MAY_WAIT = re.compile(r"torch/(autograd|nn/parallel|_tensor|cuda)|/rank/(clock|patching|script)")
 
 
 def _is_at(place: re.Pattern[str], exit_: RankExit) -> bool:

@@ -1,5 +1,6 @@
 """Notes on each DataLoader and DDP which of the user's lines built it, for advice to point at."""
 
+import re
 import sys
 import traceback
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 from scalebench.text.stack_frames import is_users, line_at
+
+_OUR_HOOKS = re.compile(r"/scalebench/rank/(patching|script/)")
 
 
 def hook_building() -> None:
@@ -23,7 +26,7 @@ def _build(call: Any, built: Any, /, *args: Any, **kwargs: Any) -> None:
         if is_users(path):
             built.scalebench_built_at = line_at(path, number)
         # Past our hooks and a subclass, it is a framework that chooses the arguments.
-        if is_users(path) or not ("/scalebench/rank/script/" in path or name == "__init__"):
+        if is_users(path) or not (_OUR_HOOKS.search(path) or name == "__init__"):
             return
 
 

@@ -14,8 +14,8 @@ import torch.distributed as dist
 
 from scalebench.rank import places, torch_internals
 from scalebench.rank.clock import COLLECTIVES, FORWARD, Clock
+from scalebench.rank.patching import patch
 from scalebench.rank.places import PAUSES
-from scalebench.rank.script.patching import patch
 
 _OF_TENSORS = (
     *("all_reduce", "all_reduce_coalesced", "reduce", "broadcast", "barrier"),
@@ -28,7 +28,7 @@ OTHER_COLLECTIVES = (
     *("all_gather_object", "gather_object", "broadcast_object_list", "scatter_object_list"),
     *("gather", "scatter", "monitored_barrier"),
 )
-_OUR_HOOKS = re.compile(r"/scalebench/rank/(own_costs|script/hooks|script/patching)\.py$")
+_OUR_HOOKS = re.compile(r"/scalebench/rank/(own_costs|patching|script/hooks)\.py$")
 # These exchange gradients, weights and activations. torch.distributed.nn only passes a call on.
 _PARALLEL_CODE = re.compile(
     rf"^{re.escape(torch.__path__[0])}/(?!distributed/nn/)"

@@ -10,7 +10,7 @@ from typing import Any
 
 from scalebench.launch import digests
 from scalebench.launch.messages import Launch
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 from scalebench.records import Loaded, Module
 from scalebench.store.files import Appender
 from scalebench.text.stack_frames import is_users

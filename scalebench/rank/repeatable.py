@@ -17,8 +17,8 @@ from torch.nn.parallel import DistributedDataParallel
 from scalebench.launch.messages import Launch
 from scalebench.rank import torch_internals
 from scalebench.rank.nested_tensors import tensors
+from scalebench.rank.patching import patch
 from scalebench.rank.runtime import seed_all
-from scalebench.rank.script.patching import patch
 from scalebench.records import Summed
 from scalebench.store.files import Appender
 

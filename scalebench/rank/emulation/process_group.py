@@ -21,7 +21,7 @@ from scalebench.errors import UsageError
 from scalebench.link_model import Network
 from scalebench.rank import torch_internals
 from scalebench.rank.emulation.queues import HostQueue, StreamQueue
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 
 _BACKEND = "emulated"
 _OUTLOOKS = (0, -1, 1)

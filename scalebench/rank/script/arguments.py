@@ -10,9 +10,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
 from scalebench.rank import overrides
+from scalebench.rank.patching import patch
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.observer import Observer
-from scalebench.rank.script.patching import patch
 
 
 def override_arguments(rank: Rank, observer: Observer) -> None:

@@ -17,9 +17,9 @@ from scalebench.rank import own_costs, torch_internals
 from scalebench.rank.built_at import hook_building
 from scalebench.rank.clock import BACKWARD, CHECKPOINT, COLLECTIVES, FORWARD, SYNC
 from scalebench.rank.emulation.process_group import EmulatedWork
+from scalebench.rank.patching import contained, patch
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
-from scalebench.rank.script.patching import contained, patch
 
 
 def install_hooks(observer: Observer) -> None:

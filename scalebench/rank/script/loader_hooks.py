@@ -12,9 +12,9 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from scalebench.rank import torch_internals
+from scalebench.rank.patching import around
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer
-from scalebench.rank.script.patching import around
 
 
 @dataclass

@@ -22,13 +22,13 @@ from scalebench.errors import UsageError
 from scalebench.launch.messages import printed_file
 from scalebench.rank import torch_internals
 from scalebench.rank.group import NEVER
+from scalebench.rank.patching import patch
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import launcher_effects
 from scalebench.rank.script.arguments import override_arguments
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.hooks import install_hooks
 from scalebench.rank.script.observer import Observer
-from scalebench.rank.script.patching import patch
 from scalebench.records import Finished
 from scalebench.settings.goal import goal_of
 

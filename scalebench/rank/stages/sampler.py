@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info
 
 from scalebench.rank import torch_internals
 from scalebench.rank.nested_tensors import guess_samples
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 from scalebench.rank.stages.naming import collating, stage_of
 from scalebench.rank.stages.stacks import Stacks, can_sample
 from scalebench.records import Record

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from scalebench.launch.messages import HANDOVER
 from scalebench.rank import torch_internals
 from scalebench.rank.feed import length_of
+from scalebench.rank.patching import patch
 from scalebench.rank.runtime import Rank
-from scalebench.rank.script.patching import patch
 from scalebench.rank.verify import generators
 from scalebench.records import Contents, Fetched, Pass
 from scalebench.store.files import Appender

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 from scalebench.rank.verify.operators import Operators
 from scalebench.records import Evaluated
 from scalebench.text.stack_frames import is_users

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from scalebench.rank import torch_internals
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 
 Listener = Callable[[Any, Any, dict[str, Any]], Callable[[Any], None] | None]
 """Takes an operator and its arguments. What it returns is then given the result."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from scalebench.rank.script.patching import patch
+from scalebench.rank.patching import patch
 from scalebench.records import Rates
 
 _MOST_FORESEEN = 50_000

@@ -21,9 +21,9 @@ from scalebench.rank import places, torch_internals
 from scalebench.rank.clock import OTHER, EventClock, Facts, HostClock
 from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.faults import describe_fault
+from scalebench.rank.patching import contain_errors, contained, patch
 from scalebench.rank.script import hooks, inspection
 from scalebench.rank.script.observer import Observer, Update
-from scalebench.rank.script.patching import contain_errors, contained, patch
 from scalebench.rank.watching.writer import Writer
 from scalebench.records import INPUT_STEPS, Finished, Hardware, Inputs, Note
 from scalebench.records.watching import Shown
