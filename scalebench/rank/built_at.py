@@ -1,4 +1,4 @@
-"""Notes on each DataLoader and DDP which of the user's lines built it, for advice to point at."""
+"""The user's lines that advice points at: where a loader or DDP is built, and a dataset read."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from scalebench.rank.patching import patch
-from scalebench.text.stack_frames import is_users, line_at
+from scalebench.text.stack_frames import definition_line, is_users, line_at
 
 _OUR_HOOKS = re.compile(r"/scalebench/rank/(patching|script/)")
 
@@ -32,3 +32,12 @@ def _build(call: Any, built: Any, /, *args: Any, **kwargs: Any) -> None:
 
 def built_at(built: object) -> str | None:
     return getattr(built, "scalebench_built_at", None)
+
+
+def reading_line(dataset: object) -> str | None:
+    """Where a dataset of the user's is read, through any Subset around it."""
+    for name in ("__getitems__", "__getitem__", "__iter__"):
+        if line := definition_line(getattr(type(dataset), name, None)):
+            return line
+    inner = getattr(dataset, "dataset", None) if type(dataset).__name__ == "Subset" else None
+    return None if inner is None else reading_line(inner)

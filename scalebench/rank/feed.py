@@ -11,9 +11,8 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, ge
 
 from scalebench.errors import UsageError
 from scalebench.rank import overrides, torch_internals
-from scalebench.rank.built_at import built_at
+from scalebench.rank.built_at import built_at, reading_line
 from scalebench.rank.nested_tensors import guess_samples, holds_dataclass, pinned
-from scalebench.rank.places import reading_line
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.records import Loader
 from scalebench.workload import Workload

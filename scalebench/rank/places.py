@@ -7,10 +7,9 @@ import gc
 import sys
 import time
 from dataclasses import dataclass
-from types import FrameType
 
 from scalebench.records import OwnCost, Place
-from scalebench.text.stack_frames import is_users, line_at
+from scalebench.text.stack_frames import line_at, users_frames
 
 _MOST_PLACES = 256
 # Collections of the young generations are over sooner, and come from every line alike.
@@ -29,9 +28,7 @@ _tallies: dict[tuple[OwnCost, str, str | None, int], _Tally] = {}
 
 def note(cause: OwnCost, what: str, host_s: float = 0.0, reason: str | None = None) -> None:
     """Charges one call to the innermost line of the user's that is running."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and not is_users(frame.f_code.co_filename):
-        frame = frame.f_back
+    frame = next(users_frames(sys._getframe(1)), None)
     path, line = (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 0)
     tally = _tallies.get(key := (cause, what, path, line))
     if tally is None:
@@ -52,16 +49,6 @@ def take() -> list[Place]:
         Place(cause, path and line_at(path, line), what, tally.calls, tally.host_s, tally.reason)
         for (cause, what, path, line), tally in taken.items()
     ]
-
-
-def reading_line(dataset: object) -> str | None:
-    """Where a dataset of the user's is read, through any Subset around it."""
-    for name in ("__getitems__", "__getitem__", "__iter__"):
-        code = getattr(getattr(type(dataset), name, None), "__code__", None)
-        if code and is_users(code.co_filename):
-            return line_at(code.co_filename, code.co_firstlineno)
-    inner = getattr(dataset, "dataset", None) if type(dataset).__name__ == "Subset" else None
-    return None if inner is None else reading_line(inner)
 
 
 class Pauses:

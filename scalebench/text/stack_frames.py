@@ -6,6 +6,8 @@ import linecache
 import re
 import sys
 import traceback
+from collections.abc import Iterator
+from types import FrameType
 
 _LIBRARY = re.compile(
     r"^<|/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/scalebench/(rank|launch|workloads)/"
@@ -19,6 +21,22 @@ def is_users(path: str) -> bool:
 
 def line_at(path: str, number: int) -> str:
     return f"{path}, line {number}: {linecache.getline(path, number).strip()}"
+
+
+def definition_line(function: object) -> str | None:
+    """None unless it is a function of the user's."""
+    code = getattr(function, "__code__", None)
+    if code is None or not is_users(code.co_filename):
+        return None
+    return line_at(code.co_filename, code.co_firstlineno)
+
+
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """Among this frame and its callers, innermost first."""
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
 
 
 def users_line(within: int | None = None) -> str | None:

@@ -9,10 +9,9 @@ from torch.utils.data import IterableDataset
 
 from scalebench.errors import UsageError
 from scalebench.rank import fingerprint
-from scalebench.rank.built_at import built_at
+from scalebench.rank.built_at import built_at, reading_line
 from scalebench.rank.counting import evidence
 from scalebench.rank.device import Accelerator, Device
-from scalebench.rank.places import reading_line
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from scalebench.rank.patching import patch
 from scalebench.rank.verify.operators import Operators
 from scalebench.records import Evaluated
-from scalebench.text.stack_frames import is_users
+from scalebench.text.stack_frames import is_users, users_frames
 
 # Each with the place of the argument that holds what the rank sends.
 _COLLECTIVES = {
@@ -51,13 +51,6 @@ def _numbers(value: Any) -> Iterator[float]:
             yield from [*flat.tolist(), float(flat.sum())]
 
 
-def _users_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        if is_users(frame.f_code.co_filename):
-            yield frame
-        frame = frame.f_back
-
-
 class EvaluationWatch:
     """It looks from a pass's last batch until training goes on: that is when scores are joined."""
 
@@ -90,7 +83,7 @@ class EvaluationWatch:
         self._gathers_samples = self._holds_exactly = False
         self._is_hidden = self._operators.is_compiled
         # The dataset's own arrays have that length too. They are held, so that no id is reused.
-        self._known = {id(v): v for f in _users_frames(sys._getframe()) for v in self._exact(f)}
+        self._known = {id(v): v for f in users_frames(sys._getframe()) for v in self._exact(f)}
         self._operators.listen(self._on_operator)
         self._profiler = sys.getprofile()
         sys.setprofile(self._on_event)
@@ -139,7 +132,7 @@ class EvaluationWatch:
             return None
         sys.setprofile(self._profiler)
         self._operators.stop(self._on_operator)
-        for frame in _users_frames(sys._getframe()) if self._gathers_samples else ():
+        for frame in users_frames(sys._getframe()) if self._gathers_samples else ():
             self._look_at(frame)
         self._seen, self._known = None, {}
         return Evaluated(

@@ -48,7 +48,6 @@ def _host_generators() -> list[Any]:
 class NoiseWatch:
     def __init__(self, operators: Operators, device: torch.device) -> None:
         self._operators, self._device = operators, device
-        self._sources: dict[Any, Any] = {}
         self._draws: list[Draw] = []
         self._is_reading = False
         self._host = _host_generators()

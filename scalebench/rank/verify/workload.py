@@ -21,7 +21,7 @@ from scalebench.rank.verify.noise import WATCHED_UPDATES, NoiseWatch
 from scalebench.rank.verify.operators import Operators
 from scalebench.rank.wrap import wrap
 from scalebench.records import COMPARED_UPDATES, Compared, Finished, Rates
-from scalebench.text.stack_frames import is_users, line_at
+from scalebench.text.stack_frames import definition_line
 from scalebench.workload import Workload
 from scalebench.workloads.optimizers import sgd
 
@@ -32,10 +32,7 @@ _TRAINING_ON_S = 5.0
 
 
 def _source_line(function: Any) -> str | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None or not is_users(code.co_filename):
-        return None
-    return line_at(code.co_filename, code.co_firstlineno)
+    return definition_line(inspect.unwrap(function))
 
 
 def _trainer(rank: JoinedRank, workload: Workload) -> Trainer:
