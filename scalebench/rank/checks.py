@@ -8,7 +8,8 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset
 
 from scalebench.errors import ScalebenchError
-from scalebench.rank.feed import Feed, make_loader
+from scalebench.rank.feed import Feed
+from scalebench.rank.loaders import make_loader
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.target.validation import check_can_validate
 from scalebench.rank.trainer import Trainer

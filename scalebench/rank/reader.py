@@ -10,8 +10,9 @@ from scalebench.probes import host
 from scalebench.rank.checks import describe_workload
 from scalebench.rank.clock import DATA, Clock, Facts
 from scalebench.rank.device import Device
-from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
+from scalebench.rank.feed import Batch, Feed
 from scalebench.rank.group import Group
+from scalebench.rank.loaders import make_loader, with_workers
 from scalebench.rank.runtime import JoinedRank, Rank
 from scalebench.rank.stages.timing import StageTimer
 from scalebench.records import READER_GAIN, Finished, Loader, Reading, Window

@@ -17,8 +17,9 @@ from scalebench.rank.counting.settling import Stated
 from scalebench.rank.counting.workloads import WorkloadCount
 from scalebench.rank.emulation.readers import FeedAmongOthers
 from scalebench.rank.epochs import whole_epochs
-from scalebench.rank.feed import POOL_BATCHES, Batch, Feed, make_loader
+from scalebench.rank.feed import POOL_BATCHES, Batch, Feed
 from scalebench.rank.flops import flops_per_sample
+from scalebench.rank.loaders import make_loader
 from scalebench.rank.nested_tensors import size_bytes, tensors
 from scalebench.rank.reader import ReaderTimer
 from scalebench.rank.runtime import JoinedRank

@@ -20,7 +20,8 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from scalebench.rank import torch_internals
-from scalebench.rank.feed import Batch, Feed, with_workers
+from scalebench.rank.feed import Batch, Feed
+from scalebench.rank.loaders import queued_batches, with_workers
 from scalebench.rank.runtime import Rank
 from scalebench.settings.plan import MAX_CPU_RANKS
 from scalebench.workload import Workload
@@ -161,8 +162,7 @@ def _answer(loader: DataLoader[Any], pipe: Connection) -> None:
     while (message := pipe.recv()) != _END:
         if message == _PAUSE:
             if loader.num_workers and drawn_s:
-                queued = loader.num_workers * (loader.prefetch_factor or 0)
-                pause = torch_internals.PrefetchPause(weakref.ref(running), queued)
+                pause = torch_internals.PrefetchPause(weakref.ref(running), queued_batches(loader))
             continue
         time.sleep(max(0.0, drawn_s + message - time.monotonic()))
         if pause and pause.resume_if_empty():

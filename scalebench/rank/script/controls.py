@@ -8,6 +8,7 @@ import torch
 
 from scalebench.rank.emulation.readers import OtherReaders
 from scalebench.rank.feed import Batch
+from scalebench.rank.loaders import queued_batches
 from scalebench.rank.nested_tensors import map_tensors
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer
@@ -33,8 +34,7 @@ class ControllingObserver(Observer):
     def pause_prefetching(self) -> None:
         stream = self.counter.training
         if stream and stream.loader.num_workers:
-            queued = stream.loader.num_workers * stream.loader.prefetch_factor
-            self._pause = PrefetchPause(stream.iterator, queued)
+            self._pause = PrefetchPause(stream.iterator, queued_batches(stream.loader))
             if self.other_readers:
                 self.other_readers.pause_prefetching()
 

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from scalebench.rank.clock import Clock
 from scalebench.rank.device import Device
+from scalebench.rank.loaders import queued_batches
 from scalebench.rank.nested_tensors import map_tensors, pinned
 from scalebench.rank.runtime import Rank
 from scalebench.rank.stages.sampler import AT_END, AT_START, OFF, Sampled, Sampler
@@ -55,6 +56,7 @@ class StageTimer:
     ) -> None:
         """Reads with no training. All ranks take as many batches, as a reader may synchronise."""
         rank, dataset = self._rank, None if loader is None else id(loader.dataset)
+        ahead = 0 if loader is None else max(1, queued_batches(loader))
         sampled: list[Sampled] = []
         began_s, pulled, at_once, batch, is_over = time.monotonic(), 0, 1, None, False
         self._sampler.switch(AT_END)
@@ -74,7 +76,7 @@ class StageTimer:
                 late = [each for each in sampled if (each.dataset, each.when) == (dataset, AT_END)]
                 spent_s = time.monotonic() - began_s
                 # A loader that fetches in its own way never gives a sample.
-                is_futile = pulled > 4 * _queued_batches(loader)
+                is_futile = pulled > 4 * ahead
                 is_enough = is_over or (spent_s >= seconds and (late or is_futile))
                 more = 0 if is_enough else 1 + int(_BETWEEN_AGREEMENTS_S * pulled / spent_s)
                 at_once = int(rank.group.most(min(more, pulled + 1) if more else 0))
@@ -88,10 +90,6 @@ class StageTimer:
         if early:
             rank.out.write(_summed(early, {}, at_start=True))
         rank.out.write(_summed(late, per_batch, at_start=False))
-
-
-def _queued_batches(loader: DataLoader[Any] | None) -> int:
-    return 0 if loader is None else max(1, loader.num_workers * (loader.prefetch_factor or 0))
 
 
 @contextmanager

@@ -13,8 +13,9 @@ import torch.distributed as dist
 
 from scalebench.errors import UsageError
 from scalebench.rank.clock import Clock
-from scalebench.rank.feed import Batch, validation_loader
+from scalebench.rank.feed import Batch
 from scalebench.rank.group import Group
+from scalebench.rank.loaders import validation_loader
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.trainer import with_autocast
 from scalebench.records import Validated

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from scalebench.launch.messages import HANDOVER
 from scalebench.rank import torch_internals
-from scalebench.rank.feed import length_of
+from scalebench.rank.loaders import length_of
 from scalebench.rank.patching import patch
 from scalebench.rank.runtime import Rank
 from scalebench.rank.verify import generators

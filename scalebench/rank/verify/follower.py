@@ -7,7 +7,7 @@ from typing import Any
 
 from scalebench.errors import UsageError
 from scalebench.rank.clock import Facts, HostClock
-from scalebench.rank.feed import length_of
+from scalebench.rank.loaders import length_of
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Stream

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 
 from scalebench.rank import torch_internals
 from scalebench.rank.counting.evidence import settled
-from scalebench.rank.feed import length_of
+from scalebench.rank.loaders import length_of
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Stream

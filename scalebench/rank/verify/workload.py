@@ -11,7 +11,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from scalebench.rank.checks import describe_workload
-from scalebench.rank.feed import Batch, Feed, make_loader, with_workers
+from scalebench.rank.feed import Batch, Feed
+from scalebench.rank.loaders import make_loader, with_workers
 from scalebench.rank.nested_tensors import map_tensors, tensors
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.trainer import Trainer
