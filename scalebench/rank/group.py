@@ -103,10 +103,7 @@ class Group:
 
     def collectives(self) -> int | None:
         """How many this rank has issued, in any group; None if the backend does not count."""
-        if self.wire:
-            return self.wire.issued
-        by_group = torch_internals.collectives_by_group()
-        return None if by_group is None else sum(by_group.values())
+        return self.wire.issued if self.wire else torch_internals.collectives_issued()
 
     def gather(self, *values: Any) -> list[list[Any]]:
         """For each value, what every rank holds."""

@@ -170,6 +170,12 @@ def collectives_by_group() -> dict[str, int] | None:
         return None
 
 
+def collectives_issued() -> int | None:
+    """The same in all groups together."""
+    by_group = collectives_by_group()
+    return None if by_group is None else sum(by_group.values())
+
+
 def rename_backend(group: Any, name: str) -> None:
     """What `get_backend` is to say of it."""
     groups = _GROUPS.get().pg_map

@@ -36,6 +36,10 @@ def with_autocast(function: Any, rank: JoinedRank) -> Callable[[Any, Any], torch
     return torch.autocast(rank.device.where.type, dtype)(function) if dtype else function
 
 
+def optimizer_for(workload: Workload, model: torch.nn.Module) -> torch.optim.Optimizer:
+    return (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(list(model.parameters()))
+
+
 def _in_new_containers(batch: Any) -> Any:
     # The usual batch, a flat list, is spared the general walk, as this runs in every step.
     if type(batch) is list:
@@ -58,8 +62,7 @@ class Trainer:
         self._group = rank.group
         self._accumulate = rank.request.grad_accum
         self._countdown = tuple(reversed(range(self._accumulate)))
-        parameters = list(replica.plain.parameters())
-        self.optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(parameters)
+        self.optimizer = optimizer_for(workload, replica.plain)
         self._schedule = workload.schedule(self.optimizer) if workload.schedule else None
         self.loss = with_autocast(workload.loss, rank)
         self._prepare: Callable[[Any], Any] | None = None

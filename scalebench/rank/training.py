@@ -24,11 +24,11 @@ from scalebench.rank.nested_tensors import size_bytes, tensors
 from scalebench.rank.reader import ReaderTimer
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.schedule import Schedule
-from scalebench.rank.script.inspection import parameters_of
 from scalebench.rank.specs import Spec
 from scalebench.rank.stages.timing import StageTimer
 from scalebench.rank.target.rates import with_scaled_rate
 from scalebench.rank.target.validation import Validation
+from scalebench.rank.trained import parameters_of
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.verify.generators import digest
 from scalebench.rank.whole_graphs import WholeGraphs

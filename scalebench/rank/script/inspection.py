@@ -15,10 +15,13 @@ from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update
+from scalebench.rank.trained import parameters_of
 from scalebench.rank.wrap import sync_batch_norms
 from scalebench.records import Built, Fingerprint, Habit, Loader
 from scalebench.records.layouts import Seen
 
+# The script is described again at this step, as its first need not be a typical one.
+DESCRIBE_AT = 3
 NO_STEP = (
     "The script ended without making an optimizer step.",
     "See that its arguments make it train, with a torch.optim optimizer.",
@@ -29,10 +32,6 @@ _WRAPPERS = {
     "FullyShardedDataParallel": "FSDP",
     "FSDPModule": "FSDP",
 }
-
-
-def parameters_of(optimizer: Any) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def place_of(optimizer: Any) -> torch.device:

@@ -37,9 +37,6 @@ from scalebench.rank.wrap import LocalBatchNorms
 from scalebench.records import INPUT_STEPS, Finished, Inputs, Kept, Started, Window
 from scalebench.text import humanize
 
-# The script is described again at this step, as its first need not be a typical one.
-_DESCRIBE_AT = 3
-
 
 def _read_on(stream: Stream) -> Iterator[Any]:
     """From the script's own workers where it can, as they may have changed since they started."""
@@ -131,7 +128,7 @@ class ScriptDriver:
             self._after_first_step(update)
         elif spec.batches == "reader":
             self.gradients.step_ended()
-        if self.steps == _DESCRIBE_AT:
+        if self.steps == inspection.DESCRIBE_AT:
             self.built = inspection.describe(observer, update)
         if not self.steps_left:
             self._advance()

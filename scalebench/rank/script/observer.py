@@ -3,7 +3,6 @@
 It only records. What changes a script's course is in controls.py.
 """
 
-import gc
 import threading
 import time
 import weakref
@@ -12,10 +11,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from scalebench.protection.inside import first_step_ended
-from scalebench.rank import fingerprint, places, torch_internals
+from scalebench.rank import fingerprint, places
 from scalebench.rank.clock import (
     DATA,
     FORWARD,
@@ -33,6 +31,7 @@ from scalebench.rank.counting.forwards import ForwardWatch
 from scalebench.rank.counting.tallies import Drawn, Tally, leading, tally_of
 from scalebench.rank.nested_tensors import holds_dataclass
 from scalebench.rank.script.batches import BatchCounter, Stream
+from scalebench.rank.trained import trained_models
 from scalebench.records import INPUT_STEPS
 
 _ALIVE_EVERY_S = 0.5
@@ -341,18 +340,3 @@ class Observer:
         self.steps, self.last_tally = self.steps + 1, update.tally
         self.tallies.append(update.tally)
         self.clock.end_step(facts, None if self.scales_loss else update.loss)
-
-
-def trained_models(optimizer: Any) -> list[nn.Module]:
-    """The outermost modules that hold the optimizer's parameters.
-
-    Found once by a walk of the heap: a global forward hook would slow every layer of every step.
-    """
-    own = {id(p) for group in optimizer.param_groups for p in group["params"]}
-    modules = [o for o in gc.get_objects() if nn.Module in type(o).__mro__]
-    modules = [module for module in modules if torch_internals.children_of(module) is not None]
-    inner = {id(child) for m in modules for child in torch_internals.children_of(m).values()}
-    outer = (module for module in modules if id(module) not in inner)
-    # Scripts put the model itself into eval mode, and validate without its wrapper.
-    outer = (m.module if isinstance(m, DistributedDataParallel) else m for m in outer)
-    return [module for module in outer if any(id(p) in own for p in module.parameters())]

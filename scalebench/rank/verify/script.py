@@ -14,7 +14,7 @@ from scalebench.rank.loaders import length_of
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Stream
-from scalebench.rank.script.observer import trained_models
+from scalebench.rank.trained import parameters_of, trained_models
 from scalebench.rank.verify import replicas
 from scalebench.rank.verify.data import DataWatch, ReadAhead
 from scalebench.rank.verify.evaluation import EvaluationWatch
@@ -127,7 +127,7 @@ class Verifier(Follower):
 
     def _follow_parameters(self) -> None:
         """A script may give its optimizer more parameters as it goes."""
-        optimized = [id(each) for each in inspection.parameters_of(self.observer.lead())]
+        optimized = [id(each) for each in parameters_of(self.observer.lead())]
         (changes,) = self._rank.group.gather(optimized != self._optimized)
         if any(changes):
             self._optimized, self._parameters = optimized, self._find_parameters()
@@ -135,7 +135,7 @@ class Verifier(Follower):
     def _find_parameters(self) -> list[tuple[str, torch.Tensor]]:
         """The model's parameters that any rank updates, by names that all ranks share."""
         optimizer = self.observer.lead()
-        optimized = inspection.parameters_of(optimizer)
+        optimized = parameters_of(optimizer)
         own = {id(parameter) for parameter in optimized}
         # In the order of their calls. An optimizer of master copies is in no model at all.
         called = self.observer.forwards.trained_modules()

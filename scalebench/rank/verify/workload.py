@@ -15,7 +15,7 @@ from scalebench.rank.feed import Batch, Feed
 from scalebench.rank.loaders import make_loader, with_workers
 from scalebench.rank.nested_tensors import map_tensors, tensors
 from scalebench.rank.runtime import JoinedRank
-from scalebench.rank.trainer import Trainer
+from scalebench.rank.trainer import Trainer, optimizer_for
 from scalebench.rank.verify import compare, course, frozen, generators, rates, replicas
 from scalebench.rank.verify.data import DataWatch, handover
 from scalebench.rank.verify.noise import WATCHED_UPDATES, NoiseWatch
@@ -24,7 +24,6 @@ from scalebench.rank.wrap import wrap
 from scalebench.records import COMPARED_UPDATES, Compared, Finished, Rates
 from scalebench.text.stack_frames import definition_line
 from scalebench.workload import Workload
-from scalebench.workloads.optimizers import sgd
 
 UPDATES = COMPARED_UPDATES
 _WATCHED_BATCHES = 4
@@ -140,7 +139,7 @@ def _record_rates(rank: JoinedRank, workload: Workload, model: torch.nn.Module) 
     """From an optimizer and a schedule of their own, which train nothing."""
     if workload.optimizer is None and workload.schedule is None:
         return
-    optimizer = (workload.optimizer or sgd(lr=1e-3, weight_decay=0))(list(model.parameters()))
+    optimizer = optimizer_for(workload, model)
     schedule = workload.schedule(optimizer) if workload.schedule else None
     first = rates.rate_of(optimizer)
     if rank.index == 0 and first is not None:

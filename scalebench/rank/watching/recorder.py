@@ -28,8 +28,6 @@ from scalebench.rank.watching.writer import Writer
 from scalebench.records import INPUT_STEPS, Finished, Hardware, Inputs, Note
 from scalebench.records.watching import Shown
 
-# The job is described again at this step, as its first need not be a typical one.
-_DESCRIBE_AT = 3
 _MOST_UNWRITTEN = 200_000
 _EXIT_WAIT_S = 5.0
 _LAST_EVENTS_S = 0.02
@@ -43,11 +41,6 @@ def _rank_and_size() -> tuple[int, int]:
         if rank in os.environ and size in os.environ:
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1
-
-
-def _collectives_issued() -> int | None:
-    by_group = torch_internals.collectives_by_group()
-    return None if by_group is None else sum(by_group.values())
 
 
 class Recorder:
@@ -115,12 +108,12 @@ class Recorder:
         observer, write = self.observer, self._writer.records.append
         if observer.steps == 1:
             self._begin(update)
-        if observer.steps in (1, _DESCRIBE_AT):
+        if observer.steps in (1, inspection.DESCRIBE_AT):
             write(inspection.describe(observer, update))
         if update.inputs:
             write(Inputs(update.inputs))
         if observer.steps == self._shows_at:
-            now, before = _collectives_issued(), self._collectives_at_start
+            now, before = torch_internals.collectives_issued(), self._collectives_at_start
             issued = None if now is None or before is None else now - before
             seen = inspection.layout_evidence(observer, issued)
             observer.is_split = len(seen.mesh_peers) > 1
@@ -139,7 +132,7 @@ class Recorder:
             raise RuntimeError(f"a step in {threading.current_thread().name}, which is not timed")
         observer.adopt_models()
         self._writer.records.append(inspection.fingerprint_of(observer, update))
-        self._collectives_at_start = _collectives_issued()
+        self._collectives_at_start = torch_internals.collectives_issued()
         observer.traffic.forget_set_up()
         places.take()
         where = inspection.place_of(observer.lead())
