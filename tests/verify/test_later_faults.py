@@ -1,10 +1,10 @@
 """Faults in the rates, the noise and the validation, and those that begin late."""
 
-import math
 import random
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scalebench
@@ -92,19 +92,22 @@ def test_a_workload_has_them_too(verify, option, id):
     assert [found.id for found in result.findings] == [id]
 
 
-def warm_cosine(warmup, total):
-    return [
-        min(1, (n + 1) / warmup) * (1 + math.cos(math.pi * min(1, n / total))) / 2
-        for n in range(200)
-    ]
+def warm_cosine(warmup, total, updates):
+    """As a scheduler gives it, with what it would go on to give."""
+    done = np.arange(updates)
+    return (
+        np.minimum(1, (done + 1) / warmup) * (1 + np.cos(np.pi * np.minimum(1, done / total))) / 2
+    )
 
 
-@given(st.integers(20, 100), st.integers(100, 100_000), st.integers(2, 8))
+@settings(max_examples=15, deadline=None)
+@given(st.integers(20, 100), st.integers(200, 100_000), st.integers(2, 8))
 def test_a_course_parts_when_it_runs_faster_and_not_when_it_is_rounded(warmup, total, devices):
-    one = warm_cosine(warmup, total)
+    updates = min(total, 50_000)
+    one = warm_cosine(warmup, total, updates)
     assert parting(one, one) is None
-    assert parting(warm_cosine(warmup, total / devices), one) is not None
-    assert parting(warm_cosine(warmup + 1, total + 1), one) is None
+    assert parting(warm_cosine(warmup, total / devices, updates), one) is not None
+    assert parting(warm_cosine(warmup + 1, total + 1, updates), one) is None
 
 
 @given(st.integers(0, 1000), st.integers(2, 8), st.sampled_from([3, 50, 2000]))

@@ -27,12 +27,13 @@ def _courses(many: Rates, one: Rates) -> tuple[Sequence[float], Sequence[float]]
 def parting(many: Sequence[float], one: Sequence[float], drift: float = _DRIFT) -> int | None:
     """The first place at which `many` has a rate that `one` has not at about that time."""
     length, rates = min(len(many), len(one)), np.array(one)
+    moved = np.maximum.accumulate(rates) - np.minimum.accumulate(rates)
     for at in np.unique(np.geomspace(1, max(1, length), _MOST_TRIED).round().astype(int) - 1):
         slack = 1 + int(drift * at)
         if at + slack >= len(one) or at >= length:
             break
         near = rates[max(0, at - slack) : at + slack + 1]
-        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * np.ptp(rates[: at + slack + 1])
+        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * moved[at + slack]
         if at < slack:
             # Nothing was used before the first update, so the slack is taken from after it.
             room += np.ptp(near)

@@ -51,7 +51,8 @@ def hook_loaders(observer: Observer, hook: Any) -> None:
             source.asked.clear()
         return call(iterator, *args, **kwargs)
 
-    next_index = torch_internals.NEXT_INDEX.get()
+    # As the class has it now, so that a hook that was put on it earlier stays.
+    next_index = getattr(iterator_class, torch_internals.name_of(torch_internals.NEXT_INDEX))
 
     @functools.wraps(next_index)
     def counted_index(iterator: Any) -> Any:
