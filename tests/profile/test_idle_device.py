@@ -112,7 +112,7 @@ def idle_findings(report):
         ({"read_ms": 60}, []),
         ({"host_ms": 0.7, "slowed": 3}, []),
     ],
-    ids=str,
+    ids=lambda given: ",".join(given) or "none",
 )
 def test_the_cause_is_named_with_and_without_a_profile(card, profile, job, found):
     assert idle_findings(measure(card, profile, **job)) == found
