@@ -1,6 +1,7 @@
 """Runs recorded by the first release, each beside the report which that release gave for it."""
 
 import json
+import re
 import shutil
 import typing
 
@@ -69,7 +70,34 @@ def test_the_released_records_keep_their_tags():
     assert set(released.split()) <= {kind.__struct_config__.tag for kind in kinds}
 
 
-def test_every_command_that_reads_runs_takes_it(cli):
-    assert cli("report", RUN, "--ranks", "--markdown").code == 0
+def test_its_figures_reach_compare_and_predict(cli):
     assert cli("compare", RUN, RUN, "--json").json["sizes"][1]["runs"][1]["ratio"] == 1
     assert cli("predict", RUN, "--gpus", "4", "--json").json["points"][0]["predicted"]
+
+
+MEASURED = {"format-1", "fixed-batch", "script"}
+SWEEPS = {*MEASURED, "command", "table"}
+EVERY_KIND = {*SWEEPS, "comm", "verify", "reader"}
+# Each way to read a run, and the kinds that have what it shows.
+READERS = {
+    "report RUN --ranks": EVERY_KIND,
+    "report RUN --markdown --html page.html": {*SWEEPS, "reader"},
+    "report RUN --csv --all-windows": EVERY_KIND - {"table", "comm"},
+    "report RUN --csv-sizes --tensorboard curves": SWEEPS,
+    "report RUN --trace trace.json": MEASURED,
+    "report RUN --min-linearity 0.01": SWEEPS,
+    "compare RUN RUN --price 2 --same-work": SWEEPS,
+    "predict RUN --price 2": SWEEPS,
+}
+
+
+@pytest.mark.parametrize("name", sorted(EVERY_KIND))
+@pytest.mark.parametrize("command", READERS)
+def test_each_kind_opens_in_each_command_or_is_refused_with_a_reason(cli, name, command):
+    run = RUN if name == RUN.name else KINDS / name
+    done = cli(*(run if word == "RUN" else word for word in command.split()))
+    if name in READERS[command]:
+        # A gate may be inconclusive on so short a run.
+        assert done.code in (0, 4) and done.said and "Error" not in done.err
+    else:
+        assert done.code == 2 and re.search("sweep|holds no|has no training steps", done.said)
