@@ -5,7 +5,7 @@ draw: `Picture` blocks are the page's, and `Sketch` cells are the terminal's.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Literal, TypeVar
 
 from scalebench.results import Interval
@@ -198,7 +198,7 @@ class Verdict:
 
 @dataclass
 class Document:
-    """A page leads with the verdict and the failures; a terminal ends with them."""
+    """Every format draws the verdict, then the failures and sections, and last the next step."""
 
     title: str
     sections: Sequence[Section]
@@ -206,9 +206,11 @@ class Document:
     failures: Section | None = None
     kind: str = ""
     footer: str = ""
+    next_step: InitVar[Sequence[Block]] = ()
 
-    def __post_init__(self) -> None:
-        self.sections = [each for each in self.sections if each.blocks]
+    def __post_init__(self, next_step: Sequence[Block]) -> None:
+        sections = [*self.sections, Section("next-step", "Next step", next_step)]
+        self.sections = [each for each in sections if each.blocks]
         if self.failures and not self.failures.blocks:
             self.failures = None
 

@@ -27,17 +27,22 @@ _PHASE_MARKS = {
 
 def draw(screen: Screen, document: doc.Document) -> None:
     screen.say(document.title, style="bold")
-    for index, section in enumerate(filter(None, [*document.sections, document.failures])):
-        blocks = [block for block in section.blocks if not isinstance(block, doc.Picture)]
-        # Untitled text at the top continues the title.
-        if blocks and (index or section.title):
-            screen.heading(section.title)
-        draw_blocks(screen, blocks)
+    sections = list(document.sections)
+    if sections and sections[0].id == "job":
+        # What ran continues the title.
+        draw_blocks(screen, sections.pop(0).blocks)
     verdict = document.verdict
     if verdict.headline or verdict.blocks:
-        screen.heading(verdict.headline)
+        if document.title:
+            screen.line()
+        screen.say(verdict.headline, style="bold")
         screen.say(verdict.details)
         draw_blocks(screen, verdict.blocks)
+    for section in filter(None, [document.failures, *sections]):
+        blocks = [block for block in section.blocks if not isinstance(block, doc.Picture)]
+        if blocks:
+            screen.heading(section.title)
+        draw_blocks(screen, blocks)
     if document.footer:
         screen.line()
         screen.line(document.footer)

@@ -67,3 +67,22 @@ def test_a_table_too_wide_for_the_terminal_continues_in_a_second(capsys, monkeyp
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80 and text.count("Devices") == 2
     assert "0.870 (0.850 to 0.890)" in text and "communication costs 12.0 more points" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict", "evidence", "next_step"),
+    [
+        ("report script", "36.2% linearity", "Scaling", "scalebench tune"),
+        ("report table", "95.0% linearity", "Scaling", "scalebench predict"),
+        ("report reader", "reaches 66,380 samples/s", "Prefetch", "num_workers=0"),
+        ("report verify", "No check found a fault", "pass samples", "scalebench run"),
+        ("compare script fixed-batch", "unlike work", "What differs", "measure again"),
+        ("predict table --gpus 8", "for 8 devices: 741 FPS", "Range", "--emulate"),
+    ],
+)
+def test_output_gives_the_verdict_then_the_evidence_then_the_next_step(
+    cli, monkeypatch, command, verdict, evidence, next_step
+):
+    monkeypatch.chdir(Path(__file__).parents[1] / "fixtures/format-1-kinds")
+    before, _, last = cli(*command.split()).said.partition("Next step")
+    assert before.index(verdict) < before.index(evidence) and next_step in last

@@ -24,7 +24,7 @@ def no_charts(monkeypatch):
     """These tests are about where a page goes; test_page.py looks at what is on it."""
 
     def page(document):
-        return PAGE.format("partial" if document.failures else "ok")
+        return PAGE.format("partial" if "is partial" in document.verdict.details else "ok")
 
     monkeypatch.setattr(render, "to_page", page)
 

@@ -33,7 +33,8 @@ def test_markdown_leads_with_the_verdict_and_holds_the_figures(busy_report):
     assert said[1].startswith("4 devices give") and "Findings, most costly first" in said
     assert any(text.startswith(f"{busy_report.points[1].fps:,.0f} (") for text in said)
     assert [t.content for t in tokens if t.type == "fence"] == [
-        "scalebench run resnet50 --gpus 1,4 --batch-size 256 --repeats 2\n"
+        "scalebench run resnet50 --gpus 1,4 --batch-size 256 --repeats 2\n",
+        "scalebench tune resnet50 --gpus 4 --batch-size 256\n",
     ]
 
 

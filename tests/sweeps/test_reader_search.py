@@ -56,7 +56,7 @@ def test_the_command_reads_jpeg_files_and_sees_the_page_cache(cli):
     done = cli("reader", "tiny", "--gpus", 1, *flags)
     assert done.code == 0 and "num_workers=" in done.out
     assert "page cache flatters" in done.said
-    assert max(map(len, done.out.splitlines()[:-4])) <= 80
+    assert max(map(len, done.out.partition("Next step")[0].splitlines())) <= 80
     assert cli("report", "run", "--json").json["page_cache_share"] > 0.5
 
 

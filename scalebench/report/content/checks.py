@@ -18,6 +18,12 @@ _FITNESS = {
     "warning": "This machine can measure, but mind the warnings.",
     "failed": "This machine is not fit to measure on.",
 }
+_AFTER_VERIFY = {
+    "ok": "To see how it scales, give the same job to `scalebench run`.",
+    "fault": "Mend what the failed checks name, and run `scalebench verify` again.",
+    "inconclusive": "Remove what stopped the checks marked ?, and run `scalebench verify` again.",
+}
+_FIRST_RUN = saved.try_command("To measure a built-in model:", "run", "resnet50")
 
 
 def verification_document(result: Verification) -> Document:
@@ -43,7 +49,9 @@ def verification_document(result: Verification) -> Document:
     checks = Section("checks", "", [Pairs(lines)] if lines else [])
     sections = [saved.job_section(result), checks, saved.notes_section(result.notes)]
     verdict = Verdict(headlines.get(result.status, ""), _coverage(result))
-    return saved.saved_document(result, sections, [("A launch", result.failure)], verdict)
+    next_step = [Text(_AFTER_VERIFY[result.status])] if result.status in _AFTER_VERIFY else []
+    failures = [("A launch", result.failure)]
+    return saved.saved_document(result, sections, failures, verdict, next_step)
 
 
 def _coverage(result: Verification) -> str:
@@ -68,7 +76,13 @@ def checkup_document(checkup: Checkup) -> Document:
         lines.append((f"{check.status:<8} {check.name}", Text(check.message, tone)))
         if check.fix:
             lines.append(("", Text(f"Fix: {check.fix}")))
-    return Document("", [Section("checks", "", [Pairs(lines)])], Verdict(_FITNESS[checkup.status]))
+    again = Text("Apply the fixes above, and run `scalebench doctor` again.")
+    return Document(
+        "",
+        [Section("checks", "", [Pairs(lines)])],
+        Verdict(_FITNESS[checkup.status]),
+        next_step=[again] if checkup.status == "failed" else _FIRST_RUN,
+    )
 
 
 def models_document(models: Models) -> Document:
@@ -87,4 +101,5 @@ def models_document(models: Models) -> Document:
         "The batch is per device, for a card of 16 to 24 GB. It doubles from 32 GB and again from "
         "64 GB, and halves under 16 GB. CPU ranks get a smaller one, and a smaller input."
     )
-    return Document("", [Section("models", "", [listing, hint])])
+    verdict = Verdict(f"There are {len(models.models)} built-in models.")
+    return Document("", [Section("models", "", [listing, hint])], verdict, next_step=_FIRST_RUN)

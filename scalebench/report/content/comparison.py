@@ -52,7 +52,21 @@ def comparison_document(comparison: Comparison) -> Document:
         notes_section(comparison.notes),
         _runs(comparison),
     ]
-    return Document(humanize.series(comparison.labels), sections, verdict, kind="comparison")
+    title = humanize.series(comparison.labels)
+    return Document(title, sections, verdict, kind="comparison", next_step=_next_step(comparison))
+
+
+def _next_step(comparison: Comparison) -> list[Block]:
+    """A gate's own sentence says what would settle it."""
+    if comparison.verdict:
+        return []
+    if comparison.like_work is None:
+        return [Text("If you know that the runs did the same work, add --same-work.")]
+    if not comparison.like_work:
+        return [Text("To get a winner, measure again with the same work in every run.")]
+    if comparison.by_speed and not comparison.prices:
+        return [Text("To see which run is cheaper, add --price, per device-hour.")]
+    return []
 
 
 def _differences(comparison: Comparison) -> Section:

@@ -3,8 +3,19 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+from scalebench.analysis.measured_links import LEAST_BYTES
 from scalebench.report.content import saved
-from scalebench.report.document import Cell, Document, Section, Sketch, Table, Text, Verdict, table
+from scalebench.report.document import (
+    Block,
+    Cell,
+    Document,
+    Section,
+    Sketch,
+    Table,
+    Text,
+    Verdict,
+    table,
+)
 from scalebench.results import CommReport, CommRow, CommSize, PairRow
 from scalebench.text import humanize
 
@@ -45,8 +56,23 @@ def links_document(report: CommReport) -> Document:
         sections.append(Section("key", "", [Text(_KEY)]))
     sections += [saved.findings_section(report.findings), saved.notes_section(report.notes)]
     failures = [(humanize.count(size.devices, "device"), size.failure) for size in report.sizes]
-    verdict = Verdict("No findings." if report.rows and not report.findings else "", blocks=peaks)
-    return saved.saved_document(report, sections, failures, verdict)
+    verdict = Verdict(_headline(report), blocks=peaks)
+    next_step = saved.first_remedy(report.findings)
+    return saved.saved_document(report, sections, failures, verdict, next_step or _reuse(report))
+
+
+def _headline(report: CommReport) -> str:
+    if titles := [title for title, _ in saved.finding_groups(report.findings)]:
+        return f"Found: {humanize.series(titles)}."
+    return "No findings." if report.rows else "Nothing was measured."
+
+
+def _reuse(report: CommReport) -> list[Block]:
+    sizes = [row.size_bytes for row in report.rows if row.collective == "all_reduce"]
+    if max(sizes, default=0) < LEAST_BYTES:
+        return []
+    words = ("run", "resnet50", "--gpus", "1,8", "--emulate", report.folder)
+    return saved.try_command("To see how a model would scale on this link:", *words)
 
 
 def _where(size: CommSize) -> str:

@@ -10,6 +10,10 @@ from scalebench.results import Estimate, Prediction
 from scalebench.text import humanize
 
 _METHODS = {"model": "by a model of its step", "curve": "by a curve"}
+_TO_CHECK = (
+    "To check an estimate, measure that size with `scalebench run`. If you lack the devices, "
+    "--emulate runs a PyTorch job as one rank of that many."
+)
 
 
 def prediction_document(prediction: Prediction) -> Document:
@@ -49,7 +53,21 @@ def prediction_document(prediction: Prediction) -> Document:
     answers += _cost(shown, prediction.unit)
     title = f"Prediction for {Path(prediction.target).name}, {_METHODS[prediction.method]}"
     sections = [Section("estimates", "", [estimates]), notes_section(prediction.notes)]
-    return Document(title, sections, Verdict(blocks=[Text(answer) for answer in answers]))
+    verdict = Verdict(_headline(prediction), blocks=[Text(answer) for answer in answers])
+    return Document(title, sections, verdict, next_step=[Text(_TO_CHECK)])
+
+
+def _headline(prediction: Prediction) -> str:
+    estimated = [each for each in prediction.points if each.predicted and each.linearity]
+    if not estimated:
+        return ""
+    last = max(estimated, key=lambda each: each.devices)
+    figure = f"{humanize.percent(last.linearity)} linearity"
+    if last.fps:
+        figure = f"{humanize.number(last.fps)} FPS"
+    span = f" ({_range(last)})" if _range(last) else ""
+    devices = humanize.count(last.devices, "device")
+    return f"{_kind(last).capitalize()} for {devices}: {figure}{span}."
 
 
 def _kind(estimate: Estimate) -> str:

@@ -4,6 +4,7 @@ from scalebench.analysis.advice import cheaper_samples, sentence
 from scalebench.analysis.reader import HEADROOM
 from scalebench.report.content import saved
 from scalebench.report.document import (
+    Block,
     Cell,
     Code,
     Document,
@@ -29,20 +30,32 @@ _LIMITS = {
 
 def reader_document(report: ReaderReport) -> Document:
     sections, verdict = [saved.job_section(report)], None
+    next_step: list[Block] = []
     if report.settings:
-        limit = _LIMITS[report.limit]
-        if report.limit == "cpu":
-            has_cards = bool(report.plan and report.plan.device != "cpu")
-            limit += " " + sentence(cheaper_samples(has_cards), "add cores")
-        lines = filter(None, [limit, _demand(report), _page_cache(report)])
-        sections.append(Section("settings", "", [_settings(report), *map(Text, lines)]))
+        workers = humanize.count(report.best_workers or 0, "worker")
+        ceiling = humanize.number(report.ceiling_fps)
+        verdict = Verdict(
+            f"Reading reaches {ceiling} samples/s, with {workers} per reader.", _demand(report)
+        )
+        blocks = [_settings(report), Text(_limit(report)), Text(_page_cache(report))]
+        sections.append(Section("settings", "", blocks))
         arguments = Code(report.loader_arguments or "", "python")
-        verdict = Verdict("The fastest setting, to paste into DataLoader(...):", blocks=[arguments])
+        next_step = [Text("The fastest setting, to paste into DataLoader(...):"), arguments]
     if report.stages:
         sections.append(Section("stages", "Where the reader's time goes", [_stages(report)]))
     sections.append(saved.notes_section(report.notes))
     failure = "The model" if report.settings else "The search", report.failure
-    return saved.saved_document(report, sections, [failure], verdict)
+    return saved.saved_document(report, sections, [failure], verdict, next_step)
+
+
+def _limit(report: ReaderReport) -> str:
+    if report.limit == "cpu":
+        has_cards = bool(report.plan and report.plan.device != "cpu")
+        return f"{_LIMITS['cpu']} {sentence(cheaper_samples(has_cards), 'add cores')}"
+    if report.limit == "storage" and not report.best_workers and report.page_cache_share is None:
+        # Idle cores alone do not accuse a disk: handing batches over may cost more than reading.
+        return "Workers do not help: the training process reads as fast by itself."
+    return _LIMITS[report.limit]
 
 
 def _settings(report: ReaderReport) -> Table:

@@ -32,22 +32,35 @@ def saved_document(
     sections: Iterable[Section],
     failures: Iterable[tuple[str, Failure | None]],
     verdict: Verdict | None = None,
+    next_step: Sequence[Block] = (),
 ) -> Document:
     """Each failure comes with the name of what failed."""
     missing: list[Block] = [failure_card(name, failure) for name, failure in failures if failure]
     if saved.status == "partial" and saved.command in ("run", "tune"):
         where = ", on every node and with its flags" if saved.nodes else ""
-        missing.append(Text(f"To finish the run{where}:"))
-        missing.append(
-            Code(f"scalebench {saved.command} --resume --out {shlex.quote(saved.folder)}")
+        resume = try_command(
+            f"To finish the run{where}:", saved.command, "--resume", "--out", saved.folder
         )
+        next_step = [*resume, *next_step]
     return Document(
         _title(saved),
         list(sections),
         verdict or Verdict(),
         Section("failures", "What is missing", missing),
         footer=f"Saved in {saved.folder}",
+        next_step=next_step,
     )
+
+
+def try_command(purpose: str, *words: str) -> list[Block]:
+    return [Text(purpose), Code(shlex.join(["scalebench", *words]))]
+
+
+def first_remedy(findings: Sequence[Finding]) -> list[Block]:
+    """The findings stand just above the next step, each with its own remedy."""
+    if not findings:
+        return []
+    return [Text(f"Start with the remedy under finding 1, {findings[0].id}.")]
 
 
 def card_names(saved: Saved) -> list[str]:

@@ -65,7 +65,7 @@ def sweep_document(report: Report, **detail: Any) -> Document:
         for point in report.points
         if (failure := point.failure) and (failure.kind != "interrupted" or failure.steps_saved)
     ]
-    document = saved.saved_document(report, parts, failures, _verdict(sweep))
+    document = saved.saved_document(report, parts, failures, _verdict(sweep), _next_step(sweep))
     kind = "imported run" if report.command == "import" else "scaling report"
     document.kind = f"{kind} {report.created[:10]}"
     return document
@@ -105,7 +105,17 @@ def _verdict(sweep: Sweep) -> Verdict:
         tone = "bad" if report.status == "failed" else "unsure"
     if points:
         blocks.append(_highlights(report, points[-1]))
-    return Verdict(headline, " ".join(details), [*blocks, *tuning.offer(report)], tone)
+    return Verdict(headline, " ".join(details), blocks, tone)
+
+
+def _next_step(sweep: Sweep) -> list[Block]:
+    report = sweep.report
+    if report.findings:
+        return [*saved.first_remedy(report.findings), *tuning.offer(report)]
+    real = [point for point in sweep.points if point.linearity and not point.emulated]
+    if report.status == "ok" and len(real) > 1:
+        return saved.try_command("To estimate larger sizes:", "predict", report.folder)
+    return []
 
 
 def _answer(sweep: Sweep) -> list[str]:
@@ -179,4 +189,10 @@ def series_document(reports: Reports) -> Document:
     if any(run.findings for run in runs):
         lines.append("(!) looks divided or multiplied by the device count twice: see its report.")
     footer = f"Saved as {len(runs)} runs, one for each series, in {reports.folder}"
-    return Document("", [Section("series", "", [overview, *map(Text, lines)])], footer=footer)
+    return Document(
+        "",
+        [Section("series", "", [overview, *map(Text, lines)])],
+        Verdict(f"The table holds {len(runs)} series."),
+        footer=footer,
+        next_step=saved.try_command("To see one of them in full:", "report", runs[0].folder),
+    )

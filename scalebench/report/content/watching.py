@@ -44,7 +44,8 @@ def watched_document(report: Report, **detail: Any) -> Document:
         parts.insert(0, Section("job", "", [Text(shlex.join(report.request.script))]))
     failure = report.points[0].failure
     failures = [("The job", failure)] if failure and failure.kind != "interrupted" else []
-    document = saved.saved_document(report, parts, failures, _verdict(report, report.watch))
+    verdict, next_step = _verdict(report, report.watch), saved.first_remedy(report.findings)
+    document = saved.saved_document(report, parts, failures, verdict, next_step)
     document.kind = f"watched run {report.created[:10]}"
     return document
 
