@@ -39,7 +39,8 @@ def make_loader(workload: Workload, rank: JoinedRank) -> DataLoader[Any]:
         collate_fn=workload.collate,
         num_workers=workers,
         prefetch_factor=rank.request.prefetch if workers else None,
-        persistent_workers=workers > 0,
+        # Workers that stay have a copy of the dataset, which set_epoch would never reach.
+        persistent_workers=workers > 0 and not hasattr(workload.data, "set_epoch"),
         pin_memory=rank.device.pins_memory and not workload.pool,
     )
     if not workload.pool:

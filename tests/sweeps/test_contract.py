@@ -50,6 +50,28 @@ def test_a_ready_loader_is_reshuffled_and_its_short_batch_counted_as_it_is(watch
     assert point.fps * point.step_s * 6 == pytest.approx(40)
 
 
+BY_EPOCH = """
+import torch
+from scalebench import Workload
+
+class Epochs(torch.utils.data.Dataset):
+    def __len__(self): return 2
+    def __getitem__(self, index): return torch.tensor([float(self.epoch)])
+    def set_epoch(self, epoch): self.epoch = epoch
+
+def workload(ctx):
+    loss = lambda model, batch: 0 * model(batch).sum() + batch.mean()
+    return Workload(torch.nn.Linear(1, 1), Epochs(), loss)
+"""
+
+
+def test_set_epoch_reaches_the_workers(sweep, tmp_path):
+    (tmp_path / "job.py").write_text(BY_EPOCH)
+    report = sweep(tmp_path / "job.py", gpus=1, batch_size=2, workers=1, epochs=3, explain=False)
+    (launch,) = read_run(Path(report.folder)).trials.values()
+    assert launch.ranks[0].steps["loss"].tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(("function", "steps"), [("uneven", 6), ("stream", 4)])
 def test_uneven_shards_take_the_same_steps_on_every_rank(watch, tmp_path, function, steps):
     assert watch(function, samples=23, epochs=2).points[0].steps == steps
