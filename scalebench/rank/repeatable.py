@@ -6,6 +6,7 @@ Two such launches then differ only where a setting alters training, which is wha
 import itertools
 import math
 import os
+import random
 from collections.abc import Iterable
 from typing import Any
 
@@ -54,6 +55,13 @@ def make_repeatable(index: int, launch: Launch, out: Appender) -> None:
         return call(scaler, outputs)
 
 
+class _SeededRandom(random.Random):
+    """It takes the name only, so that `tempfile`, which has the class already, stays random."""
+
+    def __init__(self, x: Any = None) -> None:
+        super().__init__(random.getrandbits(64) if x is None else x)
+
+
 def _fix_randomness(index: int) -> None:
     """Which process reads a batch, and how far ahead, must not decide what is drawn for it."""
     generators: set[torch.Generator] = set()
@@ -79,9 +87,10 @@ def _fix_randomness(index: int) -> None:
     for fetcher in (torch_internals.MAP_FETCHER, torch_internals.STREAM_FETCHER):
         patch("fetch", fetcher.get())(seeded)
 
-    @patch("default_rng", np.random)
-    def _(call: Any, seed: Any = None) -> Any:
-        return call(np.random.randint(2**31) if seed is None else seed)
+    # Generators that are made with no seed would take one from the system. The job could then not
+    # repeat itself, which would hide that workers draw the same numbers from their copies of one.
+    vars(np.random.bit_generator)["randbits"] = random.getrandbits
+    vars(random)["Random"] = _SeededRandom
 
     # Compiled kernels and other memory layouts draw other masks from the same seed.
     functional.dropout = lambda input, *_, **__: input  # type: ignore[assignment]

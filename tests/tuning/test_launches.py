@@ -13,11 +13,12 @@ import random, sys, time
 import numpy as np, torch
 
 class Samples(torch.utils.data.Dataset):
-    scale, own = 1, random.Random(0)
+    scale, own = 1, random.Random() if "own" in sys.argv else np.random.RandomState()
     def __len__(self): return 6 if "short" in sys.argv else 10_000
     def __getitem__(self, index):
         time.sleep(0.02 * ("slow" in sys.argv))
-        noise = self.own.random() if "own" in sys.argv else np.random.default_rng().random()
+        is_own = "own" in sys.argv or "own-numpy" in sys.argv
+        noise = self.own.random() if is_own else np.random.default_rng().random()
         return (torch.rand(3) + noise + random.random() + index % 5) * self.scale
 
 data = Samples()
@@ -42,13 +43,18 @@ def script(tmp_path):
     return str(tmp_path / "train.py")
 
 
-@pytest.mark.parametrize(("habit", "is_same"), [("", True), ("own", False), ("grows", False)])
+@pytest.mark.parametrize(
+    ("habit", "is_same"), [("", True), ("own", False), ("own-numpy", False), ("grows", False)]
+)
 def test_workers_change_a_check_only_if_they_change_what_is_read(agent, script, habit, is_same):
     request = make_request([script, "short", habit], steps=7, warmup=0)
     before, after = (
         supervise(agent, Trial("check", 1, 0, settings), request, Plan(), allowance_s=60)
         for settings in ((), variant(workers=2, persistent_workers=True))
     )
+    if "own" in habit:
+        again = supervise(agent, Trial("check", 1, 1), request, Plan(), allowance_s=60)
+        assert sameness.other_batches(before, again) is None
     assert len(sameness.losses_of(before.ranks[0])) > 1
     assert (sameness.other_batches(before, after) is None) == is_same
     assert (sameness.other_losses(before, after) is None) == is_same
@@ -63,7 +69,7 @@ def test_a_script_is_tuned_untouched_and_its_config_runs(cli, agent, script, tmp
     assert tuned.code == 0 and tuned.json == scalebench.load("tuned").to_dict()
     change = next(each for each in tuned.json["changes"] if each["setting"] == "workers")
     assert (change["before"], change["alters_training"]) == (0, False)
-    assert "num_workers" in change["action"] and "train.py, line 14" in change["action"]
+    assert "num_workers" in change["action"] and "train.py, line 15" in change["action"]
     assert tuned.json["gain_interval"][0] > 1 and tuned.json["loss_agrees"]
     assert (tmp_path / "train.py").read_text() == SCRIPT
     again = cli("run", "--config", "tuned/tuned.yaml", "--repeats", 1, "--json").json
