@@ -178,6 +178,7 @@ def test_luck_in_the_search_is_not_claimed(tune):
     assert outcomes(tuning)["bucket_views"] == "faster"
     assert (tuning.changes, tuning.gain) == ((), 1)
     assert "bucket-views" not in tune.config.read_text()
+    assert "No gain was proved" in to_markdown(document_of(tuning))
 
 
 def test_a_change_that_a_later_one_makes_needless_is_dropped(tune):
@@ -225,10 +226,20 @@ def test_what_alters_training_is_tried_when_allowed_and_marked(tune, allow):
     assert marked == ([("grad_compression", True)] if allow else [])
 
 
+def test_what_is_allowed_and_cannot_be_tried_is_named(tune):
+    notes = " ".join(tune(Simulated(), allow=("batch", "precision")).notes)
+    assert "No larger batch" in notes and "No other precision" in notes
+
+
 def test_a_candidate_that_fails_costs_only_itself(tune):
     tuning = tune(Simulated(read=0.1, link=0.005, bucket_mb=1, fails_with="workers"))
     assert (tuning.status, outcomes(tuning)["workers"]) == ("ok", "failed")
     assert changed(tuning) == {"bucket_mb": 25}
+
+
+def test_nothing_found_does_not_hide_that_candidates_failed(tune):
+    tuning = tune(Simulated(read=0.1, fails_with="workers"))
+    assert "failed or would alter training" in document_of(tuning).verdict.details
 
 
 @pytest.mark.parametrize(("budget_s", "has_gain"), [(20, False), (70, True)])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,19 @@ import numpy as np
 from scalebench.analysis import stats
 from scalebench.analysis.advice import sentence
 from scalebench.analysis.common import saved_fields
+from scalebench.analysis.findings.machine import noisy_machine
 from scalebench.analysis.tuning.candidates import (
     ALTERS_TRAINING,
     COMPILING,
     SMALLEST_GAIN,
+    can_grow_batch,
+    crosses_epochs,
     is_stream,
     value_of,
 )
 from scalebench.analysis.tuning.search import FIRST_PROOF, Search, overhead_s, settings_of
 from scalebench.results import Change, Failure, Interval, Tuning
-from scalebench.settings.declarations import DEFAULT_REPEATS
+from scalebench.settings.declarations import DEFAULT_REPEATS, FLAGS
 from scalebench.settings.plan import Value
 from scalebench.store.reading import RunData
 from scalebench.text import humanize
@@ -35,7 +39,14 @@ _CAVEATS = {
     "find_unused_parameters": "Keep find_unused_parameters if later steps skip part of the model.",
     "persistent_workers": "Persistent workers miss any change to the dataset after the epochs that "
     "were checked.",
+    "broadcast_buffers": "Keep the broadcast if a rank changes a buffer later in training.",
+    "no_sync": "An epoch's last update may have fewer batches, and its last batch must exchange "
+    "gradients too. With --no-sync, a script that clips them clips each rank's own there.",
 }
+_COPIED_STREAM = (
+    "A worker reads a copy of the iterable dataset, and no epoch ended in the check. If the "
+    "dataset counts its own epochs in __iter__, the count is lost: keep num_workers=0."
+)
 
 
 def summarise_tuning(run: RunData) -> Tuning:
@@ -66,7 +77,7 @@ def _figures(search: Search) -> tuple[dict[str, Any], list[str]]:
         return {"status": "failed", "failure": _UNCOUNTED}, []
     winner = max((settings_of(t) for t in run.trials if t.repeat >= FIRST_PROOF), default=())
     trials = search.proof(winner or search.best, run.cut.repeats if run.cut else 0)
-    notes = _limits(search)
+    notes = list(_limits(search))
     nothing = {"status": "ok", "baseline_fps": fps, "tuned_fps": fps, "gain": 1.0}
     for trial in trials:
         if (failure := failures.get(trial)) and settings_of(trial):
@@ -90,9 +101,12 @@ def _figures(search: Search) -> tuple[dict[str, Any], list[str]]:
             f"Fresh launches put the search's best at {low:.2f} to {high:.2f} times the baseline, "
             "which proves no gain worth a change. More --repeats narrow that."
         )
-        return nothing | {"baseline_fps": before.fps, "tuned_fps": before.fps}, [unproved, *notes]
+        fresh = {"baseline_fps": before.fps, "tuned_fps": before.fps, "pairs": before.launches}
+        return nothing | fresh, [unproved, *notes]
     changes = tuple(_change(search, name, value) for name, value in winner)
     caveats = [_CAVEATS[each.setting] for each in changes if each.setting in _CAVEATS]
+    if "workers" in dict(winner) and is_stream(baseline) and not crosses_epochs(baseline):
+        caveats.append(_COPIED_STREAM)
     proved = {"baseline_fps": before.fps, "tuned_fps": after.fps, "gain": gain}
     return proved | {
         "status": "ok",
@@ -133,20 +147,36 @@ def _change(search: Search, name: str, value: Value) -> Change:
     )
 
 
-def _limits(search: Search) -> list[str]:
-    size, notes = search.size(search.best), []
+def _limits(search: Search) -> Iterator[str]:
+    """Why a faster setting may exist that the search did not find."""
+    size, request = search.size(search.best), search.run.request
     if search.lacking and search.run.cut:
         launch_s = humanize.duration(
             stats.mean(d.ending and d.ending.wall_s for d in size.launches)
         )
-        notes.append(
+        yield (
             f"The time budget ended the search. A launch takes {launch_s}, and a search with its "
             "proof takes about 25 of them: raise --time-budget."
         )
+    silent = (t for t, failure in search.failures.items() if failure and failure.kind == "hang")
+    if any(name in COMPILING for trial in silent for name, _ in trial.variant):
+        yield (
+            "Compiling may only have needed more time than the search could give it. To find out, "
+            "tune anew with a larger --time-budget."
+        )
+    if any(noisy_machine(search.size(()))):
+        yield (
+            "Other processes were busy on this machine, which can hide a gain. Tune again when it "
+            "is quiet; `scalebench doctor` checks that."
+        )
     waiting = (size.point.phases_s or {}).get("data") or 0.0
     if is_stream(size) and waiting > SMALLEST_GAIN * (size.point.step_s or 0):
-        notes.append(
+        yield (
             f"Each step still waits {humanize.duration(waiting)} for data. More workers are not "
-            "tried on an iterable dataset: they would repeat its samples, or change their order."
+            "tried on an iterable dataset: they would repeat its samples, or change their order. "
+            "If it shares its samples out among workers, raise their number yourself."
         )
-    return notes
+    if "precision" in request.allow and request.job.kind not in FLAGS["precision"].jobs:
+        yield "No other precision was tried, as a script chooses its own."
+    if "batch" in request.allow and not can_grow_batch(size):
+        yield "No larger batch was tried. That takes --batch-size, and {batch} on a script's line."

@@ -114,6 +114,10 @@ def is_stream(size: Evidence) -> bool:
     return size.built.loader.kind in ("iterable", "ready") and size.built.loader.samples is None
 
 
+def can_grow_batch(size: Evidence) -> bool:
+    return size.advice.takes_flag("batch_size") and not size.request.global_batch_size
+
+
 def _threads(size: Evidence) -> int:
     return int(value_of(size, "threads") or 1)
 
@@ -216,8 +220,8 @@ def _host(size: Evidence) -> Iterator[Changes]:
 
 
 def _device(size: Evidence) -> Iterator[Changes]:
-    request, plan, seen = size.request, size.plan, size.launches[0].ranks[0].first(Fingerprint)
-    if size.advice.takes_flag("batch_size") and not request.global_batch_size:
+    plan, seen = size.plan, size.launches[0].ranks[0].first(Fingerprint)
+    if can_grow_batch(size):
         assert size.run.setup
         given, now = (each.batch_sizes[size.point.devices] for each in (size.run.setup.plan, plan))
         yield {"batch_size": min(2 * now, _MOST_BATCH_GROWTH * given, MAX_BATCH)}

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from scalebench.report.content import saved
 from scalebench.report.content.figures import times
 from scalebench.report.document import Block, Card, Code, Document, Section, Text, Verdict, table
-from scalebench.results import Change, Report, Tuning
+from scalebench.results import Change, Finding, Report, Tuning
+from scalebench.results.tuning import Tried
 from scalebench.settings.masking import MASK
 from scalebench.settings.wording import command_line, shown, variant_in_words
 from scalebench.store import layout
@@ -23,13 +24,14 @@ _TUNABLE = (
 
 
 def tuning_document(tuning: Tuning) -> Document:
+    given = Tried(cause="", settings={}, fps=tuning.baseline_fps, outcome="no gain")
     tried = table(
-        tuning.tried,
+        [given, *tuning.tried],
         {
-            "Tried": lambda each: variant_in_words(each.settings.items()),
+            "Tried": lambda each: variant_in_words(each.settings.items()) or "the job as it is",
             "For": lambda each: each.cause,
             "FPS": lambda each: humanize.number(each.fps),
-            "Outcome": lambda each: each.outcome,
+            "Outcome": lambda each: "" if each is given else each.outcome,
         },
         prose=["Tried", "For", "Outcome"],
     )
@@ -64,9 +66,15 @@ def _verdict(tuning: Tuning) -> Verdict:
         return Verdict("The run is partial, and has proved nothing yet.", tone="unsure")
     devices = humanize.devices(tuning.devices or 0, tuning.emulated)
     before, after = map(humanize.number, (tuning.baseline_fps, tuning.tuned_fps))
+    if tuning.pairs and not tuning.changes:
+        unproved = "Some settings looked faster in the search, but not in fresh launches."
+        return Verdict(f"No gain was proved: {devices} at {before} FPS.", unproved, tone="unsure")
     if not (tuning.gain and tuning.gain_interval):
         when = "" if tuning.is_search_complete else " within the time budget"
-        return Verdict(f"Nothing found{when}: {devices} at {before} FPS.")
+        why = ""
+        if refused := sum(each.reason is not None for each in tuning.tried):
+            why = f"{humanize.count(refused, 'candidate')} failed or would alter training."
+        return Verdict(f"Nothing found{when}: {devices} at {before} FPS.", why)
     low, high = map(times, tuning.gain_interval)
     details = [f"The gain is from {tuning.pairs} pairs of fresh launches, made after the search."]
     if tuning.emulated:
@@ -87,10 +95,18 @@ def _verdict(tuning: Tuning) -> Verdict:
     )
 
 
+def _is_tunable(finding: Finding, report: Report) -> bool:
+    if finding.id == "oversubscribed" and report.plan and report.workload:
+        # No setting helps where the ranks alone outnumber the cores.
+        return report.plan.threads > 1 or report.workload.loader.workers > 0
+    return finding.id in _TUNABLE
+
+
 def offer(report: Report) -> list[Block]:
     """For the largest size that has a finding on which `tune` can act."""
     request, job = report.request, report.request.job
-    sizes = [finding.devices for finding in report.findings if finding.id in _TUNABLE]
+    findings = [finding for finding in report.findings if _is_tunable(finding, report)]
+    sizes = [finding.devices for finding in findings]
     if not sizes or job.is_logged or report.nodes:
         return []
     batch = request.batch_size
@@ -103,4 +119,5 @@ def offer(report: Report) -> list[Block]:
     flags = command_line(asked, job, "tune")
     words = [job.target, *flags] if job.is_workload else [*flags, "--", *job.words]
     command = Code(shlex.join(["scalebench", "tune", *words]))
-    return [Text("To try the settings that bear on this, and prove the gain:"), command]
+    ids = humanize.series(dict.fromkeys(finding.id for finding in findings))
+    return [Text(f"To try the settings that bear on {ids}, and prove the gain:"), command]
