@@ -62,6 +62,11 @@ def test_no_ratio_is_finer_than_the_validations_or_the_seeds_allow():
     assert headline(report([climb(1)], [climb(1)])) == "8 devices reached 0.9 in 113 ms."
 
 
+def test_a_size_that_is_slower_takes_so_many_times_as_long():
+    made = report([climb(20)] * 3, [climb(400)] * 3)
+    assert headline(made).endswith("and take 2.8 times as long to reach 0.9.")
+
+
 def test_a_target_missed_in_one_launch_has_no_time():
     made = report([climb(5)] * 3, [climb(9), climb(9), climb(9, last=0.87)])
     result = made.points[1].to_target

@@ -67,7 +67,18 @@ def _sentence(size: _Size, goal: Goal) -> str:
         said += f" in {humanize.count(round(result.epochs), 'epoch')}"
     if result.best is None:
         return f"{said}."
-    return f"{said}; the best {goal.score_name} was {result.best:.4g}."
+    averaged = " on average" if len(result.curves) > 1 else ""
+    return f"{said}; the best {goal.score_name} was {result.best:.4g}{averaged}."
+
+
+def _how_soon(result: ToTarget, goal: Goal) -> str:
+    assert result.speedup and result.speedup_range
+    low, high = result.speedup_range
+    if high < 1:
+        longer = _ratio_cell(1 / result.speedup, (1 / high, 1 / low))
+        return f"take {longer.text} times as long to reach {goal}"
+    soon = _ratio_cell(result.speedup, result.speedup_range)
+    return f"reach {goal} {'only' if _costs_samples(result) else 'about'} {soon.text} times as soon"
 
 
 def answer(report: Report) -> list[str]:
@@ -81,12 +92,8 @@ def answer(report: Report) -> list[str]:
         return said
     if not _is_resolved(result.speedup_range):
         return [*said, "The validations and the seeds leave the ratio of these times unresolved."]
-    soon = _ratio_cell(result.speedup, result.speedup_range)
-    headline = (
-        f"{point.devices} devices are {_two_digits(result.fps_gain)} times as fast and reach "
-        f"{goal} {'only' if _costs_samples(result) else 'about'} {soon.text} times as soon."
-    )
-    return [headline, *said]
+    fast = f"{point.devices} devices are {_two_digits(result.fps_gain)} times as fast"
+    return [f"{fast} and {_how_soon(result, goal)}.", *said]
 
 
 def _charts(sizes: Sequence[_Size], goal: Goal) -> Charts | None:
@@ -126,6 +133,9 @@ def _remarks(report: Report, sizes: Sequence[_Size], goal: Goal) -> Iterator[str
         yield "All launches gave the same scores: a script that fixes its seed shows no spread."
     if not goal.is_loss and goal.value > 1 >= max(each.best or 0 for each in results):
         yield f"No score was above 1. If {goal} is in percent, give {goal.value / 100:g}."
+    if any(not (each.reached or each.gave_up) for each in results):
+        own = " and the script's own limit" if is_script else ""
+        yield f"No time is estimated for a missed target. To train longer, raise --max-epochs{own}."
     if any(map(_costs_samples, results)):
         remedy = "scaling the learning rate" if is_script else "another --lr-scaling"
         yield (
