@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from scalebench.analysis.failures import RESUME, way_past_protection
+from scalebench.analysis.failures import RESUME
 from scalebench.analysis.pauses import is_spoiled, paused_s
+from scalebench.analysis.remedies import way_past_protection
 from scalebench.records import Built, Note
 from scalebench.results import Failure, RequestView
 from scalebench.store.reading import RunData

@@ -5,13 +5,13 @@ import signal
 
 from msgspec.structs import replace
 
-from scalebench.analysis.advice import Advice, sentence
+from scalebench.analysis import remedies
+from scalebench.analysis.advice import Advice
 from scalebench.analysis.hangs import hang
 from scalebench.analysis.logs.stretches import stretches, what_is_missing
 from scalebench.analysis.pauses import is_spoiled, paused_s
 from scalebench.records import (
     EXIT_CANNOT_RECORD,
-    Built,
     Ending,
     FailureKind,
     Finished,
@@ -26,19 +26,11 @@ from scalebench.store.reading import TrialData
 from scalebench.text import humanize
 
 RESUME = "Finish the run with --resume."
-_READ_LOG = "Read the rank's log."
 _CHECK_MACHINE = "Check the machine with `scalebench doctor`."
 _WRITTEN_ON_ANOTHER_NODE = (
     "If the job writes that file on another node, this one cannot see it while your files are "
     "protected: make it before the sweep, or pass --write-in-place."
 )
-_SIGNALS = {
-    "SIGILL": "A library may be built for another CPU; running out of memory can look so too.",
-    "SIGSEGV": "Native code crashed; the log has the Python stack at that moment.",
-    "SIGABRT": "A native library gave up; the log has its message.",
-}
-_FULL_SHARED_MEMORY = re.compile(r"(?s)(</torch_|shared memory|/dev/shm).*No space left")
-_SHARED_MEMORY = re.compile("shared memory|Bus error|unable to write to file </torch|/dev/shm/nccl")
 _LINK_ERROR = re.compile("NCCL|Connection (closed|reset)")
 
 
@@ -82,23 +74,10 @@ def _under_protection(failure: Failure, ending: Ending, node: int) -> Failure:
     if line := ending.refused_write:
         before = "" if line in failure.message else f" Before that: {line}"
         message = failure.message + before
-        return replace(failure, message=message, action=way_past_protection(ending))
+        return replace(failure, message=message, action=remedies.way_past_protection(ending))
     if node and failure.message.startswith("FileNotFoundError"):
         return replace(failure, action=_WRITTEN_ON_ANOTHER_NODE)
     return failure
-
-
-def way_past_protection(ending: Ending) -> str:
-    if ending.protection == "landlock":
-        return (
-            "If the job runs alone, the cause is Landlock, which protects your files here: only "
-            "Python's own file functions are diverted to the run folder. Have the job write this "
-            "file under $TMPDIR, or pass --write-in-place to let it change your files."
-        )
-    return (
-        "If the job runs alone, the cause is the overlay that protects your files. Set "
-        "SCALEBENCH_PROTECTION=landlock, or pass --write-in-place to let the job change your files."
-    )
 
 
 def _cause(data: TrialData, request: Request) -> Failure | None:
@@ -132,7 +111,7 @@ def _cause(data: TrialData, request: Request) -> Failure | None:
         error, rank = min(firsts.values(), key=lambda p: ("Connection" in p[0].message, p[1]))
         return _exception(data, request, error, rank)
     if ending.reason != "exited":
-        return hang(data, ending, _advice(data, request))
+        return hang(data, ending, Advice(request, data.built))
     for rank, own in enumerate(data.ranks):
         finished = own.first(Finished)
         if finished is None or finished.steps != len(own.steps):
@@ -169,7 +148,7 @@ def _command_failure(data: TrialData, request: Request, ending: Ending) -> Failu
         message = f"The command {how}.{said}"
         if ending.oom_kills or re.search("(?i)out of memory|ResourceExhausted", said):
             kind, action = "out-of-memory", "Give the command a smaller batch."
-        action = _hint(said, Advice(request)) or action
+        action = remedies.for_message(said, Advice(request)) or action
     elif not data.logged:
         message = f"The command ended with no speed in a known format.{said}"
         action = "Have it print its step times, and name them with --pattern."
@@ -184,37 +163,6 @@ def _signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
-def _advice(data: TrialData, request: Request) -> Advice:
-    return Advice(request, data.ranks[0].first(Built) if data.ranks else None)
-
-
-def _or_fewer_workers(advice: Advice) -> str:
-    return "" if advice.now("workers") == 0 else f", or lower {advice.name('workers')}"
-
-
-def _smaller_batch(data: TrialData, request: Request) -> str:
-    batch, advice = data.batch_size, _advice(data, request)
-    if request.job.kind == "collectives":
-        return "Lower --max-bytes."
-    if not advice.takes_flag("batch_size"):
-        return "Halve the script's own batch size."
-    if batch == 1:
-        options = []
-        if request.job.is_workload:
-            # On an accelerator the default precision is a mixed one.
-            if request.precision in ("fp32", "tf32"):
-                options.append(advice.change("precision", "bf16"))
-            if request.strategy == "ddp" and data.trial.devices > 1:
-                options.append(advice.change("strategy", "fsdp"))
-        return "The batch is already 1. " + sentence(*options, "use a smaller input or model")
-    if not request.global_batch_size:
-        largest = ", or find the largest that fits with --batch-size max"
-        return f"Try --batch-size {batch // 2}{largest if request.job.is_workload else ''}."
-    halve = f"Try a batch of {batch // 2}: --global-batch-size {request.global_batch_size // 2}"
-    accumulate = advice.change("grad_accum", request.grad_accum * 2)
-    return f"{halve}. To keep the global batch, {accumulate} instead."
-
-
 def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Failure:
     code = ending.ranks[rank].code or 0
     if code == EXIT_CANNOT_RECORD:
@@ -227,76 +175,24 @@ def _death(data: TrialData, request: Request, ending: Ending, rank: int) -> Fail
     name = _signal_name(-code)
     if name == "SIGKILL" and ending.oom_kills:
         message = "The kernel killed it, as the host ran out of memory."
-        action = _smaller_batch(data, request)
+        action = remedies.smaller_batch(data, request)
         return Failure(rank=rank, kind="out-of-memory", message=message, action=action)
     message = f"Killed by {name} ({signal.strsignal(-code)})."
-    action = _signal_remedy(name, _advice(data, request))
+    action = remedies.for_signal(name, Advice(request, data.built))
     if name == "SIGABRT" and ending.last_words:
         # torch's watchdog thread aborts the process when NCCL reports an error.
         message += f" NCCL failed. {ending.last_words}"
-        action = _hint(message, _advice(data, request)) or _CHECK_MACHINE
+        action = remedies.for_message(message, Advice(request, data.built)) or _CHECK_MACHINE
     return Failure(rank=rank, kind="signal", message=message, action=action)
-
-
-def _signal_remedy(name: str, advice: Advice) -> str:
-    if name == "SIGKILL":
-        return f"It may have run out of memory: try a smaller batch{_or_fewer_workers(advice)}."
-    if name == "SIGBUS":
-        return _enlarge_shared_memory("may be", advice)
-    return _SIGNALS.get(name, _READ_LOG)
-
-
-def _enlarge_shared_memory(verb: str, advice: Advice) -> str:
-    return f"/dev/shm {verb} full: enlarge it (docker: --shm-size){_or_fewer_workers(advice)}."
-
-
-def _hint(message: str, advice: Advice) -> str | None:
-    """The remedy for an error that torch or the system is known to give."""
-    if "Expected to have finished reduction" in message:
-        action = "Some parameters get no gradient: remove them"
-        if not advice.now("find_unused_parameters"):
-            action += f", or {advice.change('find_unused_parameters', True)}"
-        return action + "."
-    if _FULL_SHARED_MEMORY.search(message):
-        return _enlarge_shared_memory("is", advice)
-    if _SHARED_MEMORY.search(message):
-        return _enlarge_shared_memory("may be", advice)
-    if re.search("DataLoader worker.*(killed|exited)", message):
-        return (
-            f"A loader worker died, perhaps out of memory: lower {advice.name('workers')}. "
-            f"To see its error, {advice.change('workers', 0)}."
-        )
-    if "only for scalar outputs" in message:
-        return "Have the loss return one number, such as a mean."
-    if "Too many open files" in message:
-        return f"Raise the limit with `ulimit -n`{_or_fewer_workers(advice)}."
-    if re.search("Duplicate GPU|Ranks are using the same GPU", message):
-        is_ours = advice.request.job.kind not in ("script", "command")
-        cure = "correct --device-ids" if is_ours else "choose each rank's device by LOCAL_RANK"
-        return f"Two ranks share a card: {cure}."
-    return None
-
-
-def _remedy(error: Raised, data: TrialData, request: Request) -> str | None:
-    return error.remedy or _hint(error.message, _advice(data, request))
-
-
-def known_remedy(data: TrialData, request: Request) -> str | None:
-    """For a launch whose logs are not kept: what to do about its error, if that is known."""
-    if data.ending and data.ending.refused_write:
-        return way_past_protection(data.ending)
-    errors = (error for rank in data.ranks for error in rank.all(Raised))
-    first = min(errors, key=lambda error: error.at_s, default=None)
-    return _remedy(first, data, request) if first else None
 
 
 def _exception(data: TrialData, request: Request, error: Raised, rank: int) -> Failure:
     fallback = "Correct that line." if error.where else "The log has the traceback."
     if _LINK_ERROR.search(error.message):
         fallback = _CHECK_MACHINE
-    action = _remedy(error, data, request) or fallback
+    action = remedies.for_error(error, Advice(request, data.built)) or fallback
     if error.kind == "out-of-memory":
-        action = _smaller_batch(data, request)
+        action = remedies.smaller_batch(data, request)
     return Failure(
         rank=rank, kind=error.kind, message=error.message, action=action, where=error.where
     )

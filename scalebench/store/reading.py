@@ -108,6 +108,15 @@ class TrialData:
         """For each node."""
         return [[r for r in records if isinstance(r, Paused)] for records in self.telemetry]
 
+    @property
+    def built(self) -> Built | None:
+        """The job as rank 0 described it."""
+        return self.ranks[0].first(Built) if self.ranks else None
+
+    def all(self, kind: type[R]) -> list[R]:
+        """Of every rank, in the ranks' order."""
+        return [record for rank in self.ranks for record in rank.all(kind)]
+
     def node_of(self, rank: int) -> int:
         return rank // self.per_node if self.per_node else 0
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from scalebench.analysis.failures import known_remedy, verdict
+from scalebench.analysis.failures import verdict
+from scalebench.analysis.remedies import known_remedy
 from scalebench.errors import BrokenInstall, ScalebenchError, UsageError
 from scalebench.launch.agent import Agent, AgentDied
 from scalebench.launch.supervisor import supervise

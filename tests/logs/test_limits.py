@@ -6,7 +6,8 @@ import pytest
 
 import scalebench
 from scalebench import UsageError
-from scalebench.analysis import failures
+from scalebench.analysis.advice import Advice
+from scalebench.analysis.remedies import for_error
 from scalebench.cli.config import read_config
 from scalebench.logs import log_reader
 from scalebench.records import Raised
@@ -97,4 +98,4 @@ def test_names_that_are_not_utf8(cli, tmp_path, word, text, code):
 )
 def test_a_full_dev_shm_is_named(kind, message, said):
     error = Raised(kind="exception", message=message, remedy="", at_s=0, where=None)
-    assert f"/dev/shm {said}" in failures._remedy(error, Request(job=Job(kind, "x.py")))
+    assert f"/dev/shm {said}" in for_error(error, Advice(Request(job=Job(kind, "x.py"))))

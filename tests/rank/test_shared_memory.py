@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from scalebench.analysis.failures import _remedy
+from scalebench.analysis.advice import Advice
+from scalebench.analysis.remedies import for_error
 from scalebench.rank.faults import describe_fault
 from scalebench.settings.job import Job
 from scalebench.settings.request import Request
@@ -25,4 +26,4 @@ def test_a_lock_that_finds_no_room_names_shared_memory(monkeypatch):
         frame = frame.tb_next
     frame.tb_next = None
     request = Request(job=Job(kind="script", target="train.py"))
-    assert "/dev/shm is full" in _remedy(describe_fault(caught.value, 0.0), request)
+    assert "/dev/shm is full" in for_error(describe_fault(caught.value, 0.0), Advice(request))
