@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from scalebench.analysis import comparison, prediction
+from scalebench.analysis.comm import summarise_links
 from scalebench.analysis.gate import with_gate
-from scalebench.analysis.links import summarise_links
 from scalebench.analysis.reader import summarise_reader
 from scalebench.analysis.summary import summarise
 from scalebench.analysis.tuning import summarise_tuning

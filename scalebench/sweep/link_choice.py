@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from scalebench.analysis.links import comm_rows, summarise_links
+from scalebench.analysis.comm import summarise_links
+from scalebench.analysis.links import comm_rows
 from scalebench.analysis.measured_links import LEAST_BYTES, fitted_link
 from scalebench.errors import UsageError
 from scalebench.link_model import PRESETS, Link, Network, at_speed

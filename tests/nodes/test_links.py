@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scalebench import UsageError
-from scalebench.analysis.links import summarise_links
+from scalebench.analysis.comm import summarise_links
 from scalebench.analysis.summary import summarise
 from scalebench.rank.links import rounds_of_pairs
 from scalebench.records import Exchanged
