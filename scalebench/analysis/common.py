@@ -51,7 +51,7 @@ def _pause_notes(run: RunData) -> list[str]:
     for trial, data in run.trials.items():
         if not any(data.pauses):
             continue
-        launch = f"A launch of {humanize.count(trial.devices, 'device')}"
+        launch = f"A launch of {humanize.devices(trial.devices)}"
         paused = f"{launch} was paused for {humanize.duration(paused_s(data.pauses))}"
         if is_spoiled(data, run.request):
             notes.append(f"{paused}, which left too few steps. {RESUME}")

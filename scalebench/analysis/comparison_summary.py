@@ -45,10 +45,6 @@ def _times(ratio: float, bounds: Interval | None, what: str) -> str:
     return f"{text} ({bounds[0]:.2f} to {bounds[1]:.2f})" if bounds else text
 
 
-def _devices(count: int) -> str:
-    return humanize.count(count, "device")
-
-
 def _speed(comparison: Comparison, run: int, alike: Likeness) -> str:
     first, label = comparison.labels[0], comparison.labels[run]
     shared = [size for size in comparison.sizes if size.runs[run].ratio]
@@ -57,9 +53,8 @@ def _speed(comparison: Comparison, run: int, alike: Likeness) -> str:
         return f"{label} and {first} have comparable FPS at no common size."
     size = (sound or shared)[-1]
     ratio, bounds = size.runs[run].ratio or 0, size.runs[run].ratio_interval
-    text = (
-        f"At {_devices(size.devices)}, {label} has {_times(ratio, bounds, f'the FPS of {first}')}"
-    )
+    times = _times(ratio, bounds, f"the FPS of {first}")
+    text = f"At {humanize.devices(size.devices)}, {label} has {times}"
     if size.runs[0].emulated or size.runs[run].emulated:
         return f"{text}. That rests on emulated figures, so no winner is named."
     if not alike.is_same:
@@ -87,8 +82,8 @@ def _cost(comparison: Comparison) -> Iterator[str]:
         lead = f"For the same training, {cheap} is cheaper"
     yield (
         f"{lead}: a million {comparison.unit} cost {humanize.number(best.value)} on {cheap} at "
-        f"{_devices(best.devices)}, and {humanize.number(second.value)} on {dear} at "
-        f"{_devices(second.devices)}, {_times(second.ratio, bounds, 'as much')}."
+        f"{humanize.devices(best.devices)}, and {humanize.number(second.value)} on {dear} at "
+        f"{humanize.devices(second.devices)}, {_times(second.ratio, bounds, 'as much')}."
     )
     if len(comparison.by_cost) > 2:
         yield _ranking(comparison, "Cheapest", comparison.by_cost)
@@ -99,9 +94,9 @@ def _ranking(comparison: Comparison, best: str, places: Sequence[Place]) -> str:
 
     def name(place: Place) -> str:
         label = comparison.labels[place.run]
-        return label if at_one_size else f"{label} at {_devices(place.devices)}"
+        return label if at_one_size else f"{label} at {humanize.devices(place.devices)}"
 
-    lead = f"{best} first" + (f", at {_devices(places[0].devices)}" if at_one_size else "")
+    lead = f"{best} first" + (f", at {humanize.devices(places[0].devices)}" if at_one_size else "")
     if places[0].place is None:
         return f"{lead}: {', '.join(map(name, places))}. With no intervals, that may be chance."
     groups = [list(map(name, tied)) for _, tied in groupby(places, lambda place: place.place)]

@@ -49,7 +49,7 @@ def with_counts(point: Point, timings: Sequence[Timing]) -> Point:
 
 
 def _with_unseen_wait(point: Point, timings: Sequence[Timing]) -> Point:
-    builts = [built for rank in timings[0].data.ranks for built in rank.all(Built)]
+    builts = timings[0].data.all(Built)
     if any(built.loader.kind != "none" for built in builts):
         return point
     point = replace(point, host_wait_s=None)

@@ -23,7 +23,7 @@ def with_gate(report: Report, least: float | None) -> Report:
         judged.insert(0, _judge(report.points[0], report.points[0], least))
     for point in report.points:
         if not point.failure and (lack := lack_of_evidence(report, point)):
-            judged.append(("inconclusive", f"{humanize.count(point.devices, 'device')} {lack}"))
+            judged.append(("inconclusive", f"{humanize.devices(point.devices)} {lack}"))
     verdicts = {verdict for verdict, _ in judged}
     order: tuple[_Verdict, ...] = ("fail", "inconclusive", "pass")
     verdict = next(each for each in order if each in verdicts)

@@ -13,7 +13,7 @@ import numpy as np
 from scalebench.analysis import own_costs, stats
 from scalebench.analysis.launch_noise import LAUNCH_LUCK
 from scalebench.analysis.other_load import Load, load_during
-from scalebench.records import CONTROLLED, WINDOW_KINDS, Built, Finished, Started, Window
+from scalebench.records import CONTROLLED, WINDOW_KINDS, Finished, Started, Window
 from scalebench.records.windows import FIRST_ROUNDS
 from scalebench.store.reading import TrialData
 
@@ -45,7 +45,7 @@ def _is_split_by_timers(data: TrialData) -> bool:
 
     An accelerator runs them on streams of their own, whose waits no timer of ours sees.
     """
-    built, started = data.ranks[0].first(Built), data.ranks[0].first(Started)
+    built, started = data.built, data.ranks[0].first(Started)
     if data.trial.devices == 1 or not (built and started) or started.card:
         return False
     return built.wrapper in ("DeepSpeed", "FSDP") and not data.window("lockstep").size
@@ -80,13 +80,13 @@ def steps_of(data: TrialData, window: Window) -> Steps | None:
         sync = WINDOW_KINDS[asked].sync
         if sync == "nothing":
             wall_s = wall_s - steps["sync_s"] + steps["collectives_s"]
-    built = data.ranks[0].first(Built)
+    built = data.built
     if window in CONTROLLED and built and built.loader.kind == "none":
         # A script with no DataLoader cannot be given cached batches, so its timers must do.
         waits_s = steps["data_s"]
         wall_s = wall_s - (waits_s if sync == "nothing" else waits_s.max(axis=0))
     if sync == "nothing":
-        if any(done.free_is_void for rank in data.ranks for done in rank.all(Finished)):
+        if any(done.free_is_void for done in data.all(Finished)):
             return None
         median = np.argsort(wall_s.sum(axis=1))[(ranks - 1) // 2]
         wall_s, timed = wall_s[median : median + 1], steps[median : median + 1]
@@ -135,7 +135,7 @@ class Levels:
 
     @cached_property
     def workers(self) -> int:
-        built = self.data.ranks[0].first(Built)
+        built = self.data.built
         return built.loader.workers if built else 0
 
     @cached_property

@@ -93,7 +93,7 @@ def _kinds(by_rank: Sequence[Profiled]) -> tuple[KernelKind, ...]:
 def profile_notes(timings: Sequence[Timing], request: Request) -> list[str]:
     """Why a size lacks the profile that was asked for, or a part of it."""
     data, found = timings[0].data, profiled(timings)
-    devices = humanize.count(data.trial.devices, "device")
+    devices = humanize.devices(data.trial.devices)
     if found and found[1][0].busy_s is None:
         return [f"At {devices}, torch.profiler saw the host's operators but none of the kernels."]
     if found or not request.profile:

@@ -8,7 +8,7 @@ from scalebench.analysis.attribution import cost
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.findings.rules import HEADROOM, SATURATED
-from scalebench.records import READER_GAIN, Built, Reading
+from scalebench.records import READER_GAIN, Reading
 from scalebench.results import ReaderReport, ReaderSetting
 from scalebench.store.reading import RunData, TrialData
 
@@ -111,7 +111,7 @@ def _page_cache(run: RunData, search: TrialData, readings: list[Reading]) -> dic
     remote = run.setup is not None and run.setup.remote_data
     if read is None or disk is None or read < _FILE_BYTES or remote:
         return {}
-    built = search.ranks[0].first(Built)
+    built = search.built
     share = max(0.0, 1 - disk / read)
     return {
         "page_cache_share": share,

@@ -12,7 +12,7 @@ import numpy as np
 
 from scalebench.analysis.logs.stretches import Stretches
 from scalebench.analysis.pauses import unpaused_log
-from scalebench.records import PHASES, Built
+from scalebench.records import PHASES
 from scalebench.settings.request import Request
 from scalebench.store.reading import TrialData
 from scalebench.store.steps import STEP_DTYPE
@@ -80,7 +80,7 @@ def timing_of(data: TrialData, request: Request) -> Timing:
     """The launch must have succeeded, so that it has at least one stretch."""
     if request.job.is_logged:
         return _of_log(data, unpaused_log(data, request))
-    real, built = data.window("real"), data.ranks[0].first(Built)
+    real, built = data.window("real"), data.built
     # The commonest batch, and of equally common ones the largest: an epoch's last may be short.
     samples = real["samples"].sum(axis=0).round() * data.copies
     batches, counts = np.unique(samples, return_counts=True)

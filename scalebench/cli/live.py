@@ -109,7 +109,7 @@ def measure(
         display.screen.say(f"This node is done. The run is {saved.status}, and node 0 has it.")
         for size in getattr(saved, "points", getattr(saved, "sizes", ())):
             if size.failure:
-                card = failure_card(humanize.count(size.devices, "device"), size.failure)
+                card = failure_card(humanize.devices(size.devices), size.failure)
                 draw_blocks(display.screen, [card])
         if as_json and not in_step():
             print_json(saved.to_dict())

@@ -100,7 +100,7 @@ def _chosen_run(
             count = other.devices or devices or 1
             fps = fps_of(from_lines(lines, other, count, request).measured)
             others.append(
-                f"run {number}, on {humanize.count(count, 'device')} ({humanize.number(fps)} FPS)"
+                f"run {number}, on {humanize.devices(count)} ({humanize.number(fps)} FPS)"
             )
     if others:
         note = (
@@ -184,7 +184,7 @@ def _write_series(
         for devices, printed, source in entries:
             notes = source.notes
             if rows[devices] > 1:
-                size = humanize.count(devices, "device")
+                size = humanize.devices(devices)
                 notes += (f"The {rows[devices]} rows for {size} were taken as repeats.",)
             yield devices, [printed, replace(source, notes=notes)]
 

@@ -33,7 +33,7 @@ def as_launches(files: list[Logged], files_are: FilesAre | None) -> list[Logged]
     kind, why = (files_are, "as given") if files_are else _assumed(files)
     other = "repeats" if kind == "ranks" else "ranks"
     note = (
-        f"The {len(files)} files for {humanize.count(files[0].devices, 'device')} were taken as "
+        f"The {len(files)} files for {humanize.devices(files[0].devices)} were taken as "
         f"{'ranks of one launch' if kind == 'ranks' else 'repeats'}, {why}."
     )
     if not files_are:

@@ -103,7 +103,7 @@ def with_largest_batch(
 
     batch = largest(fits, most, lambda: guesses_from(peaks, card_bytes) if peaks else [])
     if not batch:
-        message = f"Not even a batch of 1 fits on {humanize.count(devices, 'device')}."
+        message = f"Not even a batch of 1 fits on {humanize.devices(devices)}."
         raise UsageError(message, "Try --precision bf16, --strategy fsdp or a smaller input.")
     note = f"--batch-size max chose {batch}: {limit}."
     return replace(plan, batch_sizes=dict.fromkeys(plan.sizes, batch), notes=(*plan.notes, note))

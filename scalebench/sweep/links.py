@@ -13,7 +13,7 @@ def measure_links(session: Session) -> None:
     while to_do:
         allowance_s = (session.began_s + request.time_budget - session.now_s()) / len(to_do)
         trial = to_do.pop(0)
-        tick = Tick(f"collectives among {humanize.count(trial.devices, 'device')}")
+        tick = Tick(f"collectives among {humanize.devices(trial.devices)}")
         data = session.launch(trial, allowance_s, lambda _, tick=tick: session.progress(tick))  # type: ignore[misc]
         if failure := verdict(data, request):
             session.progress(Notice(f"{trial.devices} devices failed: {failure.message}"))

@@ -104,7 +104,7 @@ def follow(
                         raise refusal
                     trial = order.trial
                     plan = _own_plan(order, request, hardware, place, progress)
-                    progress(Tick(f"node {place.node}: {humanize.count(trial.devices, 'device')}"))
+                    progress(Tick(f"node {place.node}: {humanize.devices(trial.devices)}"))
                     folder = new_attempt(root, trial, plan)
                     uuids = defaults.uuids_in_use(hardware, plan, trial.devices, place.node)
                     with started(

@@ -147,7 +147,7 @@ def _check_workload(
         mistakes.append(
             UsageError(
                 f"The dataset has {humanize.count(samples or 0, 'sample')}, fewer than one global "
-                f"batch of {needed} at {humanize.count(plan.sizes[-1], 'device')}.",
+                f"batch of {needed} at {humanize.devices(plan.sizes[-1])}.",
                 "Use more data, a smaller batch or fewer devices.",
             )
         )

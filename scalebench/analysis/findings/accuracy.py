@@ -41,7 +41,7 @@ def accuracy_drop(size: Evidence) -> Iterator[Seen]:
         action += " If it finds none, try another --lr-scaling, or a smaller batch."
     yield Seen(
         f"The best {goal.score_name} is {result.best:.4g} after {humanize.number(samples)} "
-        f"samples. Within as many, {humanize.count(size.baseline.devices, 'device')} had "
+        f"samples. Within as many, {humanize.devices(size.baseline.devices)} had "
         f"{groups[0].mean():.4g}. The gap is beyond the spread between seeds.",
         action,
     )

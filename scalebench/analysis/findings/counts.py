@@ -28,7 +28,7 @@ def not_data_parallel(size: Evidence) -> Iterator[Seen]:
 
 @rule("duplicate-samples", certain=True)
 def duplicate_samples(size: Evidence) -> Iterator[Seen]:
-    firsts = [first for rank in size.launches[0].ranks for first in rank.all(FirstBatch)]
+    firsts = size.launches[0].all(FirstBatch)
     if _has(size, "duplicate-samples") or (len(firsts) > 1 and len(set(firsts)) == 1):
         yield Seen(
             "Every data-parallel rank was fed the same batch. FPS counts each rank's work, but the "

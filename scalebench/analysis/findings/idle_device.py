@@ -46,7 +46,7 @@ def _idle_by_profile(size: Evidence) -> _Idle | None:
 
 
 def _lead(size: Evidence) -> HostLead | None:
-    leads = [lead for data in size.launches for rank in data.ranks for lead in rank.all(HostLead)]
+    leads = [lead for data in size.launches for lead in data.all(HostLead)]
     in_passes_s = stats.mean(lead.in_passes_s for lead in leads)
     in_other_s = stats.mean(lead.in_other_s for lead in leads)
     return None if in_passes_s is None or in_other_s is None else HostLead(in_passes_s, in_other_s)
@@ -63,7 +63,7 @@ def _share(size: Evidence, *phases: str) -> float:
 
 def _waiting_lines(size: Evidence) -> list[str]:
     """Those that wait in most steps, in the order in which they first did."""
-    seen = (waits for rank in size.launches[0].ranks for waits in rank.all(HostWaits))
+    seen = size.launches[0].all(HostWaits)
     lines = (line for waits in seen for line, n in waits.lines if n > max(1, waits.steps / 2))
     return list(dict.fromkeys(lines))
 

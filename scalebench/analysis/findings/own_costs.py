@@ -187,7 +187,7 @@ def evaluation(size: Evidence) -> Iterator[Seen]:
     elif first_s and devices > first:
         shared_s = first_s * first / devices
         saved = share * (1 - shared_s / each_s) if each_s > _SHARED_SLACK * shared_s else 0.0
-        before = f"{humanize.duration(first_s)} on {humanize.count(first, 'device')}"
+        before = f"{humanize.duration(first_s)} on {humanize.devices(first)}"
         message = f"{takes}, against {before}, so it does not shrink as devices are added"
     elif share >= _LONG_VALIDATION and (len(size.points) == 1 or devices > first):
         saved, message = share, takes + at_a_time

@@ -78,7 +78,7 @@ def measured(point: Point, launches: Sequence[TrialData]) -> Measured:
     if "straggler" in point.unresolved:
         is_slow[:] = False
     own_s = float(by_rank[~is_slow].mean())
-    readings = [r for launch in launches for rank in launch.ranks for r in rank.all(Reading)]
+    readings = [r for launch in launches for r in launch.all(Reading)]
     starved = 1 - cached_s / point.step_s >= NOTABLE_UNCONFIRMED
     return Measured(
         point=point,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scalebench.analysis.failures import verdict
 from scalebench.analysis.late_failures import has_whole_real_window
 from scalebench.analysis.work import files, fingerprints
-from scalebench.records import Built, same_content
+from scalebench.records import same_content
 from scalebench.results import Failure, Work
 from scalebench.settings.plan import Trial
 from scalebench.settings.request import Request
@@ -57,7 +57,7 @@ def review(launches: Iterable[TrialData], request: Request) -> Review:
         if work and firsts and "precision" not in dict(data.trial.variant):
             earlier = firsts.get(work.devices) or next(iter(firsts.values()))
             found += _trained_otherwise(earlier, work, varying, request)
-        built = data.ranks[0].first(Built) if data.ranks else None
+        built = data.built
         if built and work:
             found += _counted_otherwise(counts, work.devices, built.parameters, request)
         if found:
@@ -103,6 +103,6 @@ def _counted_otherwise(
 
 
 def _failure(trial: Trial, found: Iterable[str]) -> Failure:
-    launch = f"launch {trial.repeat + 1} of {humanize.count(trial.devices, 'device')}"
+    launch = f"launch {trial.repeat + 1} of {humanize.devices(trial.devices)}"
     message = f"The work changed, so {launch} is left out: {'; '.join(found)}."
     return Failure(rank=None, kind="interrupted", message=message, action=_ACTION)

@@ -22,7 +22,7 @@ class UsedFile(NamedTuple):
 
 
 def modules_of(launch: TrialData) -> list[Module]:
-    loaded = (each for rank in launch.ranks for each in rank.all(Loaded))
+    loaded = launch.all(Loaded)
     modules = dict.fromkeys(module for each in loaded for module in each.modules)
     generated = launch.files.generated if launch.files else ()
     return [module for module in modules if module.name not in generated]
@@ -42,7 +42,7 @@ def named_inputs(launches: Sequence[TrialData], request: Request) -> set[str]:
     names = set(by_launch[0])
     for launch, named in zip(recorded, by_launch, strict=True):
         # A write that only the ranks see is theirs, kept from the real file by its protection.
-        written = {name for rank in launch.ranks for it in rank.all(Loaded) for name in it.written}
+        written = {name for it in launch.all(Loaded) for name in it.written}
         names -= {name for name in written & named.keys() if not named[name].was_saved}
     if not (request.write_in_place or request.job.kind == "command"):
         return names

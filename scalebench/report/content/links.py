@@ -55,7 +55,7 @@ def links_document(report: CommReport) -> Document:
     if report.rows:
         sections.append(Section("key", "", [Text(_KEY)]))
     sections += [saved.findings_section(report.findings), saved.notes_section(report.notes)]
-    failures = [(humanize.count(size.devices, "device"), size.failure) for size in report.sizes]
+    failures = [(humanize.devices(size.devices), size.failure) for size in report.sizes]
     verdict = Verdict(_headline(report), blocks=peaks)
     next_step = saved.first_remedy(report.findings)
     return saved.saved_document(report, sections, failures, verdict, next_step or _reuse(report))
@@ -76,7 +76,7 @@ def _reuse(report: CommReport) -> list[Block]:
 
 
 def _where(size: CommSize) -> str:
-    text = humanize.count(size.devices, "device")
+    text = humanize.devices(size.devices)
     if (size.nodes or 1) > 1:
         text += f" on {size.nodes} nodes"
     return f"{text} through {humanize.series(size.transports)}" if size.transports else text

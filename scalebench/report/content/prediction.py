@@ -35,16 +35,16 @@ def prediction_document(prediction: Prediction) -> Document:
         prose=["", "Limit"],
     )
     answers = [
-        f"{humanize.count(each.devices, 'device')} failed when tried, so every estimate from there "
+        f"{humanize.devices(each.devices)} failed when tried, so every estimate from there "
         f"on is a guess that the job would run: {each.failure}"
         for each in prediction.measured
         if each.failure
     ]
     if prediction.first_limit:
-        at = humanize.count(prediction.first_limit_devices or 0, "device")
+        at = humanize.devices(prediction.first_limit_devices or 0)
         answers.append(f"The first limit to bind: {cause_name(prediction.first_limit)}, from {at}.")
     least, largest = f"{prediction.min_linearity * 100:g}%", prediction.largest_devices
-    size = "none" if largest is None else humanize.count(largest, "device")
+    size = "none" if largest is None else humanize.devices(largest)
     if largest == prediction.searched_devices and any(e.failure for e in prediction.measured):
         size += ", the most that ran"
     elif largest == prediction.searched_devices:
@@ -66,7 +66,7 @@ def _headline(prediction: Prediction) -> str:
     if last.fps:
         figure = f"{humanize.number(last.fps)} FPS"
     span = f" ({_range(last)})" if _range(last) else ""
-    devices = humanize.count(last.devices, "device")
+    devices = humanize.devices(last.devices)
     return f"{_kind(last).capitalize()} for {devices}: {figure}{span}."
 
 
@@ -86,7 +86,7 @@ def _cost(shown: Sequence[Estimate], unit: str) -> list[str]:
     largest = max(priced, key=lambda each: (each.devices, each.predicted))
     text = (
         f"A million {unit} cost {humanize.number(cheapest.cost_per_million)} at "
-        f"{humanize.count(cheapest.devices, 'device')}, the cheapest size that was measured."
+        f"{humanize.devices(cheapest.devices)}, the cheapest size that was measured."
     )
     if largest is cheapest:
         return [text]

@@ -29,7 +29,7 @@ def section(report: Report, points: list[Point]) -> Section:
     hint = f"Busy is the share of a step spent in {noun}s, not counting collectives."
     blocks: list[Block] = [overview, Text(hint, "quiet")]
     if (largest := profiles[-1])[1].kernels:
-        title = f"{noun.capitalize()}s at {humanize.count(largest[0], 'device')}, per rank and step"
+        title = f"{noun.capitalize()}s at {humanize.devices(largest[0])}, per rank and step"
         blocks.append(Fold(title, [_kinds(largest[1])], is_open=True))
     blocks.append(Text("Each rank's trace opens in Perfetto (ui.perfetto.dev):", "quiet"))
     paths = (

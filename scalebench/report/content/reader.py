@@ -96,7 +96,7 @@ def _demand(report: ReaderReport) -> str:
     if not (report.model_fps and report.ceiling_fps):
         return ""
     text = (
-        f"{humanize.count(report.readers or 0, 'device')} would consume "
+        f"{humanize.devices(report.readers or 0)} would consume "
         f"{humanize.number(report.model_fps)} samples/s; the reader's ceiling is "
         f"{humanize.number(report.ceiling_fps)}, "
         f"{humanize.percent(report.ceiling_fps / report.model_fps)} of that. "

@@ -83,7 +83,7 @@ def _verdict(sweep: Sweep) -> Verdict:
     )
     for point in report.points:
         if point.failure and point.failure.kind == "interrupted":
-            devices = humanize.count(point.devices, "device")
+            devices = humanize.devices(point.devices)
             details.append(f"The run ended before it had measured {devices}.")
         elif point.failure:
             details.append(f"{saved.failure_title(_subject(point), point.failure)}.")

@@ -56,7 +56,7 @@ def _verdict(report: Report, watch: Watch) -> Verdict:
         pace = f"{humanize.duration(point.step_s)} a step"
         if point.fps:
             pace = f"{humanize.number(point.fps)} {report.unit} per second"
-        devices, steps = humanize.count(point.devices, "device"), point.steps or 0
+        devices, steps = humanize.devices(point.devices), point.steps or 0
         headline = f"{devices}: {pace} over {humanize.count(steps, 'step')}."
     details = []
     if watch.wall_s:
