@@ -1,9 +1,11 @@
 """Which stage a stack is in, on real datasets and transforms."""
 
 import functools
+import gc
 import io
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
@@ -142,6 +144,22 @@ def test_sampling_leaves_the_process_as_it_was():
     assert not stacks.can_sample()
     signal.signal(signal.SIGPROF, before)
     assert stacks.can_sample()
+
+
+def test_no_collection_starts_while_another_threads_stack_is_read():
+    collects, read = [], stacks.Stacks._stack
+
+    class Watched(stacks.Stacks):
+        def _stack(self, frame):
+            if threading.current_thread() is not threading.main_thread():
+                collects.append(gc.isenabled())
+            return read(self, frame)
+
+    with Watched(sys._getframe(), lambda: True):
+        while not collects:
+            time.sleep(0.01)
+    assert not any(collects)
+    assert gc.isenabled()
 
 
 def test_pinning_and_the_copy_are_each_waited_for(monkeypatch):

@@ -7,6 +7,7 @@ Waits are sampled by a thread, and weighed by how long the main thread was off i
 """
 
 import _thread
+import gc
 import os
 import signal
 import sys
@@ -90,13 +91,24 @@ class Stacks:
         try:
             while not self._running.acquire(timeout=_INTERVAL_S) and self._is_wanted():
                 # A native call that waits with the GIL held has only now returned.
-                self.charge(sys._current_frames()[self._main])
+                self._charge_from_outside()
                 # No real signal: the handler runs once the wait is over, and charges the rest.
                 _thread.interrupt_main(signal.SIGPROF)
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
             sys.setswitchinterval(self._usual_switch_s)
             _handler.sampling, self.own_cpu_s = None, time.thread_time()
+
+    def _charge_from_outside(self) -> None:
+        # Before Python 3.12, making a frame object can start a collection. That lets the main
+        # thread run on and leave the frame, and the half-made object then corrupts its stack.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            self.charge(sys._current_frames()[self._main])
+        finally:
+            if collects:
+                gc.enable()
 
     def _times(self) -> Times:
         # Linux keeps a thread's three CPU clocks under adjacent ids; the first counts by ticks.
