@@ -52,10 +52,10 @@ JOBS = {
     "gradients": planted("step=100 gradient_mb=1.5", True),
     "overlap": Job(LAYERED, {"bucket_mb": 0.5, "batch_size": 4}, True),
     "accumulation": planted("step=50 gradient_mb=1.5", True, grad_accum=3),
-    "fsdp": Job(LAYERED, {"strategy": "fsdp", "batch_size": 4, "steps": 4}, True),
+    "fsdp": Job(LAYERED, {"strategy": "fsdp", "batch_size": 4}, True),
     "script": Job(["python", str(LAYERED), "--log"], {}, True),
     "disk": planted("step=120 disk=25", data=PLANTED),
-    "disk-workers": planted("step=130 disk=45", data=PLANTED, workers=1, warmup=8),
+    "disk-workers": planted("step=130 disk=45", data=PLANTED, workers=1, warmup=8, steps=6),
     "unequal": planted("step=80 lengths=80", steps=30),
     "global-batch": planted("step=130 per_sample=2", global_batch_size=64),
 }
@@ -64,7 +64,7 @@ JOBS = {
 def run(name: str, devices: int, out: Path, agent: scalebench.Agent, **more: Any) -> Any:
     """The largest size is also split into causes, for which it needs the baseline."""
     job, is_split = JOBS[name], devices == SIZES[-1]
-    settings = {"device": "cpu", "threads": 1, "repeats": 1, "warmup": 3, "steps": 6}
+    settings = {"device": "cpu", "threads": 1, "repeats": 1, "warmup": 3, "steps": 4}
     settings |= {"gpus": [1, devices] if is_split else [devices], "explain": is_split}
     if job.is_shaped:
         settings["nproc_per_node"] = devices // 2
@@ -137,7 +137,9 @@ def compare(runs: Path, names: list[str], agent: scalebench.Agent, targets: Targ
 def time_and_memory(gpus: str, out: Path, *flags: str) -> tuple[float, dict[int, int]]:
     """A sweep's wall time, and by size the most bytes that all its processes held."""
     job = [str(PLANTED), "--device=cpu", "--workers=2", "--repeats=1"]
-    job += [f"--set={option}" for option in ("step=200", "read=50", "gradient_mb=25")]
+    job += [
+        f"--set={option}" for option in ("step=200", "read=50", "gradient_mb=25", "batches=200")
+    ]
     line = [*SCALEBENCH, "run", *job, f"--gpus={gpus}", f"--out={out}", *flags]
     began_s, most = time.monotonic(), {}
     sweep = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

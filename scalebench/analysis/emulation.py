@@ -65,11 +65,17 @@ def with_range(point: Point, launches: Sequence[TrialData], baseline: Point, pla
         unresolved += ("straggler",)
     linearity_interval = None
     if point.linearity and point.devices != baseline.devices:
-        linearity_interval = around(point.linearity, fps_noise(point), fps_noise(baseline))
+        if baseline.emulated and baseline.fps and baseline.fps_interval:
+            low, high = around(point.linearity * baseline.fps, fps_noise(point))
+            linearity_interval = low / baseline.fps_interval[1], high / baseline.fps_interval[0]
+        else:
+            linearity_interval = around(point.linearity, fps_noise(point), fps_noise(baseline))
     return replace(
         point,
         fps_interval=around(point.fps, fps_noise(point)),
         linearity_interval=linearity_interval,
+        # The wait that was added for the slowest rank has evened its steps out.
+        fps_spread=None,
         lost_intervals=lost_intervals,
         unresolved=unresolved,
     )

@@ -65,7 +65,7 @@ def summarise(run: RunData) -> Report:
         if devices in measured and (goal := goal_of(request)):
             point = with_target(point, plan.sizes[0], timings, goal)
         if devices in measured:
-            first = measured.get(plan.sizes[0], point)
+            first = points[0] if points else point
             point = _priced(emulation.with_range(point, launches[devices], first, plan), request)
         own = (failure for trial, failure in late.items() if trial.devices == devices)
         point = replace(point, controlled_failure=next(own, None))

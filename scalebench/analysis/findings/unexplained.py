@@ -34,9 +34,10 @@ def _experiment(size: Evidence, found: Sequence[Finding], rest: float) -> tuple[
             "test the link with `scalebench comm`. For a PyTorch job, `scalebench run --explain "
             "-- SCRIPT` splits the loss by cause.",
         )
-    if point.emulated:
+    added = size.launches[0].added
+    if added and added.allowance_s[0] >= (point.step_s or 0) * rest / 2:
         return (
-            "An emulated size includes an allowance for what cannot be run on one device.",
+            "Most of that is the allowance for what cannot be emulated.",
             f"Measure on {humanize.count(point.devices, 'real device')}, with --explain.",
         )
     if point.controlled_failure:

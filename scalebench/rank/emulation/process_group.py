@@ -25,6 +25,8 @@ from scalebench.rank.patching import patch
 
 _BACKEND = "emulated"
 _OUTLOOKS = (0, -1, 1)
+# By outlook. A link's own range is of its bandwidth, which small collectives do not feel.
+_LATENCY_TIMES = (1.0, 1.5, 1 / 1.5)
 
 
 def model_is_split() -> UsageError:
@@ -73,7 +75,11 @@ def _times_s(
         # The groups of the node's other ranks cross the same link at the same time.
         size_bytes = size_bytes * network.per_node // on_node
         network = replace(network, per_node=on_node)
-    return tuple(network.seconds(collective, size_bytes, ranks, each) for each in _OUTLOOKS)
+    latency_s = network.seconds(collective, 0, ranks)
+    return tuple(
+        network.seconds(collective, size_bytes, ranks, outlook) + (times - 1) * latency_s
+        for outlook, times in zip(_OUTLOOKS, _LATENCY_TIMES, strict=True)
+    )
 
 
 class EmulatedWork(dist.Work):

@@ -156,7 +156,8 @@ def _method(report: Report, points: list[Point]) -> list[str]:
             formula = f"{humanize.duration(first.step_s)} / {humanize.duration(last.step_s)} a step"
             if report.scaling == "strong":
                 formula += f" / {ratio}" if first.devices == 1 else f" / ({ratio})"
-        lines.append(f"Linearity at {last.devices} = {formula} = {tenths(last.linearity)}")
+        size = f"{last.devices} (emulated)" if last.emulated else last.devices
+        lines.append(f"Linearity at {size} = {formula} = {tenths(last.linearity)}")
         if first.devices == 1 and first.wrapper == "none":
             lines.append("One device ran the plain model, with no parallel wrapper.")
         elif first.devices == 1 and first.wrapper:
