@@ -63,6 +63,12 @@ def test_a_module_is_run_as_python_would(cli, tmp_path):
     assert cli("run", "--gpus", 1, *SHORT, "--", "python", "-u", "-m", "package.train").code == 0
 
 
+def test_a_script_may_choose_how_its_workers_start(script, tmp_path):
+    choice = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\n"
+    (tmp_path / "chooses.py").write_text(choice + (SCRIPTS / "plain.py").read_text())
+    assert script("", tmp_path / "chooses.py", gpus=1).points[0].fps
+
+
 def test_the_batch_and_the_scaling_are_observed_not_assumed(script):
     report = script("--global-batch 12", batch_size=99)
     assert (report.scaling, batches(report)) == ("strong", [(12, 12), (6, 12)])

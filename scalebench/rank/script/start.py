@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import math
+import multiprocessing
 import os
 import runpy
 import sys
@@ -94,6 +95,8 @@ def _flush_open_files() -> None:
 
 
 def _run(words: list[str]) -> None:
+    # A script may choose how its workers start, which Python allows only while nothing has chosen.
+    multiprocessing.set_start_method(None, force=True)
     if words[0] == "-m":
         sys.argv = words[1:]
         sys.path.insert(0, os.getcwd())
