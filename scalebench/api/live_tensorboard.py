@@ -13,6 +13,7 @@ from scalebench.analysis import curves
 from scalebench.analysis.logs.stretches import from_lines, latest
 from scalebench.analysis.readings import readings
 from scalebench.errors import ScalebenchError, UsageError
+from scalebench.probes.cpu_budget import CpuBudget
 from scalebench.records import (
     WINDOWS,
     Attempt,
@@ -27,9 +28,10 @@ from scalebench.store.reading import read_attempt, read_request, read_run
 from scalebench.store.steps import StepReader
 from scalebench.store.watched import watchers_of
 from scalebench.store.watched_reading import read_watched
-from scalebench.sweep.monitor import RECENT_S, REST_PER_COST
+from scalebench.sweep.monitor import RECENT_S
 
 _PERIOD_S = 1.0
+_SHARE_OF_CORE = 0.02
 _POINTS_PER_POLL = 20
 _POINTS_PER_BACKLOG = 1000
 
@@ -70,9 +72,9 @@ class LiveBoard:
             try:
                 rest_s = _PERIOD_S
                 while not self._stop.wait(rest_s):
-                    before_s = time.thread_time()
-                    poll(writer)
-                    rest_s = max(_PERIOD_S, REST_PER_COST * (time.thread_time() - before_s))
+                    with CpuBudget(_SHARE_OF_CORE) as budget:
+                        poll(writer)
+                    rest_s = max(_PERIOD_S, budget.rest_s)
                 poll(writer)
             finally:
                 writer.close()

@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from scalebench.probes.cpu_budget import CpuBudget
 from scalebench.records import SHORTEST_GAP_S, Paused
 from scalebench.store.files import WriteError
 
 _PERIOD_S = 0.1
-# Reading the state of many processes is slow; this keeps it to 2% of one core.
-_REST_PER_COST = 50
+# Reading the state of many processes is slow.
+_SHARE_OF_CORE = 0.02
 # A thread that holds the GIL delays this one too, and on a crowded host by far more than it ran.
 _DELAY_PER_CPU = 10
 
@@ -79,9 +80,9 @@ class PauseWatch:
         due_s = 0.0
         while not over.wait(_PERIOD_S):
             if self.now_s() >= due_s or self._stopped:
-                before_s = time.thread_time()
-                self.look()
-                due_s = self.now_s() + _REST_PER_COST * (time.thread_time() - before_s)
+                with CpuBudget(_SHARE_OF_CORE) as budget:
+                    self.look()
+                due_s = self.now_s() + budget.rest_s
 
     def now_s(self) -> float:
         """The monotonic clock, less the time in which this process or the whole job stood still."""

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scalebench.probes import cards, host
+from scalebench.probes.cpu_budget import CpuBudget
 from scalebench.probes.memory import MemoryWatch
 from scalebench.records import Neighbours, Paused
 from scalebench.store import layout
 from scalebench.store.files import Appender
 
 PERIOD_S = 0.2
-# Walking the process table is slow on a crowded host; this keeps it to 2% of one core.
-_REST_PER_COST = 50
+# Walking the process table is slow on a crowded host.
+_SHARE_OF_CORE = 0.02
 
 
 class Telemetry:
@@ -40,10 +41,9 @@ class Telemetry:
             # A library that is slow to answer must still leave time to watch the ranks.
             self._gpu_due_s = now_s + max(PERIOD_S, 2 * (time.monotonic() - now_s))
         if now_s >= self._host_due_s:
-            before_s = time.thread_time()
-            self._out.write(host.sample(set(pids.values())))
-            cost_s = time.thread_time() - before_s
-            self._host_due_s = now_s + max(PERIOD_S, _REST_PER_COST * cost_s)
+            with CpuBudget(_SHARE_OF_CORE) as budget:
+                self._out.write(host.sample(set(pids.values())))
+            self._host_due_s = now_s + max(PERIOD_S, budget.rest_s)
 
     def record(self, pause: Paused) -> None:
         self._out.write(pause)

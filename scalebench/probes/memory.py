@@ -7,14 +7,14 @@ from contextlib import suppress
 import psutil
 
 from scalebench.probes import host
+from scalebench.probes.cpu_budget import CpuBudget
 from scalebench.records import MemorySample, RankMemory
 
 _PERIOD_S = 0.2
 # Samples thin out as a job goes on, so that a week leaves about 2,000.
 _SAMPLES_PER_AGE = 200
-# Keeps each kind of reading to 1% of one core, or to 2% for the one that walks pages.
-_REST_PER_COST = 100
-_REST_PER_WALK = 50
+# For each kind of reading; the one that walks pages gets more.
+_SHARE_OF_CORE, _SHARE_FOR_PAGES = 0.01, 0.02
 # Finding a rank's workers walks the whole process table.
 _LIST_EVERY_S = 1.0
 
@@ -42,15 +42,18 @@ class MemoryWatch:
             return None
         if now_s >= self._list_due_s:
             self._list_workers(pids, now_s)
-        before_s = time.thread_time()
-        free_bytes = host.free_memory_bytes()
-        own = {rank: _anonymous(pid) for rank, pid in pids.items()}
-        workers = {
-            rank: {pid: held for pid in self._workers.get(rank, ()) if (held := _anonymous(pid))}
-            for rank in pids
-        }
-        rest_s = _REST_PER_COST * (time.thread_time() - before_s)
-        self._due_s = now_s + max(_PERIOD_S, rest_s, (now_s - self._began_s) / _SAMPLES_PER_AGE)
+        with CpuBudget(_SHARE_OF_CORE) as budget:
+            free_bytes = host.free_memory_bytes()
+            own = {rank: _anonymous(pid) for rank, pid in pids.items()}
+            workers = {
+                rank: {
+                    pid: held for pid in self._workers.get(rank, ()) if (held := _anonymous(pid))
+                }
+                for rank in pids
+            }
+        self._due_s = now_s + max(
+            _PERIOD_S, budget.rest_s, (now_s - self._began_s) / _SAMPLES_PER_AGE
+        )
         first = min(pids)
         shares = {first: self._share(workers[first], now_s)}
         ranks = tuple(
@@ -63,12 +66,13 @@ class MemoryWatch:
         return MemorySample(now_s, free_bytes, ranks)
 
     def _list_workers(self, pids: Mapping[int, int], now_s: float) -> None:
-        before_s = time.thread_time()
-        for rank, pid in pids.items():
-            with suppress(psutil.Error):
-                self._workers[rank] = [p.pid for p in psutil.Process(pid).children(recursive=True)]
-        rest_s = _REST_PER_COST * (time.thread_time() - before_s)
-        self._list_due_s = now_s + max(_LIST_EVERY_S, rest_s)
+        with CpuBudget(_SHARE_OF_CORE) as budget:
+            for rank, pid in pids.items():
+                with suppress(psutil.Error):
+                    self._workers[rank] = [
+                        p.pid for p in psutil.Process(pid).children(recursive=True)
+                    ]
+        self._list_due_s = now_s + max(_LIST_EVERY_S, budget.rest_s)
 
     def _share(self, workers: dict[int, int], now_s: float) -> int | None:
         """The kernel walks every page for this, so one worker is read, and less often."""
@@ -76,7 +80,7 @@ class MemoryWatch:
             return None
         # Smaller children, such as a resource tracker, were not forked with the dataset.
         pid = min(pid for pid, held in workers.items() if held >= max(workers.values()) / 2)
-        before_s = time.thread_time()
-        share = _bytes(pid, "smaps_rollup", "Pss_Anon", "SwapPss")
-        self._share_due_s = now_s + _REST_PER_WALK * (time.thread_time() - before_s)
+        with CpuBudget(_SHARE_FOR_PAGES) as budget:
+            share = _bytes(pid, "smaps_rollup", "Pss_Anon", "SwapPss")
+        self._share_due_s = now_s + budget.rest_s
         return share
