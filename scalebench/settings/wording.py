@@ -1,5 +1,6 @@
 """Settings as words: for the command line that repeats a run, a report, and a refusal."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -22,6 +23,15 @@ def shown(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def whole_command(command: Command, settings: Settings, job: Job) -> str:
+    """The line to type for this job under these settings."""
+    flags = command_line(settings, job, command)
+    if job.kind == "command":
+        flags.insert(0, "--from-log")
+    words = [job.target, *flags] if job.is_workload else [*flags, "--", *job.words]
+    return shlex.join(["scalebench", command, *words])
 
 
 def command_line(settings: Settings, job: Job, command: Command) -> list[str]:

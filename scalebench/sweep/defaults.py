@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -132,9 +131,8 @@ def _or_emulate(request: Request, command: Command) -> str:
     job = request.job
     if command != "run" or job.kind == "command" or request.nnodes > 1:
         return ""
-    flags = wording.command_line(replace(request.masked(), emulate="nvswitch-h100"), job, command)
-    words = [job.target, *flags] if job.is_workload else [*flags, "--", *request.masked().job.words]
-    line = shlex.join(["scalebench", "run", *words])
+    emulated = replace(request.masked(), emulate="nvswitch-h100")
+    line = wording.whole_command("run", emulated, emulated.job)
     return f" Or emulate the others, naming the link that they would have: {line}"
 
 

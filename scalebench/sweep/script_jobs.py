@@ -25,8 +25,7 @@ def script_job(line: Sequence[str]) -> Job:
     start = launchers.read_start(command)
     if start is None:
         _check_program(command, path)
-        files = (os.path.abspath(word) for word in scripts_in(command) if os.path.isfile(word))
-        return Job("script", next(files, Path(command[0]).name), words, os.getcwd(), is_hooked=True)
+        return hooked_job(words, command)
     name = start.name
     if start.is_program:
         name = Path(_found(name, path)).name
@@ -38,6 +37,12 @@ def script_job(line: Sequence[str]) -> Job:
     if is_hooked and start.program:
         _found(start.program, path)
     return Job("script", name, words, os.getcwd(), is_hooked)
+
+
+def hooked_job(words: tuple[str, ...], command: Sequence[str]) -> Job:
+    """Of a line that is run as written. `command` is the line without its leading variables."""
+    files = (os.path.abspath(word) for word in scripts_in(command) if os.path.isfile(word))
+    return Job("script", next(files, Path(command[0]).name), words, os.getcwd(), is_hooked=True)
 
 
 def scripts_in(words: Sequence[str]) -> Iterator[str]:

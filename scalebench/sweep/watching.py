@@ -23,12 +23,11 @@ from scalebench.progress import Notice, Opened, Progress
 from scalebench.records.watching import Began, Exited, shell_code
 from scalebench.settings import launchers, masking, placeholders
 from scalebench.settings.checks import checked_request
-from scalebench.settings.job import Job
 from scalebench.settings.request import Request
 from scalebench.store.watched import Watcher, join_run
 from scalebench.store.writing import RUNS, RunWriter, new_header
 from scalebench.sweep.monitor import Monitor
-from scalebench.sweep.script_jobs import scripts_in
+from scalebench.sweep.script_jobs import hooked_job
 
 _WATCH = "SCALEBENCH_WATCH"
 
@@ -39,8 +38,7 @@ def watch_request(line: Sequence[str] | None, settings: Mapping[str, Any]) -> Re
     if not command:
         remedy = "For example: scalebench watch -- torchrun --nproc_per_node=8 train.py"
         raise UsageError("Write the line that you train with after --, or as a list.", remedy)
-    files = (os.path.abspath(word) for word in scripts_in(command) if os.path.isfile(word))
-    job = Job("script", next(files, Path(command[0]).name), words, os.getcwd(), is_hooked=True)
+    job = hooked_job(words, command)
     masking.remember(words, {})
     return checked_request("watch", job, settings)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from scalebench.report.content import saved
 from scalebench.report.document import Code, Pairs, Section, Text
 from scalebench.results import Report
-from scalebench.settings.wording import command_line
+from scalebench.settings.wording import command_line, whole_command
 from scalebench.text import humanize
 
 _MOST_HOSTS = 8
@@ -57,14 +57,8 @@ def reproducing_command(report: Report) -> str:
     job = report.request.job
     if report.command == "import":
         words = ["import", *_imported_files(report), *command_line(report.request, job, "import")]
-    elif report.command == "watch":
-        words = ["watch", *command_line(report.request, job, "watch"), "--", *job.words]
-    elif job.is_workload:
-        words = ["run", job.target, *command_line(report.request, job, "run")]
-    else:
-        from_log = ["--from-log"] if job.kind == "command" else []
-        words = ["run", *from_log, *command_line(report.request, job, "run"), "--", *job.words]
-    return shlex.join(["scalebench", *words])
+        return shlex.join(["scalebench", *words])
+    return whole_command("watch" if report.command == "watch" else "run", report.request, job)
 
 
 def _imported_files(report: Report) -> list[str]:

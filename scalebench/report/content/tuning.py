@@ -12,7 +12,7 @@ from scalebench.report.document import Block, Card, Code, Document, Section, Tex
 from scalebench.results import Change, Finding, Report, Tuning
 from scalebench.results.tuning import Tried
 from scalebench.settings.masking import MASK
-from scalebench.settings.wording import command_line, shown, variant_in_words
+from scalebench.settings.wording import shown, variant_in_words, whole_command
 from scalebench.store import layout
 from scalebench.text import humanize
 
@@ -116,8 +116,6 @@ def offer(report: Report) -> list[Block]:
     asked = replace(
         request, gpus=(max(sizes),), batch_size=batch, repeats=None, write_in_place=False
     )
-    flags = command_line(asked, job, "tune")
-    words = [job.target, *flags] if job.is_workload else [*flags, "--", *job.words]
-    command = Code(shlex.join(["scalebench", "tune", *words]))
+    command = Code(whole_command("tune", asked, job))
     ids = humanize.series(dict.fromkeys(finding.id for finding in findings))
     return [Text(f"To try the settings that bear on {ids}, and prove the gain:"), command]
