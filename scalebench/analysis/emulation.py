@@ -22,7 +22,7 @@ def _doubts_s(
     point: Point, launch: TrialData, baseline: Point, plan: Plan
 ) -> dict[str, tuple[float, float]]:
     """By cause, how much shorter a step may be, and how much longer."""
-    seen, added, built = launch.ranks[0].first(Emulated), launch.added, launch.ranks[0].first(Built)
+    seen, added, built = launch.ranks[0].first(Emulated), launch.added, launch.built
     assert point.step_s and seen and added and built
     gain_s = seen.link_s - seen.fastest_link_s
     if point.linearity and not baseline.emulated:

@@ -66,7 +66,7 @@ def point_of(timings: Sequence[Timing], request: Request) -> Point:
 def _with_ranks(point: Point, timings: Sequence[Timing], request: Request) -> Point:
     """Adds what only our own ranks record."""
     launches, reals = [t.data for t in timings], [t.by_rank for t in timings]
-    built, ranks = launches[0].ranks[0].first(Built), point.ranks
+    built, ranks = launches[0].built, point.ranks
     units_per_s = units_rate(point, timings) if built and built.unit else None
     passes = built.passes if built else 1
     power_w = [rank.gpu.power_w for rank in ranks]
@@ -106,7 +106,7 @@ def _wrapper(built: Built | None, devices: int, request: Request) -> str | None:
 
 
 def _ceiling_fps(launch: TrialData) -> float | None:
-    readings = [reading for rank in launch.ranks for reading in rank.all(Reading)]
+    readings = launch.all(Reading)
     if any(seen.readers == 1 for seen in launch.ranks[0].all(Emulated)):
         return None
     # Emulated readers keep in step with the one that is timed.

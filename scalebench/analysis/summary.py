@@ -244,7 +244,7 @@ def _size_notes(run: RunData, points: list[Point]) -> list[str]:
 def _late_note(point: Point, failure: Failure) -> str:
     how = "was interrupted" if failure.kind == "interrupted" else "failed"
     note = (
-        f"A launch of {humanize.count(point.devices, 'device')} {how} after its real window, so "
+        f"A launch of {humanize.devices(point.devices)} {how} after its real window, so "
         "its FPS stands but the causes of lost linearity are unknown."
     )
     if failure.kind == "interrupted":

@@ -178,7 +178,7 @@ def _source(point: Point, log: LogView) -> str:
     names = [Path(file).name for file in log.files]
     if len(names) > _MOST_FILES:
         names[_MOST_FILES - 1 :] = [f"{len(names) - _MOST_FILES + 1} more"]
-    text = f"{humanize.count(point.devices, 'device')}, {humanize.series(names)}"
+    text = f"{humanize.devices(point.devices)}, {humanize.series(names)}"
     if point.steps:
         text += f": {humanize.count(point.steps, 'step')} in {humanize.count(log.lines, 'line')}"
         warmup = humanize.count(point.warmup_steps or 0, "step")

@@ -55,7 +55,7 @@ def outcome(result: ToTarget) -> str:
 
 def _sentence(size: _Size, goal: Goal) -> str:
     point, result = size
-    devices = humanize.count(point.devices, "device")
+    devices = humanize.devices(point.devices)
     if result.reached:
         return f"{devices} reached {goal} in {humanize.duration(result.seconds)}."
     said = f"{devices} did not reach {goal}"
@@ -107,7 +107,7 @@ def _charts(sizes: Sequence[_Size], goal: Goal) -> Charts | None:
         title = f"{goal.score_name.capitalize()} against {'time' if name == 'seconds' else name}"
         caption = "At each validation; a line for each launch"
         charts.append(Chart("scores", title, caption, label, lines, [goal.value], "target", False))
-    return Charts(charts, legend=[humanize.count(point.devices, "device") for point, _ in shown])
+    return Charts(charts, legend=[humanize.devices(point.devices) for point, _ in shown])
 
 
 def _remarks(report: Report, sizes: Sequence[_Size], goal: Goal) -> Iterator[str]:
