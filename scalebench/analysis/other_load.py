@@ -7,7 +7,8 @@ import numpy as np
 from scalebench.records import HostSample, Queued, Window
 from scalebench.store.reading import TrialData
 
-_SATURATED = 0.8
+SATURATED = 0.8
+"""Cores count as full once this share of them is busy."""
 
 
 class Load(NamedTuple):
@@ -55,8 +56,8 @@ def load_during(data: TrialData, window: Window, cores: float) -> Load:
         loads.append(
             Load(
                 delay=min(1.0, others * waited + stolen / cores),
-                reader_delay=others * min(1.0, own) if busy >= _SATURATED * cores else 0.0,
-                fills_cores=own >= _SATURATED * cores,
+                reader_delay=others * min(1.0, own) if busy >= SATURATED * cores else 0.0,
+                fills_cores=own >= SATURATED * cores,
             )
         )
     delays, reader_delays, filled = zip(*loads, strict=True)

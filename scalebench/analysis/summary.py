@@ -17,18 +17,17 @@ from scalebench.analysis.logs.describing import log_notes, step_work
 from scalebench.analysis.peaks import peak_tflops
 from scalebench.analysis.points import point_of
 from scalebench.analysis.profiles import profile_notes
+from scalebench.analysis.sweep_notes import rank_notes, size_notes
 from scalebench.analysis.timing import Timing, timing_of
 from scalebench.analysis.to_target import with_target
 from scalebench.analysis.work.changes import review
 from scalebench.analysis.work.fingerprints import work_of
-from scalebench.records import Built, Finished
+from scalebench.records import Finished
 from scalebench.results import Failure, Point, Report, Scaling, Status
-from scalebench.settings.declarations import DEFAULT_REPEATS
 from scalebench.settings.goal import goal_of
 from scalebench.settings.plan import Plan, Task, Trial, reference, round_of_trials
 from scalebench.settings.request import Request
 from scalebench.store.reading import RunData, TrialData
-from scalebench.text import humanize
 
 Failures = dict[Trial, Failure | None]
 
@@ -73,13 +72,13 @@ def summarise(run: RunData) -> Report:
 
     notes = [f"{failure.message} {failure.action}" for failure in reviewed.changed.values()]
     notes += emulation.notes(plan, [each[0] for each in launches.values()])
-    notes += _size_notes(run, points)
+    notes += size_notes(run, points)
     if request.job.is_logged:
         notes += log_notes(
             {n: [t.log for t in timings[n] if t.log] for n in timings}, points, request
         )
     else:
-        notes += _rank_notes(run, plan, points, failures)
+        notes += rank_notes(run, plan, points, failures)
         notes += [note for each in timings.values() for note in profile_notes(each, request)]
     firsts = timings.get(baseline or 0, ())
     evidence = [
@@ -224,55 +223,3 @@ def _status(run: RunData, points: list[Point], failures: Failures) -> Status:
     rounds = (round_of_trials(run.request, run.setup.plan, r) for r in range(run.repeats))
     complete = all(failures.get(trial, NEVER_RAN) is None for trials in rounds for trial in trials)
     return "ok" if complete else "partial"
-
-
-def _size_notes(run: RunData, points: list[Point]) -> list[str]:
-    notes = []
-    if run.cut:
-        notes.append(
-            f"The time budget left {humanize.count(run.repeats, 'launch', 'launches')} per size, "
-            f"not {DEFAULT_REPEATS}{', so FPS has no interval' if run.repeats == 1 else ''}. "
-            f"For more, raise --time-budget (now {run.request.time_budget:g} s)."
-        )
-    if points and points[0].devices > 1:
-        notes.append(f"The baseline is {points[0].devices} devices, not one.")
-    if points and not points[0].is_measured and any(point.is_measured for point in points):
-        notes.append("The baseline has no result, so there is FPS but no speed-up or linearity.")
-    return notes
-
-
-def _late_note(point: Point, failure: Failure) -> str:
-    how = "was interrupted" if failure.kind == "interrupted" else "failed"
-    note = (
-        f"A launch of {humanize.devices(point.devices)} {how} after its real window, so "
-        "its FPS stands but the causes of lost linearity are unknown."
-    )
-    if failure.kind == "interrupted":
-        return f"{note} {failure.action}"
-    on_rank = "" if failure.rank is None else f"Rank {failure.rank}: "
-    log = f" See {failure.log}." if failure.log else ""
-    return f"{note} {on_rank}{failure.message.rstrip('.')}.{log} --no-explain skips those windows."
-
-
-def _rank_notes(run: RunData, plan: Plan, points: list[Point], failures: Failures) -> list[str]:
-    notes = []
-    for trial, failure in failures.items():
-        if trial.task == "reference" and failure and failure.kind != "interrupted":
-            batch = run.trials[trial].batch_size
-            notes.append(f"One device alone failed at batch {batch}: {failure.message}")
-    notes += [_late_note(p, p.controlled_failure) for p in points if p.controlled_failure]
-    request = run.request
-    for point in points:
-        asked = plan.batch_sizes.get(point.devices)
-        if point.fps and (request.batch_size or request.global_batch_size):
-            seen = (point.batch_per_device, (point.global_batch or 0) // point.devices)
-            if asked not in seen:
-                notes.append(f"The batch per device was {seen[0]}, not the {asked} asked for.")
-    loaders = [b.loader for data in run.trials.values() for b in data.ranks[0].all(Built)]
-    if any(loader.workers and not loader.persistent for loader in loaders):
-        notes.append("The loader lacks persistent_workers=True, so its workers restart each epoch.")
-    if any("unseparated" in point.resolved for point in points):
-        notes.append("Causes that no window could take away alone are shown as unseparated.")
-    if request.epochs and not request.warmup:
-        notes.append("Epoch 1 includes lazy set-up; --warmup N leaves its first N steps out.")
-    return notes

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from scalebench.analysis.advice import Advice
 from scalebench.analysis.attribution import WindowCosts
+from scalebench.analysis.other_load import SATURATED
 from scalebench.analysis.timing import Timing
 from scalebench.records import Built, Machine
 from scalebench.results import Finding, Point
@@ -20,7 +21,6 @@ from scalebench.text import humanize
 
 NOTABLE = 0.05
 NOTABLE_UNCONFIRMED = 0.10
-SATURATED = 0.8
 LIVE = ("slowdown", "straggler", "memory-growth", "throttling")
 """`watch` raises these while its job runs. They need no count of the samples."""
 HEADROOM = 1.25
