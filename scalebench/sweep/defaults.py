@@ -46,45 +46,25 @@ def choose(
     on_cpu = hardware.device == "cpu"
     ids, nodes = device_ids(request, hardware), 1 + len(others)
     cores = min([machine.cores, *(node.machine.cores for node in others)])
-    each = min([len(ids), *(len(node.hardware.cards) for node in others)])
+    cards_each = min([len(ids), *(len(node.hardware.cards) for node in others)])
     network = _network(request, hardware)
-    available = nodes * (each or max(1, min(int(cores), 8)))
+    available = nodes * (cards_each or max(1, min(int(cores), 8)))
     if network:
-        available = max(network.per_node, 2 * each)
+        available = max(network.per_node, 2 * cards_each)
     sizes = _sizes(request, command, available)
-    per_node = request.nproc_per_node or each or math.ceil(sizes[-1] / nodes)
+    per_node = request.nproc_per_node or cards_each or math.ceil(sizes[-1] / nodes)
     on_node = min(per_node, sizes[-1]) if others else sizes[-1]
     if network:
         # An emulated CPU rank has cores of its own. Accelerators share this host's, a node's worth.
-        on_node = 1 if on_cpu else min(sizes[-1], max(each, network.per_node))
-    _check(request, hardware, sizes, on_node, each, readers_only, command)
+        on_node = 1 if on_cpu else min(sizes[-1], max(cards_each, network.per_node))
+    _check(request, hardware, sizes, on_node, cards_each, readers_only, command)
 
-    entry = catalog.lookup(request.job.target) if request.job.kind == "built-in" else None
-    chosen = options(request, hardware)
-    smaller = {
-        k: v
-        for k, v in chosen.items()
-        if entry and k not in request.options and v != entry.options[k]
-    }
-    batch_size, batch_notes = FILE_BATCH_SIZE, tuple[str, ...]()
-    if entry and on_cpu:
-        batch_size = entry.cpu_batch_size
-    elif entry:
-        cards = [card for card in hardware.cards if card.index in ids[:on_node]]
-        cards += [card for node in others for card in node.hardware.cards]
-        batch_size, batch_notes = _batch_for(cards, entry.batch_size)
-    if verifies or request.batch_size or request.global_batch_size:
-        batch_notes = ()
-    shrunk = [
-        f"{key}={value} (not {entry.options[key]})" for key, value in smaller.items() if entry
-    ]
-    if entry and on_cpu and not (request.batch_size or request.global_batch_size):
-        shrunk.insert(0, f"batch {batch_size} (not {entry.batch_size})")
-    if verifies and request.job.is_workload:
-        # One device must hold the whole global batch.
-        batch_size = entry.cpu_batch_size if entry else VERIFY_BATCH_SIZE
-    if isinstance(request.batch_size, int):
-        batch_size = request.batch_size
+    cards = [card for card in hardware.cards if card.index in ids[:on_node]]
+    cards += [card for node in others for card in node.hardware.cards]
+    batch_size, notes = _batch_size(request, None if on_cpu else cards, verifies)
+    if on_cpu and not verifies:
+        notes += _cpu_notes(request, cores, on_node)
+    notes += _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node))
     total = request.global_batch_size
 
     # The largest size decides, since a rank's share of the cores must not change with N.
@@ -105,10 +85,8 @@ def choose(
         threads=request.threads or max(1, threads),
         precision=_precision(request, hardware, verifies),
         data=request.data,
-        options=chosen,
-        notes=(_cpu_notes(request, cores, on_node, shrunk) if on_cpu and not verifies else ())
-        + batch_notes
-        + _node_notes([Node(machine, hardware), *others], math.ceil(sizes[-1] / on_node)),
+        options=options(request, hardware),
+        notes=notes,
         per_node=per_node if others else None,
         network=network,
     )
@@ -134,6 +112,22 @@ def _or_emulate(request: Request, command: Command) -> str:
     emulated = replace(request.masked(), emulate="nvswitch-h100")
     line = wording.whole_command("run", emulated, emulated.job)
     return f" Or emulate the others, naming the link that they would have: {line}"
+
+
+def _batch_size(
+    request: Request, cards: Sequence[Card] | None, verifies: bool
+) -> tuple[int, tuple[str, ...]]:
+    """Per device, with a note if the cards chose it. `cards` is None for CPU ranks."""
+    if isinstance(request.batch_size, int):
+        return request.batch_size, ()
+    if request.job.kind != "built-in":
+        # To verify a workload, one device must hold the whole global batch.
+        return VERIFY_BATCH_SIZE if verifies and request.job.is_workload else FILE_BATCH_SIZE, ()
+    entry = catalog.lookup(request.job.target)
+    if verifies or cards is None:
+        return entry.cpu_batch_size, ()
+    batch_size, notes = _batch_for(cards, entry.batch_size)
+    return batch_size, () if request.batch_size or request.global_batch_size else notes
 
 
 def _batch_for(cards: Sequence[Card], listed: int) -> tuple[int, tuple[str, ...]]:
@@ -187,9 +181,9 @@ def device_ids(request: Request, hardware: Hardware) -> tuple[int, ...]:
     if request.device_ids and hardware.device == "cpu":
         message = "--device-ids chooses among accelerators, and this run has only CPU ranks."
         raise UsageError(message, "Drop --device-ids.")
-    for index in set(request.device_ids or ()) - set(present):
+    if absent := set(request.device_ids or ()) - set(present):
         raise UsageError(
-            f"There is no {hardware.device} device {index}.",
+            f"There is no {hardware.device} device {min(absent)}.",
             f"Choose --device-ids from {humanize.series(present)}: they count the visible devices.",
         )
     return request.device_ids or present
@@ -246,11 +240,24 @@ def _node_notes(nodes: Sequence[Node], used: int) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _cpu_notes(request: Request, cores: float, ranks: int, shrunk: list[str]) -> tuple[str, ...]:
+def _cpu_notes(request: Request, cores: float, ranks: int) -> tuple[str, ...]:
     why = "No accelerator was found, so these" if request.device == "auto" else "These"
     note = f"{why} are CPU figures: they say nothing about GPUs."
     if ranks > cores:
         note += f" Up to {ranks} ranks share {humanize.count(cores, 'core')}."
-    if shrunk:
+    if shrunk := _shrunk_for_cpu(request):
         note += f" To finish in minutes, scalebench chose {humanize.series(shrunk)}."
     return (note,)
+
+
+def _shrunk_for_cpu(request: Request) -> list[str]:
+    """The defaults of a built-in model that are smaller on CPU ranks, in words."""
+    if request.job.kind != "built-in":
+        return []
+    entry, shrunk = catalog.lookup(request.job.target), []
+    if not (request.batch_size or request.global_batch_size):
+        shrunk.append(f"batch {entry.cpu_batch_size} (not {entry.batch_size})")
+    for key, usual in entry.options.items():
+        if key not in request.options and entry.cpu_options.get(key, usual) != usual:
+            shrunk.append(f"{key}={entry.cpu_options[key]} (not {usual})")
+    return shrunk

@@ -112,7 +112,8 @@ def _check_builtin(request: Request) -> None:
         _check_can_score(request, entry)
     if request.data == SYNTHETIC_JPEG and not entry.jpeg_layout:
         raise UsageError(f"{entry.name} reads no images.", f"Give --data {entry.data}, or none.")
-    for key in request.options.keys() - entry.options.keys():
+    if unknown := request.options.keys() - entry.options.keys():
+        key = min(unknown)
         remedy = f"{did_you_mean(key, entry.options)}It takes {humanize.series(entry.options)}."
         raise UsageError(f"{entry.name} has no option named {key}.", remedy)
 
