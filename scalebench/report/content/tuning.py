@@ -1,6 +1,5 @@
 """The document of `tune`, and the line with which `run` offers it."""
 
-import shlex
 import textwrap
 from pathlib import Path
 
@@ -47,7 +46,17 @@ def tuning_document(tuning: Tuning) -> Document:
         saved.notes_section([*reasons, *tuning.notes]),
         Section("changes", "Changes", [_card(change) for change in tuning.changes]),
     ]
-    return saved.saved_document(tuning, sections, [("The job", tuning.failure)], _verdict(tuning))
+    failures = [("The job", tuning.failure)]
+    return saved.saved_document(tuning, sections, failures, _verdict(tuning), _next_step(tuning))
+
+
+def _next_step(tuning: Tuning) -> list[Block]:
+    if tuning.status != "ok":
+        return []
+    if not tuning.changes:
+        return [Text("To see what else limits the job, give it to `scalebench run`.")]
+    config = str(Path(tuning.folder, layout.TUNED))
+    return saved.try_command("To run with these changes:", "run", "--config", config)
 
 
 def _card(change: Change) -> Card:
@@ -86,12 +95,10 @@ def _verdict(tuning: Tuning) -> Verdict:
         details.append(f"The loss on fixed batches {loss} before and after{but}.")
     if MASK in repr((tuning.request.script, tuning.request.options)):
         details.append(f"{layout.TUNED} holds no secrets, so give what was masked again.")
-    config = shlex.quote(str(Path(tuning.folder, layout.TUNED)))
     return Verdict(
         f"{times(tuning.gain)} as fast ({low} to {high}): {devices}, {before} to {after} FPS.",
         " ".join(details),
-        [Text("To run with these changes:"), Code(f"scalebench run --config {config}")],
-        "good",
+        tone="good",
     )
 
 
