@@ -55,7 +55,7 @@ def summarise(run: RunData) -> Report:
         if measured[devices].fps and (reader := costs.reader_share()):
             measured[devices] = replace(measured[devices], reader_share=reader.value)
     baseline = plan.sizes[0] if plan.sizes else None
-    points = []
+    points: list[Point] = []
     for devices in plan.sizes:
         point = measured.get(devices) or _unmeasured(run, plan, devices)
         if devices in measured and baseline in measured:

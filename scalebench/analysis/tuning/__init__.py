@@ -151,9 +151,7 @@ def _limits(search: Search) -> Iterator[str]:
     """Why a faster setting may exist that the search did not find."""
     size, request = search.size(search.best), search.run.request
     if search.lacking and search.run.cut:
-        launch_s = humanize.duration(
-            stats.mean(d.ending and d.ending.wall_s for d in size.launches)
-        )
+        launch_s = humanize.duration(stats.mean(d.ending.wall_s for d in size.launches if d.ending))
         yield (
             f"The time budget ended the search. A launch takes {launch_s}, and a search with its "
             "proof takes about 25 of them: raise --time-budget."
