@@ -15,7 +15,7 @@ from scalebench.records.nodes import (
     RankExit,
     Reason,
 )
-from scalebench.records.own_costs import Kept, MemorySample, OwnCost, Place, RankMemory
+from scalebench.records.own_costs import Hoard, Kept, MemorySample, OwnCost, Place, RankMemory
 from scalebench.records.profiling import HostLead, HostWaits, Kernel, Profiled
 from scalebench.records.ranks import (
     EXIT_CANNOT_RECORD,
@@ -55,10 +55,13 @@ from scalebench.records.verifying import (
     Draw,
     Evaluated,
     Fetched,
+    Held,
     Noise,
     Pass,
     RanOut,
     Rates,
+    Slope,
+    State,
     Weights,
 )
 from scalebench.records.windows import CONTROLLED, WINDOW_KINDS, WINDOWS, Sync, Window

@@ -30,6 +30,15 @@ class Kept(Record, tag="kept", frozen=True):
     size_bytes: int
 
 
+class Hoard(Record, tag="hoard", frozen=True):
+    """A container of a script's that held tensors or arrays for every step when reading ended."""
+
+    name: str
+    items: int
+    where: str
+    """The line that adds to it."""
+
+
 class RankMemory(Struct, frozen=True, array_like=True):
     """Anonymous memory, resident or swapped. Mapped files and shared memory are left out."""
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from scalebench.records.base import Record
 from scalebench.records.counting import Counted
-from scalebench.records.own_costs import Kept, Place
+from scalebench.records.own_costs import Hoard, Kept, Place
 from scalebench.records.profiling import HostLead, HostWaits, Profiled
 from scalebench.records.stages import Staged
 from scalebench.records.target import FirstBatch, GaveUp, Validated
@@ -20,6 +20,8 @@ from scalebench.records.verifying import (
     Pass,
     RanOut,
     Rates,
+    Slope,
+    State,
     Weights,
 )
 from scalebench.records.windows import Window
@@ -28,7 +30,7 @@ from scalebench.settings.declarations import TimedCollective
 
 PHASES = ("data", "transfer", "forward", "backward", "sync", "optimizer", "other")
 _PHASE_TIMES = attrgetter(*(f"{phase}_s" for phase in PHASES))
-Habit = Literal["anomaly-detection", "sync-every-batch", "needless-find-unused"]
+Habit = Literal["anomaly-detection", "sync-every-batch", "needless-find-unused", "sparse-gradients"]
 FailureKind = Literal["exception", "out-of-memory", "signal", "early-exit", "hang", "interrupted"]
 
 READER_GAIN = 1.1
@@ -132,11 +134,15 @@ class Built(Record, tag="built", frozen=True, kw_only=True):
     passes: int = 1
     """Batches in one update."""
     habits: tuple[Habit, ...] = ()
-    """Costly things that a script was seen to do."""
+    """Costly things that the job was seen to do."""
     wrapper: str | None = None
     """What a script put its model in: DDP, FSDP, DeepSpeed or `none`. None if not recorded."""
     wrapper_where: str | None = None
     """The line of the user's that built its DDP."""
+    own_exchanges: int = 0
+    """The collectives that a script without DDP called between backward and an update."""
+    exchange_where: str | None = None
+    """The line of the user's that called most of them."""
     seen_settings: dict[str, bool | float | str | None] = field(default_factory=dict)
     """Further settings that a script was seen to have, by scalebench's names for them."""
 
@@ -285,6 +291,7 @@ RankRecord = (
     | Queued
     | Place
     | Kept
+    | Hoard
     | Emulated
     | Alive
     | Note
@@ -303,6 +310,8 @@ RankRecord = (
     | Fetched
     | Contents
     | Weights
+    | State
+    | Slope
     | Compared
     | Evaluated
     | Noise

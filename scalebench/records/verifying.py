@@ -51,6 +51,31 @@ class Weights(Record, tag="weights", frozen=True):
     frozen: tuple[str, ...] = ()
 
 
+class Held(Struct, frozen=True):
+    """A buffer or a frozen parameter, as a backward pass begins."""
+
+    name: str
+    size: int
+    sums: tuple[float, float]
+    changes: bool
+    """Whether it changed since the update before."""
+    where: str | None
+
+
+class State(Record, tag="state", frozen=True):
+    """What one update's loss was computed from, beside its batch and the trained parameters."""
+
+    held: tuple[Held, ...]
+
+
+class Slope(Record, tag="slope", frozen=True):
+    """Some elements of the gradient in a script's first update."""
+
+    parameters: int
+    values: tuple[float, ...]
+    where: str | None
+
+
 class RanOut(Record, tag="ran-out", frozen=True):
     """An epoch was ended for all ranks, as one had no further batch."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from scalebench.analysis.common import NEVER_RAN, saved_fields
 from scalebench.analysis.failures import verdict
-from scalebench.analysis.verify import arithmetic, data, evaluation, noise, rates
+from scalebench.analysis.verify import arithmetic, data, evaluation, noise, rates, state
 from scalebench.records import Built, Compared, Counted, Layout, Pass
 from scalebench.results import Finding, Verification, Verified
 from scalebench.store.reading import RunData, TrialData
@@ -26,6 +26,8 @@ def summarise_verify(run: RunData) -> Verification:
     gradients, updates = arithmetic.gradients_and_updates(
         compared, many.trial.devices, run.setup.plan, request
     )
+    if not request.job.is_workload and one and not one_failed and not split_layout(many):
+        gradients = arithmetic.first_gradients(many, one) or gradients
     if updates.outcome == "fail" and one and rates.differ_in_shape(many, one):
         updates = Verified("updates", "unchecked", "The learning rates differ already.")
     checks = (
@@ -38,6 +40,7 @@ def summarise_verify(run: RunData) -> Verification:
         updates,
         *schedule,
         _if_data_parallel(arithmetic.replicas(many), many),
+        *(() if split_layout(many) else state.shared_state(many)),
         *(_if_data_parallel(check, many) for check in evaluation.padding(many)),
         *arithmetic.finite(many, one if compared else None),
         *arithmetic.batch_norm(compared, many, request),

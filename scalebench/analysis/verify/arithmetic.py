@@ -1,9 +1,10 @@
 """Whether N devices compute what one does, and whether their replicas stay the same."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from scalebench.analysis.advice import Advice
-from scalebench.records import COMPARED_UPDATES, Built, Compared, Weights
+from scalebench.records import COMPARED_UPDATES, Built, Compared, Slope, Weights
 from scalebench.results import Verified
 from scalebench.settings.declarations import Precision
 from scalebench.settings.plan import Plan
@@ -17,6 +18,9 @@ TOLERANCE: dict[Precision, float] = {"fp32": 0.02, "tf32": 0.05, "fp16": 0.05, "
 # Adam blows up the rounding in gradients that are nearly zero.
 UPDATE_TOLERANCES = 10
 _MOST_UPDATE_ERROR = 0.3
+_PARALLEL = TOLERANCE["tf32"]
+# So few could be parallel by chance.
+_FEWEST_ELEMENTS = 8
 _ID = "gradient-mismatch"
 
 
@@ -24,8 +28,9 @@ def gradients_and_updates(
     compared: Compared | None, devices: int, plan: Plan, request: Request
 ) -> tuple[Verified, Verified]:
     if not request.job.is_workload:
-        skipped = Verified("gradients", "unchecked", "A script owns its loop.", applies=False)
-        return skipped, replace(skipped, name="updates")
+        skipped = Verified("updates", "unchecked", "A script owns its loop.", applies=False)
+        why = "A script's can be compared only on the same weights, samples and noise."
+        return replace(skipped, name="gradients", message=why), skipped
     gradients = _gradients(compared, devices, TOLERANCE[plan.precision])
     if compared is None or gradients.outcome != "pass":
         reason = "The gradients differ already." if gradients.id else gradients.message
@@ -39,6 +44,44 @@ def gradients_and_updates(
         return gradients, Verified("updates", "pass", message)
     action = "At the same global batch, nothing in the optimizer should depend on the world size."
     return gradients, Verified("updates", "fail", message, _ID, action, compared.optimizer_where)
+
+
+def first_gradients(many: TrialData, one: TrialData) -> Verified | None:
+    """A script's. None unless they are parallel, which shows like weights, samples and noise."""
+    on_many, on_one = many.ranks[0].first(Slope), one.ranks[0].first(Slope)
+    if not (on_many and on_one) or on_many.parameters != on_one.parameters:
+        return None
+    ours, theirs = np.array(on_many.values), np.array(on_one.values)
+    if len(ours) != len(theirs) or np.count_nonzero(theirs) < _FEWEST_ELEMENTS:
+        return None
+    factor, devices = float(ours @ theirs / (theirs @ theirs)), many.trial.devices
+    if np.linalg.norm(ours - factor * theirs) >= _PARALLEL * np.linalg.norm(ours):
+        return None
+    if abs(factor - 1) <= _PARALLEL:
+        return Verified("gradients", "pass", "The first update's agree with one device's.")
+    if abs(factor * devices - 1) <= _PARALLEL:
+        way, action = (
+            "smaller",
+            (
+                "DDP averages over ranks. Multiply the loss by the world size if it is a sum, or "
+                "is computed from dist.all_gather's results, which pass no gradient back."
+            ),
+        )
+    elif abs(factor / devices - 1) <= _PARALLEL:
+        way, action = (
+            "larger",
+            (
+                "Average over ranks once: do not multiply a mean loss by the world size, or sum "
+                "gradients without dividing."
+            ),
+        )
+    else:
+        return None
+    message = (
+        f"At the same global batch, the first gradient on {devices} devices is {way} than on one "
+        f"by a factor of {devices}, the world size."
+    )
+    return Verified("gradients", "fail", message, _ID, action, on_many.where)
 
 
 def _gradients(compared: Compared | None, devices: int, tolerance: float) -> Verified:
@@ -86,7 +129,11 @@ def _pattern(compared: Compared, devices: int, tolerance: float) -> tuple[str, s
         if within(compared.weighted_error):
             shares = humanize.series(humanize.percent(share) for share in compared.shares)
             return f"It is a mean of per-rank means over unequal counts ({shares}).", action
-        return "It is a mean of per-rank losses whose terms are normalised within a rank.", action
+        action = (
+            "If the loss compares samples with each other, as a contrastive one does, gather them "
+            "with torch.distributed.nn.all_gather. If it divides by a count, all-reduce that."
+        )
+        return "It is a mean of per-rank losses whose terms depend on a rank's whole batch.", action
     action = "Call the model that `loss` is given, and let nothing in the loss depend on the rank."
     return "It is not even the mean of the ranks' own gradients.", action
 

@@ -35,6 +35,9 @@ from scalebench.settings.goal import goal_of
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
+# Far from any that a script would give another rank.
+_UNCOMMON_SEED = 1_987_654_321
+
 
 class Watcher(Protocol):
     """It raises StopScript from within the script when it has seen enough."""
@@ -54,6 +57,9 @@ def run_script(rank: Rank, watcher: Watcher) -> Finished:
         # Forked ranks would share the forkserver's seeds, where separate processes draw their own.
         np.random.seed()
         torch.default_generator.seed()
+    if rank.trial.task in ("verify", "alone") and rank.index == 0:
+        # A script that sets no seed then starts from the same weights at both sizes.
+        torch.default_generator.manual_seed(_UNCOMMON_SEED + rank.request.seed)
     if goal_of(rank.request):
         rank.reseed()
     install_hooks(watcher.observer)

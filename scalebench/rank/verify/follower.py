@@ -1,4 +1,4 @@
-"""Leads a script along verify's course. It is all that runs on one device, for the rates."""
+"""Leads a script along verify's course. It is all that runs on one device."""
 
 import json
 import time
@@ -13,6 +13,8 @@ from scalebench.rank.script import inspection
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.observer import Update
+from scalebench.rank.trained import parameters_of
+from scalebench.rank.verify import replicas
 from scalebench.rank.verify.course import Course, Followed
 from scalebench.rank.verify.data import handover
 from scalebench.rank.verify.rates import RateWatch
@@ -23,11 +25,13 @@ _FOLLOWED = "followed.json"
 
 
 class _Observer(ControllingObserver):
-    before_backward: Callable[[], None]
+    before_backward: Callable[[Any], None]
     around_draw: Callable[[Stream, Callable[[], Any]], Any]
+    backward_at: str | None = None
 
     def backward_begins(self, loss: Any) -> None:
-        self.before_backward()
+        self.before_backward(loss)
+        self.backward_at = self.backward_at or users_line()
         super().backward_begins(loss)
 
     def draw(self, stream: Stream, read: Callable[[], Any]) -> Any:
@@ -38,7 +42,7 @@ class Follower:
     def __init__(self, rank: Rank) -> None:
         self._rank = rank
         self.observer = _Observer(HostClock(rank.out.write), self._on_step, rank.alive)
-        self.observer.before_backward = lambda: None
+        self.observer.before_backward = lambda loss: None
         self.observer.around_draw = lambda stream, read: read()
         self._like = None
         if rank.trial.task == "alone":
@@ -63,6 +67,9 @@ class Follower:
         self._rates.update_ended(observer.lead())
         if self._like and self._like.global_batch != self._global_batch:
             raise StopScript
+        if self._updates == 1 and self._rank.index == 0:
+            parameters = parameters_of(observer.lead())
+            self._rank.out.write(replicas.slope(parameters, observer.backward_at))
         self._update_ended()
         if self._course.is_due(self._updates):
             self._steer()

@@ -21,6 +21,7 @@ from scalebench.rank.verify.evaluation import EvaluationWatch
 from scalebench.rank.verify.follower import Follower
 from scalebench.rank.verify.noise import WATCHED_UPDATES, NoiseWatch
 from scalebench.rank.verify.operators import Operators
+from scalebench.rank.verify.state import StateWatch
 from scalebench.records import Evaluated, Finished, RanOut
 
 
@@ -30,6 +31,7 @@ class Verifier(Follower):
         self._watch, self._operators = DataWatch(rank.out), Operators()
         self._evaluation = EvaluationWatch(self._operators)
         self._noise: NoiseWatch | None = None
+        self._state: StateWatch | None = None
         self.observer.counter.on_epoch = self._on_epoch
         self.observer.before_backward = self._before_backward
         self.observer.around_draw = self._draw
@@ -92,6 +94,7 @@ class Verifier(Follower):
         if self._noise:
             self._rank.out.write(self._noise.update_ended(observer.counter.latest_size))
         if self._updates == 1:
+            self._state = StateWatch(self._operators)
             self._noise = NoiseWatch(self._operators, self._device)
             stream = observer.counter.training
             is_plain = stream is not None and not stream.threaded
@@ -112,12 +115,18 @@ class Verifier(Follower):
             self._noise.close()
             self._noise = None
 
-    def _before_backward(self) -> None:
+    def _end_state(self, loss: Any) -> None:
+        if self._state:
+            self._rank.out.write(self._state.end(loss))
+            self._state = None
+
+    def _before_backward(self, loss: Any) -> None:
         """The weights are those that this update computes with.
 
         As the optimizer's step ends, a sharded optimizer has yet to send out its share of them.
         """
         self._end_evaluation()
+        self._end_state(loss)
         if self._are_weights_due:
             self._are_weights_due = False
             self._record_weights()
@@ -154,6 +163,7 @@ class Verifier(Follower):
     def finish(self) -> Finished:
         self._end_evaluation()
         self._end_noise()
+        self._end_state(None)
         finished = super().finish()
         if self._updates == 1:
             # Later weights may be a checkpoint that one rank has loaded after training.

@@ -20,6 +20,7 @@ from scalebench.rank.verify import compare, course, frozen, generators, rates, r
 from scalebench.rank.verify.data import DataWatch, handover
 from scalebench.rank.verify.noise import WATCHED_UPDATES, NoiseWatch
 from scalebench.rank.verify.operators import Operators
+from scalebench.rank.verify.state import StateWatch
 from scalebench.rank.wrap import wrap
 from scalebench.records import COMPARED_UPDATES, Compared, Finished, Rates
 from scalebench.text.stack_frames import definition_line
@@ -112,7 +113,15 @@ def _train_on(
     rank: JoinedRank, workload: Workload, trainer: Trainer, feed: Feed, operators: Operators
 ) -> None:
     """Further updates, with dropout, for shared noise and for replicas that part only later."""
-    trainer.loss = workload.loss
+    state = StateWatch(operators)
+
+    def first_loss(model: Any, batch: Any) -> torch.Tensor:
+        trainer.loss = workload.loss
+        loss = workload.loss(model, batch)
+        rank.out.write(state.end(loss))
+        return loss
+
+    trainer.loss = first_loss
     noise: NoiseWatch | None = NoiseWatch(operators, rank.device.where)
     model, steps, began_s = trainer.replica.plain, rank.request.steps, time.monotonic()
     last = max(steps or course.UPDATES, UPDATES + WATCHED_UPDATES)
