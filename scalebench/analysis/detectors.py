@@ -83,6 +83,8 @@ def slowdown(launch: Timing) -> Slowdown | None:
     shortest = max(3, burst, len(index) // 20)
     if len(index) < 2 * shortest:
         return None
+    # One freak step must neither hide a lasting change nor pass for one.
+    wall[index] = np.minimum(wall[index], np.sort(wall[index])[-2 - len(index) // 100])
     sums = np.cumsum(wall[index])
     cuts = np.arange(shortest, len(index) - shortest + 1)
     rise = (sums[-1] - sums[cuts - 1]) / (len(index) - cuts) - sums[cuts - 1] / cuts

@@ -12,6 +12,7 @@ from scalebench.rank.feed import Feed
 from scalebench.rank.loaders import make_loader
 from scalebench.rank.runtime import JoinedRank
 from scalebench.rank.target.validation import check_can_validate
+from scalebench.rank.trained import has_sparse_gradients
 from scalebench.rank.trainer import Trainer
 from scalebench.rank.wrap import sync_batch_norms, uses_channels_last, wrap
 from scalebench.records import Built, Finished, Listed
@@ -41,6 +42,7 @@ def describe_workload(
         channels_last=uses_channels_last(workload, rank),
         sync_bn=bool(sync_batch_norms(model)),
         passes=rank.request.grad_accum,
+        habits=("sparse-gradients",) if has_sparse_gradients(model) else (),
         seen_settings={"threads": torch.get_num_threads()},
     )
 

@@ -40,6 +40,7 @@ _HARMFUL: dict[str, tuple[str, tuple[str, ...]]] = {
     "NCCL_PROTO": ("overrides NCCL's choice of protocol", ("",)),
     "NCCL_MAX_NCHANNELS": ("limits NCCL's channels", ("",)),
 }
+_ON_CPU_TOO = ("TORCH_DISTRIBUTED_DEBUG",)
 _HARMLESS = (
     "CUDA_DEVICE_ORDER",
     "CUBLAS_WORKSPACE_CONFIG",
@@ -109,9 +110,11 @@ def recorded(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name in known or _misspelt(name)}
 
 
-def problems(environ: Mapping[str, str]) -> list[Problem]:
+def problems(environ: Mapping[str, str], has_cards: bool = True) -> list[Problem]:
     found = []
     for name, value in sorted(environ.items()):
+        if not has_cards and name not in _ON_CPU_TOO:
+            continue
         if name in _HARMFUL and value.upper() not in _HARMFUL[name][1]:
             found.append(Problem(f"{name}={value} {_HARMFUL[name][0]}.", f"Run: unset {name}"))
         elif _misspelt(name):

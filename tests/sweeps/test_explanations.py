@@ -113,7 +113,7 @@ def test_garbage_collection_is_named(planted):
 
 @pytest.mark.alone
 def test_other_load_and_debug_settings_are_noticed(planted, monkeypatch):
-    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    monkeypatch.setenv("TORCH_DISTRIBUTED_DEBUG", "DETAIL")
     monkeypatch.setenv("API_TOKEN", "secret")
     cores = scalebench.probes.host.usable_cores()
     # Detached from this process, whose descendants count as scalebench's own.
@@ -127,5 +127,5 @@ def test_other_load_and_debug_settings_are_noticed(planted, monkeypatch):
     finally:
         subprocess.run(["kill", *(pid.strip() for pid in pids)], check=True)
     assert finding(report, "noisy-machine")
-    assert "CUDA_LAUNCH_BLOCKING" in finding(report, "debug-setting").message
+    assert "TORCH_DISTRIBUTED_DEBUG" in finding(report, "debug-setting").message
     assert "secret" not in str(report.to_dict())

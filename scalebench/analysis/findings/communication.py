@@ -22,7 +22,25 @@ def communication_bound(size: Evidence) -> Iterator[Seen]:
     cost = size.cost_by_experiment("communication") or size.cost_by_timers(last)
     if not cost:
         return
+    if "sparse-gradients" in size.built.habits:
+        # Neither the parameters' size nor an all-reduce of it says what travels.
+        message = (
+            f"Exchanging gradients {cost.phrase}. An embedding's are sparse, so every rank "
+            "gathers all the others' rows, and that grows with the devices."
+        )
+        action = sentence(
+            "shard the table among the ranks, so that each row's gradient goes to one",
+            "look up fewer rows in a step",
+            "use sparse=False, if the ranks together touch much of the table",
+        )
+        yield Seen(message, action, phase="sync", cost=cost.share)
+        return
     message = f"Exchanging {humanize.size(size.built.gradient_bytes)} of gradients {cost.phrase}."
+    if (calls := size.built.own_exchanges) and size.built.wrapper == "none":
+        message += (
+            f" The script does that itself after backward, in {humanize.count(calls, 'collective')}"
+            " for each update."
+        )
     in_forward = _forward_extra_s(size) >= cost.share * (size.point.step_s or 0) / 3
     if in_forward:
         message += " Much of that is collectives in the forward pass."
@@ -34,7 +52,8 @@ def communication_bound(size: Evidence) -> Iterator[Seen]:
     elif is_slow is None:
         options.append("choose a faster link" if size.point.emulated else _FASTER_LINK)
     phase = "forward" if in_forward else "sync"
-    yield Seen(message, sentence(*options), phase=phase, cost=cost.share)
+    where = size.built.exchange_where if size.built.wrapper == "none" else None
+    yield Seen(message, sentence(*options), phase=phase, cost=cost.share, where=where)
 
 
 def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
@@ -71,6 +90,11 @@ def _remedies(size: Evidence, in_forward: bool) -> list[str]:
     options = []
     if "sync-every-batch" in built.habits:
         options.append("accumulate under no_sync()")
+    if built.own_exchanges and built.wrapper == "none":
+        options.append(
+            "wrap the model in DistributedDataParallel, which packs gradients into a few buckets "
+            "and sends them during backward"
+        )
     is_ddp = advice.now("strategy") != "fsdp"
     # Without the controlled windows, a script's forward pass is not known to be free of them.
     if in_forward or not is_ours:
@@ -92,7 +116,9 @@ def _larger_update(size: Evidence) -> str:
     advice, request, batch = size.advice, size.request, size.point.batch_per_device
     if request.global_batch_size and advice.takes_flag("global_batch_size"):
         return advice.change("global_batch_size", 2 * request.global_batch_size)
-    accumulate = "accumulate more batches per update under no_sync()"
+    accumulate = "accumulate more batches per update"
+    if size.built.wrapper != "none":
+        accumulate += " under no_sync()"
     if advice.takes_flag("grad_accum"):
         accumulate = advice.change("grad_accum", 2 * request.grad_accum)
     if request.batch_size == "max" or not batch:

@@ -100,7 +100,9 @@ def throttling(size: Evidence) -> Iterator[Seen]:
 def debug_setting(size: Evidence) -> Iterator[Seen]:
     # The environment is the same at every size, so it is told once.
     if size.point is [point for point in size.points if point.is_measured][-1]:
-        found = (environment.problems(machine.environ) for machine in size.machines)
+        # Another framework's command may use cards that torch does not see.
+        has_cards = size.may_have_cards or size.request.job.is_logged
+        found = (environment.problems(machine.environ, has_cards) for machine in size.machines)
         for problem in dict.fromkeys(itertools.chain.from_iterable(found)):
             yield Seen(problem.message, problem.fix)
 

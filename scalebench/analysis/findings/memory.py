@@ -6,7 +6,7 @@ from scalebench.analysis.findings.rules import Evidence, Seen, rule
 from scalebench.analysis.memory import Growth, growth
 from scalebench.analysis.telemetry import within
 from scalebench.analysis.timing import Timing
-from scalebench.records import Kept, MemorySample
+from scalebench.records import Hoard, Kept, MemorySample
 from scalebench.text import humanize
 
 _ACTIONS = {
@@ -55,7 +55,14 @@ def memory_growth(size: Evidence) -> Iterator[Seen]:
     if reads_data and not loader.persistent:
         freed = "These workers restart with each epoch, which frees what they hold."
         seen = seen._replace(message=f"{seen.message} {freed}")
-    yield seen._replace(
-        rank=seen.rank if size.point.devices > 1 else None,
-        where=loader.dataset_where if reads_data else None,
-    )
+    where = loader.dataset_where if reads_data else None
+    hoard = size.launches[0].ranks[found[0].ranks[0]].first(Hoard)
+    if hoard and not reads_data:
+        where = hoard.where
+        seen = seen._replace(
+            message=f"{seen.message} `{hoard.name}` grows with every step, and held "
+            f"{humanize.count(hoard.items, 'item')} at the end.",
+            action="Keep only numbers there: a tensor holds on to its whole graph until it is "
+            "detached. If that is not it, tracemalloc shows which line allocates.",
+        )
+    yield seen._replace(rank=seen.rank if size.point.devices > 1 else None, where=where)

@@ -18,7 +18,7 @@ from scalebench.analysis.findings.rules import (
     rule,
 )
 from scalebench.analysis.own_costs import waits_for_data_s
-from scalebench.records import Reading
+from scalebench.records import Built, Counted, Reading
 from scalebench.records.stages import DECODING, HAND_OVER, READING, READING_AND_DECODING
 from scalebench.results import ReaderStage
 from scalebench.text import humanize
@@ -149,6 +149,30 @@ def _copy_advice(size: Evidence) -> str:
     return f"The copy to the device is the slow part: {cure}."
 
 
+def _reads_for_all(size: Evidence) -> bool:
+    _, *others = (own.first(Built) for own in size.launches[0].ranks)
+    # A pipeline's later stages, or the rest of a tensor-parallel group, have nothing to read.
+    counted = size.launches[0].ranks[0].first(Counted)
+    if counted and counted.layout and counted.layout.data < size.point.devices:
+        return False
+    return bool(others) and all(seen and seen.loader.kind == "none" for seen in others)
+
+
+def _stream_cost_growth(size: Evidence) -> float | None:
+    """For the job's own stream, if the time to read a sample grows about as the ranks do."""
+    loader, more_ranks = size.built.loader, size.point.devices / size.baseline.devices
+    if loader.kind != "ready" or loader.samples is not None or more_ranks < 2:
+        return None
+    first = [timing.data for timing in size.baseline_timings]
+    # A reader that keeps up is sampled only as it starts.
+    before = stages.sampled(first) or stages.sampled(first, at_start=True)
+    before_s, now_s = (
+        sum(stage.seconds_per_sample for stage in stages.stages_of(each, with_ranks_part=False))
+        for each in (before, stages.sampled(size.launches))
+    )
+    return now_s / before_s if before_s and now_s >= 0.8 * more_ranks * before_s else None
+
+
 def _misuse(size: Evidence) -> str | None:
     """The remedy for a reader that is set up so that more workers or cores would not help."""
     point, loader, host = size.point, size.built.loader, size.point.host
@@ -157,6 +181,19 @@ def _misuse(size: Evidence) -> str | None:
         return (
             "Read the next batch in the background, or with a DataLoader and num_workers. Logging "
             "or saving between an update and the next forward pass counts here too."
+        )
+    if _reads_for_all(size):
+        return (
+            f"Rank 0 alone reads, for all {point.devices} ranks, so reading does not scale. Give "
+            "each rank a DataLoader over its own shards (with Accelerate or Trainer, "
+            "dispatch_batches=False)."
+        )
+    if growth := _stream_cost_growth(size):
+        return (
+            f"A sample costs {growth:.1f} times what it does on "
+            f"{humanize.count(size.baseline.devices, 'device')}, as when every rank reads the "
+            "whole stream and keeps its share. Split the files or shards among the ranks before "
+            "reading them. If they are split already, the ranks share a limit, such as storage."
         )
     if loader.kind == "iterable" and point.devices * max(1, loader.workers) > 1:
         return (

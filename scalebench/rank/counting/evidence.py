@@ -1,6 +1,7 @@
 """Gathers what one rank shows of the job's layout, and settles the count with the other ranks."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,6 +29,8 @@ class Traffic:
         """Elements exchanged between the start of a backward pass and the end of its update."""
         self.activation_peers: tuple[int, ...] = ()
         self.has_received = False
+        self.late_lines: Counter[str | None] = Counter()
+        """Where the script itself called collectives after backward, in one early update."""
 
     def note(self, args: Any, kwargs: Any, in_forward: bool, after_backward: bool) -> None:
         arrays = [t for t in calls.arrays_in((args, kwargs)) if t.is_floating_point()]

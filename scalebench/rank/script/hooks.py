@@ -18,8 +18,10 @@ from scalebench.rank.built_at import hook_building
 from scalebench.rank.clock import BACKWARD, CHECKPOINT, COLLECTIVES, FORWARD, SYNC
 from scalebench.rank.emulation.process_group import EmulatedWork
 from scalebench.rank.patching import contained, patch
+from scalebench.rank.script.inspection import DESCRIBE_AT
 from scalebench.rank.script.loader_hooks import hook_loaders
 from scalebench.rank.script.observer import Observer
+from scalebench.text.stack_frames import users_line
 
 
 def install_hooks(observer: Observer) -> None:
@@ -165,6 +167,9 @@ def _hook_communication(observer: Observer, hook: Any) -> None:
     def collective(call: Any, *args: Any, **kwargs: Any) -> Any:
         in_forward = observer.forwards.open is not None and observer.phase == FORWARD
         observer.traffic.note(args, kwargs, in_forward, is_late())
+        is_described = observer.steps + 1 == DESCRIBE_AT
+        if is_described and is_late() and not observer.has_synced and own_costs.is_own_collective():
+            observer.traffic.late_lines[users_line()] += 1
         return wait_for_tensors(call, *args, **kwargs)
 
     for name in own_costs.TENSOR_COLLECTIVES:

@@ -15,7 +15,7 @@ from scalebench.rank.device import Accelerator, Device
 from scalebench.rank.runtime import Rank
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.observer import Observer, Update
-from scalebench.rank.trained import parameters_of
+from scalebench.rank.trained import has_sparse_gradients, parameters_of
 from scalebench.rank.wrap import sync_batch_norms
 from scalebench.records import Built, Fingerprint, Habit, Loader
 from scalebench.records.layouts import Seen
@@ -206,7 +206,9 @@ def describe(observer: Observer, update: Update) -> Built:
     seen: dict[Habit, bool] = {
         "anomaly-detection": torch.is_anomaly_enabled(),
         "sync-every-batch": update.synced_backwards >= update.passes > 1 and not update.adversarial,
+        "sparse-gradients": any(map(has_sparse_gradients, _models(observer))),
     }
+    late = observer.traffic.late_lines
     return Built(
         parameters=sum(map(_size, parameters)),
         gradient_bytes=sum(_size(p) * p.element_size() for p in parameters if p.requires_grad),
@@ -221,5 +223,7 @@ def describe(observer: Observer, update: Update) -> Built:
         habits=tuple(habit for habit, present in seen.items() if present),
         wrapper=_wrapper(observer),
         wrapper_where=next(map(built_at, wrappers), None),
+        own_exchanges=late.total(),
+        exchange_where=max(late, key=late.__getitem__, default=None),
         seen_settings=_settings(observer),
     )

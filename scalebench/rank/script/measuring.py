@@ -25,7 +25,7 @@ from scalebench.rank.group import reduced_on
 from scalebench.rank.nested_tensors import size_bytes
 from scalebench.rank.runtime import Rank
 from scalebench.rank.schedule import Schedule
-from scalebench.rank.script import inspection
+from scalebench.rank.script import hoards, inspection
 from scalebench.rank.script.batches import Stream
 from scalebench.rank.script.controls import ControllingObserver, StopScript
 from scalebench.rank.script.observer import Update
@@ -212,6 +212,8 @@ class ScriptDriver:
         issued = None if now is None or before is None else now - before
         self.seen = inspection.layout_evidence(self.observer, issued)
         self.rank.out.write(Kept(self.cache.size_bytes()))
+        if hoard := hoards.largest(self.steps):
+            self.rank.out.write(hoard)
         # Now, so that the figure stands if a controlled window fails.
         self._describe()
         self.clock.restart()
