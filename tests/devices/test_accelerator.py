@@ -31,7 +31,7 @@ def test_a_scripts_card_is_measured_though_the_script_never_made_it_current(monk
     module.peaks = [0, 9000]
     monkeypatch.setattr(torch, "get_device_module", lambda _: module)
     job = Mock(plan=Plan(device="cuda", device_ids=(0, 1)), trial=Trial("train", 1))
-    job.group.gather = lambda own: [[own]]
+    job.group = Mock(size=1, gather=lambda own: [[own]])
     optimizer = Mock(param_groups=[{"params": [Mock(device=torch.device("cuda:1"))]}])
     device = inspection.device_in_use(job, optimizer)
     assert module.peaks == [0, 0]

@@ -72,6 +72,7 @@ def test_the_rank_that_did_not_arrive_is_blamed(ranks, blamed):
     assert (failure.kind, failure.rank) == ("hang", blamed)
 
 
+@pytest.mark.quiet
 def test_a_real_hang_behind_hosts_that_run_ahead(sweep, tmp_path):
     failure = sweep([RUNS_AHEAD, "hang"], gpus=3, stall_timeout=2).points[0].failure
     assert (failure.kind, failure.rank) == ("hang", 2)
