@@ -17,7 +17,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from scalebench.rank.stages import stacks, timing
-from scalebench.rank.stages.naming import collating, stage_of
+from scalebench.rank.stages.naming import Frame, collating, stage_of
 
 seen = []
 
@@ -28,7 +28,8 @@ def helper(value=None):
     top = frame
     while top.f_code is not stage_in.__code__:
         top = top.f_back
-    seen.append(stacks.Stacks(top, bool)._stack(frame))
+    places = stacks.Stacks(top, bool)._places(frame)
+    seen.append(tuple(Frame(each.f_code, line, stacks._owner(each)) for each, line in places))
     return value
 
 
@@ -147,10 +148,10 @@ def test_sampling_leaves_the_process_as_it_was():
 
 
 def test_no_collection_starts_while_another_threads_stack_is_read():
-    collects, read = [], stacks.Stacks._stack
+    collects, read = [], stacks.Stacks._places
 
     class Watched(stacks.Stacks):
-        def _stack(self, frame):
+        def _places(self, frame):
             if threading.current_thread() is not threading.main_thread():
                 collects.append(gc.isenabled())
             return read(self, frame)
@@ -160,6 +161,18 @@ def test_no_collection_starts_while_another_threads_stack_is_read():
             time.sleep(0.01)
     assert not any(collects)
     assert gc.isenabled()
+
+
+def test_only_the_main_thread_reads_its_locals(monkeypatch):
+    readers = set()
+    monkeypatch.setattr(stacks, "_owner", lambda _: readers.add(threading.current_thread()))
+
+    def wait():
+        time.sleep(0.1)
+
+    with stacks.Stacks(sys._getframe(), lambda: True):
+        wait()
+    assert readers == {threading.main_thread()}
 
 
 def test_pinning_and_the_copy_are_each_waited_for(monkeypatch):

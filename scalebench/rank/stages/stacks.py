@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scalebench.rank.stages.naming import Frame
 
@@ -33,6 +33,10 @@ class Times(NamedTuple):
     """Neither on a core nor queued for one."""
 
 
+# Frames, outermost first, each with the line that it was in.
+_Places = tuple[tuple[FrameType, int], ...]
+
+
 class _Handler:
     """It stays for good, since a SIGPROF that came late would otherwise end the process."""
 
@@ -41,6 +45,7 @@ class _Handler:
     def __call__(self, _: int, frame: FrameType | None) -> None:
         if self.sampling:
             self.sampling.charge(frame)
+            self.sampling.name_stacks()
 
 
 _handler = _Handler()
@@ -58,6 +63,7 @@ class Stacks:
 
     def __init__(self, top: FrameType, is_wanted: Callable[[], bool]) -> None:
         self.charged: dict[tuple[Frame, ...], Times] = {}
+        self._unnamed: dict[_Places, Times] = {}
         self._top, self._is_wanted = top, is_wanted
         self._main = threading.get_ident()
         self._cpu_clock = time.pthread_getcpuclockid(self._main)
@@ -82,6 +88,7 @@ class Stacks:
     def __exit__(self, *_: object) -> None:
         self._running.release()
         self._thread.join()
+        self.name_stacks()
         if self._schedstat is not None:
             os.close(self._schedstat)
         # That frame holds this object and the batch, which would then wait for the collector.
@@ -122,23 +129,43 @@ class Stacks:
         if not self._charging.acquire(blocking=False):
             return
         try:
-            stack, last, now = self._stack(frame), self._last, self._times()
-            so_far, self._last = self.charged.get(stack, Times(0, 0)), now
-            self.charged[stack] = Times(
-                so_far.ticked_s + now.ticked_s - last.ticked_s,
-                so_far.waited_s + now.waited_s - last.waited_s,
-            )
+            places, last, now = self._places(frame), self._last, self._times()
+            self._last = now
+            _add(self._unnamed, places, now.ticked_s - last.ticked_s, now.waited_s - last.waited_s)
         finally:
             self._charging.release()
 
-    def _stack(self, frame: FrameType | None) -> tuple[Frame, ...]:
-        """Outermost first."""
-        frames: list[Frame] = []
+    def name_stacks(self) -> None:
+        """Only the main thread may call this, as it reads its frames' locals.
+
+        Reading them can free a tensor, which lets go of the GIL. Another thread would then find
+        the frame gone from under it, and crash the process.
+        """
+        if not self._charging.acquire(blocking=False):
+            return
+        try:
+            while self._unnamed:
+                places, times = self._unnamed.popitem()
+                stack = tuple(Frame(frame.f_code, line, _owner(frame)) for frame, line in places)
+                _add(self.charged, stack, *times)
+        finally:
+            self._charging.release()
+
+    def _places(self, frame: FrameType | None) -> _Places:
+        places: list[tuple[FrameType, int]] = []
         while frame is not None and frame is not self._top:
-            code = frame.f_code
-            owner = type(frame.f_locals.get("self")) if code.co_varnames[:1] == ("self",) else None
             # Python handles a signal as a function begins, for time that was spent before it.
-            if frames or frame.f_lasti > 0:
-                frames.append(Frame(code, frame.f_lineno or code.co_firstlineno, owner))
+            if places or frame.f_lasti > 0:
+                places.append((frame, frame.f_lineno or frame.f_code.co_firstlineno))
             frame = frame.f_back
-        return tuple(reversed(frames))
+        return tuple(reversed(places))
+
+
+def _owner(frame: FrameType) -> type | None:
+    is_method = frame.f_code.co_varnames[:1] == ("self",)
+    return type(frame.f_locals["self"]) if is_method and "self" in frame.f_locals else None
+
+
+def _add(totals: dict[Any, Times], key: Any, ticked_s: float, waited_s: float) -> None:
+    so_far = totals.get(key, Times(0, 0))
+    totals[key] = Times(so_far.ticked_s + ticked_s, so_far.waited_s + waited_s)
