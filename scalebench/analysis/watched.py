@@ -29,6 +29,7 @@ from scalebench.store.reading import RankData, TrialData
 from scalebench.store.watched_reading import Start, WatchedRun
 from scalebench.text import humanize
 
+_MOST_ALERTS = 10
 _NO_STEP = (
     "watch sees the steps of a torch.optim optimizer, in Python 3.10 or later, through PYTHONPATH. "
     "See that the command trains, and that it adds to PYTHONPATH and does not replace it."
@@ -147,12 +148,13 @@ def _hang(hung: Hung, start: Start, request: Request) -> Finding:
     launch = TrialData(Trial("train", devices), 0, ranks, [], ending, [])
     failure = hang(launch, ending, Advice(request))
     who = "" if failure.rank is None or devices == 1 else f" Rank {failure.rank} is the late one."
+    since = "went on later" if start.steps["steps"][0].sum() > hung.steps + 1 else "was left running"
     return Finding(
         id="hang",
         devices=devices,
         rank=failure.rank,
         message=f"{failure.message} That was after step {hung.steps:,}.{who}",
-        action="The job was left running. If it is only slow there, raise --stall-timeout.",
+        action=f"The job {since}. If it is only slow there, raise --stall-timeout.",
         where=failure.where,
     )
 
@@ -186,6 +188,6 @@ def _notes(run: WatchedRun, findings: list[Finding]) -> Iterator[str]:
     for watcher in run.watchers:
         with suppress(OSError):
             yield f"The hooks did not load in {(watcher.folder / layout.UNHOOKED).read_text()}."
-        for alert in watcher.all(Alerted):
-            if alert.id not in raised:
-                yield f"At step {alert.steps:,}, {alert.id} was raised for a time. {alert.message}"
+    alerts = [each for w in run.watchers for each in w.all(Alerted)]
+    for alert in [each for each in alerts if each.id not in raised][-_MOST_ALERTS:]:
+        yield f"At step {alert.steps:,}, {alert.id} was raised for a time. {alert.message}"

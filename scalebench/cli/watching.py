@@ -16,18 +16,26 @@ from scalebench.cli.output import Interrupted, json_option, print_json
 _STDERR = 2
 _FIRST_STATUS_S = 5.0
 _RAREST_STATUS_S = 600.0
+_PATIENCE_S = 2.0
+_LONGEST_BAR = 4096
 # Scroll if need be, and open a line above the cursor's; then return to where the job was writing.
 _ABOVE_CURSOR = "\x1bD\x1b7\x1b[A\x1b[L\r{}\x1b8"
 
 
-def _is_within_a_line() -> bool:
-    """Whether stderr is a file that ends in a line which the job has not finished."""
-    if not stat.S_ISREG((status := os.fstat(_STDERR)).st_mode) or not status.st_size:
-        return False
+def _unfinished_line() -> bytes:
+    """The end of the line that the job is writing, if stderr is a file."""
+    if not stat.S_ISREG((status := os.fstat(_STDERR)).st_mode):
+        return b""
     with suppress(OSError), open(f"/proc/self/fd/{_STDERR}", "rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return file.read(1) != b"\n"
-    return False
+        file.seek(max(0, status.st_size - _LONGEST_BAR))
+        return file.read().rpartition(b"\n")[2]
+    return b""
+
+
+def _awaits_its_end() -> bool:
+    """A progress bar may not end for hours, and draws itself anew if it is broken off."""
+    line = _unfinished_line()
+    return bool(line) and b"\r" not in line
 
 
 class Margin:
@@ -35,34 +43,31 @@ class Margin:
 
     def __init__(self) -> None:
         self._began_s, self._status_due_s = time.monotonic(), 0.0
-        self._waiting: list[str] = []
 
     def __call__(self, event: object) -> None:
         from scalebench.progress import Notice, Tick
 
-        now_s, status = time.monotonic(), []
-        if isinstance(event, Notice):
-            self._waiting.append(event.text)
-        elif isinstance(event, Tick) and now_s >= self._status_due_s:
-            status = [event.activity]
+        now_s = time.monotonic()
         with suppress(OSError):
-            if (self._waiting or status) and not _is_within_a_line():
-                self.flush(*status)
+            if isinstance(event, Notice):
+                # A job that hangs never ends its line.
+                while _awaits_its_end() and time.monotonic() < now_s + _PATIENCE_S:
+                    time.sleep(0.01)
+                self.say(event.text)
+            elif isinstance(event, Tick) and now_s >= self._status_due_s and not _awaits_its_end():
+                self.say(event.activity)
                 rest_s = max(_FIRST_STATUS_S, (now_s - self._began_s) / 20)
                 self._status_due_s = now_s + min(_RAREST_STATUS_S, rest_s)
 
-    def flush(self, *more: str) -> None:
+    def say(self, words: str) -> None:
         from scalebench.report.screen import plain
 
-        lines, self._waiting = (
-            [f"scalebench: {plain(text)}" for text in (*self._waiting, *more)],
-            [],
-        )
-        text = "".join(f"{line}\n" for line in lines)
+        line = f"scalebench: {plain(words)}"
         if os.isatty(_STDERR) and os.environ.get("TERM", "dumb") != "dumb":
             width = (os.get_terminal_size(_STDERR).columns or 80) - 1
-            parts = (part for line in lines for part in textwrap.wrap(line, width))
-            text = "".join(map(_ABOVE_CURSOR.format, parts))
+            text = "".join(map(_ABOVE_CURSOR.format, textwrap.wrap(line, width)))
+        else:
+            text = f"\n{line}\n" if _unfinished_line() else f"{line}\n"
         os.write(_STDERR, text.encode(errors="backslashreplace"))
 
 
@@ -99,13 +104,10 @@ def watch(**_: Any) -> int:
     )(margin)
     # Nothing that goes wrong in showing the report may change the job's exit code.
     try:
-        margin.flush()
         _show(report, as_json)
     except (Exception, Interrupted, SystemExit) as error:  # noqa: BLE001
         with suppress(OSError):
-            margin.flush(
-                f"The run is saved in {report.folder}, but showing it ended with {error!r}."
-            )
+            margin.say(f"The run is saved in {report.folder}, but showing it ended with {error!r}.")
         # Or Python would fail at exit over what it still cannot write.
         for stream in (1, _STDERR):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+import weakref
 from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
@@ -12,6 +13,8 @@ from scalebench.rank.patching import patch
 from scalebench.text.stack_frames import definition_line, is_users, line_at
 
 _OUR_HOOKS = re.compile(r"/scalebench/rank/(patching|script/)")
+# A wrapper may be saved whole, so it gets no attribute. A loader does, which its copies keep.
+_wrappers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def hook_building() -> None:
@@ -23,7 +26,9 @@ def _build(call: Any, built: Any, /, *args: Any, **kwargs: Any) -> None:
     call(built, *args, **kwargs)
     for frame, number in traceback.walk_stack(sys._getframe(1)):
         path, name = frame.f_code.co_filename, frame.f_code.co_name
-        if is_users(path):
+        if is_users(path) and isinstance(built, DistributedDataParallel):
+            _wrappers[built] = line_at(path, number)
+        elif is_users(path):
             built.scalebench_built_at = line_at(path, number)
         # Past our hooks and a subclass, it is a framework that chooses the arguments.
         if is_users(path) or not (_OUR_HOOKS.search(path) or name == "__init__"):
@@ -31,6 +36,8 @@ def _build(call: Any, built: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def built_at(built: object) -> str | None:
+    if isinstance(built, DistributedDataParallel):
+        return _wrappers.get(built)
     return getattr(built, "scalebench_built_at", None)
 
 

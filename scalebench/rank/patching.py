@@ -1,9 +1,11 @@
 """Replaces a function with one that is handed the original, and can keep our errors from a job."""
 
 import functools
+import operator
 import signal
 import traceback
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
@@ -92,13 +94,39 @@ def around(
     return patched
 
 
+class _Unpickled:
+    """A hook on a class. It is pickled as the method that the class would have without it."""
+
+    def __init__(self, kind: type, name: str, hook: Any) -> None:
+        self._hook = hook
+        owner = next(each for each in kind.__mro__ if name in vars(each))
+        own = operator.getitem, ([vars(owner)[name]], 0)
+        self._without = own if owner is kind else (getattr, (owner, name))
+
+    def __get__(self, instance: Any, kind: type | None = None) -> Any:
+        return self._hook.__get__(instance, kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._without
+
+
+def put(home: Any, name: str, hook: Any) -> None:
+    """cloudpickle, as in MLflow and Ray, saves a class that it cannot import with its methods."""
+    if isinstance(home, type) and (home.__module__ == "__main__" or "<" in home.__qualname__):
+        hook = _Unpickled(home, name, hook)
+    setattr(home, name, hook)
+
+
 def patch(name: str, *homes: Any, switch: Any = None) -> Callable[[Callable[..., Any]], None]:
     """A decorator for `replacement(original, *args, **kwargs)`, put in every home of the name."""
 
     def install(replacement: Callable[..., Any]) -> None:
         original = getattr(homes[0], name)
         patched = functools.wraps(original)(around(replacement, original, switch))
+        if isinstance(homes[0], ModuleType):
+            # pickle looks a function up by its name, and must find this one.
+            patched.__module__ = homes[0].__name__
         for home in homes:
-            setattr(home, name, patched)
+            put(home, name, patched)
 
     return install

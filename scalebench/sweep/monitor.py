@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,6 +35,8 @@ _PERIOD_S = 1.0
 _SAMPLES_PER_AGE = 200
 _RAREST_SAMPLE_S = 300.0
 _STATUS_OF_S = 5.0
+# A finding that has been gone for this long is raised anew when it returns.
+_FORGET_S = 300.0
 
 
 class Monitor:
@@ -47,6 +50,8 @@ class Monitor:
         self._sample_due_s = self._look_due_s = 0.0
         self._position: object = None
         self._suspected: set[object] = set()
+        self._raised_s: dict[object, float] = {}
+        """When each finding that was raised was last seen."""
         self._said: set[object] = set()
 
     def start(self) -> None:
@@ -70,12 +75,23 @@ class Monitor:
     def _say_once(self, key: object, text: str) -> None:
         if key not in self._said:
             self._said.add(key)
-            with suppress(OSError):
-                self._progress(Notice(text))
+            self._say(text)
+
+    def _say(self, text: str) -> None:
+        with suppress(OSError):
+            self._progress(Notice(text))
+
+    def _rest(self) -> bool:
+        """False once the job has ended."""
+        before_s = time.monotonic()
+        has_ended = self._stop.wait(_PERIOD_S)
+        # Ctrl-Z and Slurm suspend this process along with the job, and that is no hang.
+        self._advanced_s += max(0.0, time.monotonic() - before_s - _PERIOD_S)
+        return not has_ended
 
     def _work(self) -> None:
         own: dict[Path, Process] = {}
-        while not self._stop.wait(_PERIOD_S):
+        while self._rest():
             try:
                 own |= self._watcher.processes(known=own)
                 self._sample(list(own.values()))
@@ -120,18 +136,28 @@ class Monitor:
         steps = int(run.starts[-1].steps["steps"][0].sum())
         is_advancing = self._check_for_hang(run, steps)
         report = summarise_watched(run)
-        found = {(f.id, f.rank, f.phase): f for f in report.findings if f.id in LIVE}
-        for key, finding in found.items():
-            # A few slow steps may be gone by the next look.
-            if key in self._suspected and key not in self._said:
-                self._say_once(key, _alert(finding))
-                self.record(Alerted(id=finding.id, steps=steps, message=finding.message))
-        self._suspected = set(found)
-        for finding in report.findings:
-            if finding.id == "hang":
-                self._say_once(finding.message, _alert(finding))
+        self.alert(report.findings, steps, time.monotonic())
         if is_advancing and report.points[0].is_measured:
             self._progress(_status(run, steps))
+
+    def alert(self, findings: Sequence[Finding], steps: int, now_s: float) -> None:
+        """Says what is new among the findings of one look."""
+        found = {(f.id, f.rank, f.phase): f for f in findings if f.id in LIVE}
+        self._raised_s = {
+            key: now_s if key in found else seen_s
+            for key, seen_s in self._raised_s.items()
+            if key in found or now_s - seen_s < _FORGET_S
+        }
+        for key, finding in found.items():
+            # A few slow steps may be gone by the next look.
+            if key in self._suspected and key not in self._raised_s:
+                self._raised_s[key] = now_s
+                self._say(_alert(finding))
+                self.record(Alerted(id=finding.id, steps=steps, message=finding.message))
+        self._suspected = set(found)
+        for finding in findings:
+            if finding.id == "hang":
+                self._say_once(finding.message, _alert(finding))
 
     def _check_for_hang(self, run: WatchedRun, steps: int) -> bool:
         """Returns whether the job has got further since the last look."""
@@ -142,7 +168,11 @@ class Monitor:
             self._position, self._advanced_s = position, now_s
             return True
         limit_s = hang_limit_s(self._request.stall_timeout, float(np.median(start.steps["wall_s"])))
-        if not any(isinstance(r, Stuck) and r.steps >= steps for r in records):
+        # A rank that waited long and then left in good order is stuck no more.
+        still_there = (
+            own for own in start.records.values() if not any(isinstance(r, Finished) for r in own)
+        )
+        if not any(isinstance(r, Stuck) and r.steps >= steps for own in still_there for r in own):
             # Ranks that say nothing are frozen or gone, or else in the midst of a stretch.
             limit_s += 2 * min(LONGEST_S, (now_s - self._began_s) / STRETCHES_PER_DOUBLING + 1)
             has_left = any(isinstance(r, Finished) for r in records) or "disk" in self._said

@@ -16,7 +16,7 @@ for name, default in {"epochs": 2, "steps": 40, "slow-rank": -1, "hang-rank": -1
     parser.add_argument(f"--{name}", type=int, default=default)
 for name in ("step-s", "late-read-s", "eval-s", "save-s", "stall-s", "hang-s"):
     parser.add_argument(f"--{name}", type=float, default=0.0)
-parser.add_argument("--until", help="Its last epoch goes on until this file exists.")
+parser.add_argument("--until", help="It evaluates at the end until this file exists.")
 parser.add_argument("--fail-once", help="It fails in its second epoch unless this file exists.")
 parser.add_argument("--save")
 BATCH = 4
@@ -87,7 +87,11 @@ def main(args):
             net.train()
         if rank == 0 and args.save:
             torch.save({"model": net, "wait": SlowToSave(args.save_s)}, args.save)
+    net.eval()
     while args.until and not os.path.exists(args.until):
+        # Evaluating is no hang, however long it takes.
+        with torch.no_grad():
+            net(torch.zeros(1, 8))
         time.sleep(0.05)
     state = [p.tolist() for p in net.parameters()], torch.rand(1).item()
     if rank == 0:

@@ -108,6 +108,7 @@ def test_a_watched_run_is_shown_exported_and_compared(troubled, cli):
     assert sum(int(line.split(",")[column]) for line in lines[1:]) == 2 * (STEPS - 1)
     assert "scalebench watch -- train.py" in cli("report", run, "--markdown").out
     assert "holds stretches" in cli("report", run, "--trace", "t.json").said
+    assert "is a watched run" in cli("predict", run, "--gpus", "4").said
     assert cli("compare", run, run, "--json").json["sizes"][0]["runs"][1]["ratio"] == 1
 
 

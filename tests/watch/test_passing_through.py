@@ -14,6 +14,11 @@ import pytest
 import scalebench
 from scalebench.cli.watching import Margin
 from scalebench.progress import Notice, Tick
+from scalebench.records.watching import Alerted
+from scalebench.results import Finding
+from scalebench.store.watched import Watcher
+from scalebench.sweep.monitor import Monitor
+from scalebench.sweep.watching import watch_request
 
 WATCH = [sys.executable, "-m", "scalebench", "watch"]
 COUNTS_SIGNALS = """
@@ -99,10 +104,29 @@ def test_the_api_gives_the_jobs_code_and_refuses_mistakes_before_it_starts(tmp_p
     assert not (tmp_path / "started").exists()
 
 
-def test_in_a_file_our_lines_wait_for_the_end_of_the_jobs(capfd):
+def test_in_a_file_a_status_waits_for_the_jobs_line_but_not_for_a_bar(capfd):
     margin = Margin()
     os.write(2, b"half a ")
-    margin(Notice("slowdown"))
-    os.write(2, b"line\n")
+    margin(Tick("step 2"))
+    os.write(2, b"line\n\r 10%")
     margin(Tick("step 3"))
-    assert capfd.readouterr().err == "half a line\nscalebench: slowdown\nscalebench: step 3\n"
+    assert capfd.readouterr().err == "half a line\n\r 10%\nscalebench: step 3\n"
+
+
+def test_an_alert_is_not_held_back_by_a_line_that_never_ends(capfd, monkeypatch):
+    monkeypatch.setattr("scalebench.cli.watching._PATIENCE_S", 0.05)
+    os.write(2, b"saving... ")
+    Margin()(Notice("hang"))
+    assert capfd.readouterr().err == "saving... \nscalebench: hang\n"
+
+
+def test_a_finding_is_raised_once_while_it_lasts_and_again_when_it_returns(tmp_path):
+    said = []
+    monitor = Monitor(Watcher(tmp_path), watch_request(["true"], {}), said.append)
+    slow = [Finding(id="slowdown", devices=1, phase="data", message="Slow.", action="Look.")]
+    looks = {0: slow, 1: [], 2: slow, 3: slow, 4: [], 5: slow, 6: slow, 900: slow, 2000: []}
+    for now_s, findings in {**looks, 9000: slow, 9001: slow}.items():
+        monitor.alert(findings, now_s, now_s)
+    monitor.close()
+    assert [alert.steps for alert in Watcher(tmp_path).all(Alerted)] == [3, 9001]
+    assert len(said) == 2

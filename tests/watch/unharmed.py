@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 import sys
 
+import cloudpickle
 import torch
 import torch._dynamo
 from torch import nn
@@ -38,9 +39,19 @@ def plain():
 
 
 def exported():
+    class Loader(DataLoader):
+        def __iter__(self):
+            yield from super().__iter__()
+
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
     model, saved = train(), io.BytesIO()
-    torch.save(model, saved)
+    torch.save([model, nn.parallel.DistributedDataParallel(model)], saved)
     torch.jit.script(model)
+    saved.write(pickled := cloudpickle.dumps([model, Loader, torch.distributed.all_reduce]))
+    copy, kind, _ = cloudpickle.loads(pickled)
+    assert copy(next(iter(kind(torch.rand(2, 4))))).shape == (1, 1)
     return b"scalebench" in saved.getvalue()
 
 

@@ -114,8 +114,9 @@ def straggler(size: Evidence) -> Iterator[Seen]:
     spans = (size.point.nodes or 1) > 1
     action = f"Look for work that only rank {rank} does, such as logging or larger samples."
     if card:
+        cards = "the job's visible devices" if size.is_watched else "--device-ids"
         action += (
-            f" To test its card (device {card.index}), reorder --device-ids: a bad card takes "
+            f" To test its card (device {card.index}), reorder {cards}: a bad card takes "
             "the delay with it."
         )
     message = (

@@ -97,6 +97,9 @@ def predict(
 
 
 def _sound_points(report: Report) -> list[Point]:
+    if report.watch:
+        message = f"{report.folder} is a watched run, which has one size and so shows no scaling."
+        raise UsageError(message, "Measure the same command with `scalebench run --explain`.")
     points = [point for point in report.points if point.linearity is not None]
     if not points:
         remedy = "Predict from a run whose smallest size succeeded."

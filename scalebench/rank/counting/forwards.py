@@ -19,7 +19,7 @@ from torch import nn
 from scalebench.rank import fingerprint, torch_internals
 from scalebench.rank.counting import calls
 from scalebench.rank.counting.calls import Call
-from scalebench.rank.patching import around, contain
+from scalebench.rank.patching import around, contain, put
 
 _PLAIN_CALL = nn.Module.__call__
 # A process that never updates would keep its calls, and their excerpts on the device, for ever.
@@ -52,7 +52,7 @@ def _watch_class(kind: Any) -> None:
             watch.end(module, output)
         return output
 
-    kind.__call__ = __call__
+    put(kind, "__call__", __call__)
     _watched_classes.add(kind)
 
 
