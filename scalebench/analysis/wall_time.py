@@ -1,8 +1,10 @@
 """Where a watched job's wall time went, by epoch."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
+from msgspec.structs import replace
 
 from scalebench.records import WINDOWS
 from scalebench.records.watching import Began, Exited
@@ -70,17 +72,38 @@ def _span_s(start: Start) -> tuple[float, float]:
     return began_s, ended_s
 
 
+def _hung_until_s(start: Start, following: Start | None) -> float | None:
+    """When it was given up, if it ended in a hang. A job that exits with 0 was only quiet."""
+    if all(map(start.went_on_after, start.hangs)):
+        return None
+    watcher, host = start.lead.watcher, start.lead.process.machine.host
+    if following and following.lead.watcher == watcher:
+        process = following.lead.process
+        return process.began_s if process.machine.host == host else None
+    return _span_s(start)[1] if any(each.code for each in watcher.all(Exited)) else None
+
+
+def _with_stall(epoch: EpochTime, stall_s: float) -> EpochTime:
+    wall_s = epoch.wall_s + stall_s
+    spent_s = {**epoch.spent_s, "stalls": epoch.spent_s["stalls"] + stall_s}
+    fps = epoch.fps and epoch.fps * epoch.wall_s / wall_s
+    return replace(epoch, wall_s=wall_s, spent_s=spent_s, fps=fps)
+
+
 def account(starts: Sequence[Start]) -> tuple[dict[str, float], list[EpochTime]]:
     """The whole and its epochs. The time that a restart takes is start-up."""
     spent_s = dict.fromkeys(("start_up", *PARTS, "shut_down"), 0.0)
     epochs: list[EpochTime] = []
     left_at_s: dict[object, tuple[float, float]] = {}
-    for start in starts:
+    for start, following in zip_longest(starts, starts[1:]):
         own = list(_epochs(start, epochs[-1].last_epoch if epochs else 0))
         real, clock = _real(start)[0], (start.lead.watcher, start.lead.process.machine.host)
         trained_s = start.steps["end_s"][0, -1] - real["wall_s"] @ real["steps"]
         began_s, ended_s = _span_s(start)
         spent_s["start_up"] += max(0.0, float(trained_s - left_at_s.get(clock, [began_s])[0]))
+        if own and (until_s := _hung_until_s(start, following)):
+            stall_s = until_s - trained_s - sum(epoch.wall_s for epoch in own)
+            own[-1] = _with_stall(own[-1], max(0.0, float(stall_s)))
         left_at_s[clock] = trained_s + sum(epoch.wall_s for epoch in own), ended_s
         epochs += own
     for name in PARTS:

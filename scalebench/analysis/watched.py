@@ -125,12 +125,7 @@ def _failure(run: WatchedRun, point: Point, exited: Exited | None) -> Failure | 
 
 def _hangs(run: WatchedRun) -> list[Finding]:
     """The latest that a watcher saw."""
-    seen = [
-        (hung, start)
-        for start in run.starts
-        for hung in start.lead.watcher.all(Hung)
-        if hung.process == start.lead.folder.name
-    ]
+    seen = [(hung, start) for start in run.starts for hung in start.hangs]
     return [_hang(hung, start, run.request) for hung, start in seen[-1:]]
 
 
@@ -148,7 +143,7 @@ def _hang(hung: Hung, start: Start, request: Request) -> Finding:
     launch = TrialData(Trial("train", devices), 0, ranks, [], ending, [])
     failure = hang(launch, ending, Advice(request))
     who = "" if failure.rank is None or devices == 1 else f" Rank {failure.rank} is the late one."
-    since = "went on later" if start.steps["steps"][0].sum() > hung.steps + 1 else "was left running"
+    since = "went on later" if start.went_on_after(hung) else "was left running"
     return Finding(
         id="hang",
         devices=devices,
@@ -165,6 +160,11 @@ def _notes(run: WatchedRun, findings: list[Finding]) -> Iterator[str]:
             f"{humanize.count(len(missing), 'rank')}, the first being rank {missing[0]}, left no "
             "records here, so there is no FPS. If other nodes wrote to folders of their own, copy "
             "them into this one."
+        )
+    if run.left_out:
+        yield (
+            f"{humanize.count(run.left_out, 'other job')} trained at the same time, outside this "
+            "one's process group. No figure includes that: give each job its own watch."
         )
     if len(run.starts) > 1:
         yield f"The ranks were started {len(run.starts)} times. Epochs count on through restarts."

@@ -23,7 +23,7 @@ from scalebench.records import (
     Started,
 )
 from scalebench.records.layouts import arrange
-from scalebench.records.watching import Began, Process, ProcessRecord, Shown
+from scalebench.records.watching import Began, Hung, Process, ProcessRecord, Shown
 from scalebench.settings.plan import Plan, Trial
 from scalebench.settings.request import Request
 from scalebench.store import layout
@@ -78,6 +78,20 @@ class Start:
     def length_s(self) -> float:
         return float(self.steps["wall_s"][0] @ self.steps["steps"][0])
 
+    @property
+    def hangs(self) -> list[Hung]:
+        return [h for h in self.lead.watcher.all(Hung) if h.process == self.lead.folder.name]
+
+    def went_on_after(self, hung: Hung) -> bool:
+        return bool(self.steps["steps"][0].sum() > hung.steps)
+
+    def overlaps(self, other: "Start") -> bool:
+        firsts_s, lasts_s = (
+            [each.steps["end_s"][0, at] + each.lead.process.unix_offset_s for each in (self, other)]
+            for at in (0, -1)
+        )
+        return bool(max(firsts_s) < min(lasts_s))
+
 
 @dataclass(frozen=True)
 class WatchedRun(RunData):
@@ -85,6 +99,8 @@ class WatchedRun(RunData):
     starts: Sequence[Start] = ()
     measured: Sequence[Start] = ()
     """Those that the launch is made of: all that did the same work as the longest."""
+    left_out: int = 0
+    """Starts that trained at the same time as a longer one, and so were other jobs."""
 
 
 def _starts(watchers: Sequence[Watcher]) -> list[Start]:
@@ -99,6 +115,15 @@ def _starts(watchers: Sequence[Watcher]) -> list[Start]:
             starts.append(Start({}))
         starts[-1].members[rank] = member
     return starts
+
+
+def _in_turn(starts: Sequence[Start]) -> list[Start]:
+    """Of those that trained at the same time, the longest. A second must not count twice."""
+    kept: list[int] = []
+    for index in sorted(range(len(starts)), key=lambda index: -starts[index].length_s):
+        if not any(starts[index].overlaps(starts[other]) for other in kept):
+            kept.append(index)
+    return [starts[index] for index in sorted(kept)]
 
 
 def _real(rows: np.ndarray) -> np.ndarray:
@@ -261,8 +286,10 @@ def read_watched(run: RunData, recent_s: float | None = None) -> WatchedRun:
         warmup = 1 if request.warmup is None else request.warmup
         _read(start, *_ends(start, length, warmup, recent_s))
         _share_out(start, request.global_batch_size)
-    starts = [start for start in starts if start.steps.size]
-    result = WatchedRun(**vars(run), watchers=watchers, starts=starts)
+    trained = [start for start in starts if start.steps.size]
+    starts = _in_turn(trained)
+    left_out = len(trained) - len(starts)
+    result = WatchedRun(**vars(run), watchers=watchers, starts=starts, left_out=left_out)
     if not starts:
         return result
     work = max(starts, key=lambda start: start.length_s).work

@@ -1,6 +1,7 @@
 """Made-up watched runs, from the stretches that ranks write to the report."""
 
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,8 +13,12 @@ from scalebench.analysis.watched import summarise_watched
 from scalebench.rank.counting.ongoing import OngoingCount
 from scalebench.rank.counting.tallies import Drawn, Tally
 from scalebench.records.layouts import Seen
+from scalebench.records.watching import Exited, Hung
+from scalebench.store import layout
+from scalebench.store.files import Appender
 from scalebench.store.reading import read_run
 from scalebench.store.stretches import Stretcher
+from scalebench.store.watched import watchers_of
 from scalebench.store.watched_reading import read_watched
 from tests.doubles.watched import BATCH, START_UP_S, in_blocks, steps_of, stretched, write_node
 
@@ -143,6 +148,28 @@ def test_restarts_join_and_another_number_of_ranks_counts_only_in_the_wall_time(
     assert report.points[0].fps == pytest.approx(2 * BATCH / 0.02)
     assert [epoch.epoch for epoch in report.watch.epochs] == [1, 2, 3]
     assert report.watch.spent_s["start_up"] == pytest.approx(3 * START_UP_S, abs=0.1)
+
+
+@pytest.mark.parametrize(("code", "part"), [(143, "stalls"), (0, "shut_down")])
+def test_a_hang_that_the_job_never_leaves_is_a_stall(tmp_path, code, part):
+    write_node(tmp_path, {0: rows(100)}, 1, code=None)
+    (watcher,) = watchers_of(tmp_path)
+    with closing(Appender(layout.telemetry(watcher.folder, 0))) as out:
+        out.write(Hung(quiet_s=300, steps=100, process="process0"))
+        out.write(Exited(at_s=START_UP_S + 2 + 3600, code=code))
+    report = scalebench.load(tmp_path)
+    assert report.watch.spent_s[part] == pytest.approx(3600)
+    assert report.watch.wall_s == pytest.approx(START_UP_S + 2 + 3600)
+    assert "left running" in found(report)["hang"].action
+
+
+def test_jobs_side_by_side_are_no_restarts_and_their_time_counts_once(tmp_path):
+    write_node(tmp_path, {0: rows(500)}, 1)
+    write_node(tmp_path, {0: rows(100)}, 1, at_s=1)
+    report = scalebench.load(tmp_path)
+    assert (report.watch.restarts, report.points[0].steps) == (0, 499)
+    assert report.watch.wall_s == pytest.approx(START_UP_S + 10 + 1, abs=0.1)
+    assert any("1 other job" in note for note in report.notes)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from scalebench.report.content import saved
 from scalebench.report.content import sweep_sections as sections
 from scalebench.report.content.reproduce import settings_section
@@ -28,8 +30,10 @@ _PARTS = {
 def watched_document(report: Report, **detail: Any) -> Document:
     assert report.watch
     sweep = sections.Sweep(report, **detail)
+    # The verdict says how the job ended, so the table needs no row for a failure.
+    speed = sections.sizes_table(replace(report, points=(replace(report.points[0], failure=None),)))
     parts = [
-        Section("speed", "Speed", [sections.sizes_table(report)] if sweep.points else []),
+        Section("speed", "Speed", [speed] if sweep.points else []),
         _wall_time(report.watch),
         sections.phases(sweep),
         sections.steps(sweep),
@@ -65,7 +69,9 @@ def _verdict(report: Report, watch: Watch) -> Verdict:
     if watch.state == "open":
         details.append("The job is still running, or was killed along with scalebench.")
     elif watch.exit_code is not None:
-        details.append(f"The job exited with {watch.exit_code}.")
+        was_interrupted = point.failure and point.failure.kind == "interrupted"
+        ended = "was interrupted, and exited" if was_interrupted else "exited"
+        details.append(f"The job {ended} with {watch.exit_code}.")
     if point.is_measured and not report.findings:
         details.append("No findings.")
     return Verdict(
