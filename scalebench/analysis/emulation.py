@@ -7,9 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from scalebench.analysis.launch_noise import fps_noise
+from scalebench.errors import UsageError
 from scalebench.link_model import allowance
 from scalebench.records import Built, Emulated
-from scalebench.results import Point
+from scalebench.results import Point, Report
 from scalebench.settings.plan import Plan
 from scalebench.store.reading import TrialData
 from scalebench.text import humanize
@@ -79,6 +80,24 @@ def with_range(point: Point, launches: Sequence[TrialData], baseline: Point, pla
         lost_intervals=lost_intervals,
         unresolved=unresolved,
     )
+
+
+def real_part(report: Report) -> tuple[Report, list[str]]:
+    """What a prediction may rest on, and a note on what it leaves out."""
+    sizes = [point.devices for point in report.points if point.emulated]
+    if not sizes:
+        return report, []
+    remedy = "To estimate other sizes on its link, run it again with those in --gpus."
+    if len(sizes) == len(report.points):
+        message = f"Every size of {report.folder} was emulated, so there is none to predict from."
+        raise UsageError(message, remedy)
+    real = replace(
+        report,
+        points=tuple(point for point in report.points if not point.emulated),
+        findings=tuple(finding for finding in report.findings if not finding.emulated),
+    )
+    only = f"The run only emulated {humanize.series(sizes)} devices"
+    return real, [f"{only}, so those figures and its link are left out. {remedy}"]
 
 
 def notes(plan: Plan, launches: Sequence[TrialData]) -> list[str]:

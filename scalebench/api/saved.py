@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from scalebench.analysis import comparison, prediction
+from msgspec.structs import replace
+
+from scalebench.analysis import comparison, emulation, prediction
 from scalebench.analysis.comm import summarise_links
 from scalebench.analysis.gate import with_gate
 from scalebench.analysis.reader import summarise_reader
@@ -157,11 +159,13 @@ def predict(
         "reader_fps": reader_fps and parsing.positive(reader_fps, "--reader-fps", "5000"),
     }
     stored = open_run(folder_of(folder))
-    return prediction.predict(
+    report, left_out = emulation.real_part(_sweep(stored, "predict"))
+    found = prediction.predict(
         stored,
-        _sweep(stored, "predict"),
+        report,
         asked.gpus or (),
         DEFAULT_LINEARITY if least is None else least,
         {name: value for name, value in what_ifs.items() if value},
         None if price is None else parsing.positive(price, "--price", "1.80"),
     )
+    return replace(found, notes=(*left_out, *found.notes))

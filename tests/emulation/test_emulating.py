@@ -120,6 +120,12 @@ def test_emulated_sizes_are_marked_everywhere_and_pass_no_gate(sweep, cli, tmp_p
     assert {place.devices for place in compared.by_speed} == {1}
     assert "(emulated)" in cli("compare", folder, folder).said
 
+    predicted = scalebench.predict(folder, gpus="1024")
+    assert [each.devices for each in predicted.measured] == [1]
+    assert predicted.points[0].predicted
+    assert "only emulated" in predicted.notes[0]
+    assert many["fps_spread"] is None
+
 
 @pytest.mark.parametrize(
     ("target", "given", "said"),
