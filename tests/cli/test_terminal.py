@@ -86,3 +86,8 @@ def test_output_gives_the_verdict_then_the_evidence_then_the_next_step(
     monkeypatch.chdir(Path(__file__).parents[1] / "fixtures/format-1-kinds")
     before, _, last = cli(*command.split()).said.partition("Next step")
     assert before.index(verdict) < before.index(evidence) and next_step in last
+
+
+def test_a_few_bytes_of_gradients_do_not_show_a_link_to_be_slow(cli):
+    said = cli("report", Path(__file__).parents[1] / "fixtures/format-1-kinds/fixed-batch").said
+    assert "too light for the link's latency" in said and "link is slow" not in said

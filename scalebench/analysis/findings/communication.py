@@ -14,6 +14,8 @@ from scalebench.text import humanize
 _FASTER_LINK = "use a faster link (`scalebench comm` tests this one)"
 # For links of no known kind, in GB/s: accelerators are sold with 25 Gbit/s at the least.
 _SLOW_LINK, _SLOW_CPU_LINK = 3.0, 0.2
+# The time of so small a message is all latency, and shows nothing of the bandwidth.
+_ONE_PACKET_BYTES = 4096
 
 
 @rule("communication-bound")
@@ -65,7 +67,7 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     alone = f"alone, that all-reduce takes {humanize.duration(alone_s)}"
     if alone_s < lost_s / 4:
         return f" The link is not the cause: {alone}. Look at hooks and other collectives.", False
-    if 2 * link.latency_s > alone_s:
+    if 2 * link.latency_s > alone_s or link.size_bytes <= _ONE_PACKET_BYTES:
         return f" The model is too light for the link's latency: {alone}.", False
     speed = (
         f"{humanize.number(link.busbw_gb_s)} GB/s ({humanize.number(8 * link.busbw_gb_s)} Gbit/s)"
