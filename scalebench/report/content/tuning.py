@@ -42,9 +42,9 @@ def tuning_document(tuning: Tuning) -> Document:
     ]
     sections = [
         saved.job_section(tuning),
+        Section("changes", "Changes", [_card(change) for change in tuning.changes]),
         Section("search", "The search", [tried] if tuning.tried else []),
         saved.notes_section([*reasons, *tuning.notes]),
-        Section("changes", "Changes", [_card(change) for change in tuning.changes]),
     ]
     failures = [("The job", tuning.failure)]
     return saved.saved_document(tuning, sections, failures, _verdict(tuning), _next_step(tuning))
