@@ -43,6 +43,8 @@ class Rank:
         self.emulator = Emulator(network) if network and launch.is_emulated else None
         self._join()
         if self.emulator:
+            # Or each exchange would shrink them, and `tune` would find that fewer alter training.
+            self.emulator.wire.sums_gradients = self.trial.task == "check"
             self.group.wire = self.emulator.wire
         for internal in torch_internals.missing():
             if internal.is_extra:

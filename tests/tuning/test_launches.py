@@ -5,8 +5,10 @@ import pytest
 import scalebench
 from scalebench.analysis.tuning import sameness
 from scalebench.launch.supervisor import supervise
+from scalebench.link_model import PRESETS, Network
 from scalebench.settings.plan import Plan, Trial, variant
 from scalebench.sweep.requests import make_request
+from tests.support import ROOT
 
 SCRIPT = """
 import random, sys, time
@@ -58,6 +60,18 @@ def test_workers_change_a_check_only_if_they_change_what_is_read(agent, script, 
     assert len(sameness.losses_of(before.ranks[0])) > 1
     assert (sameness.other_batches(before, after) is None) == is_same
     assert (sameness.other_losses(before, after) is None) == is_same
+
+
+def test_fewer_exchanges_train_the_same_on_emulated_devices(agent):
+    job = [str(ROOT / "benchmarks" / "tuning_job.py"), "accumulate=3"]
+    request = make_request(job, steps=4, warmup=0, emulate="nvswitch-h100")
+    plan = Plan(sizes=(8,), network=Network(PRESETS["nvswitch-h100"]))
+    before, after = (
+        supervise(agent, Trial("check", 8, 0, settings), request, plan, allowance_s=60)
+        for settings in ((), variant(no_sync=True))
+    )
+    old, new = (sameness.losses_of(each.ranks[0]) for each in (before, after))
+    assert len(old) == 4 and new == pytest.approx(old, rel=1e-5)
 
 
 @pytest.mark.quiet

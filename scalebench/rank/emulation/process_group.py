@@ -43,6 +43,8 @@ class Wire:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.issued = 0
+        self.sums_gradients = False
+        """Only where nothing is timed: a pass over them takes longer than a fast link does."""
         self.busy_s = [0.0 for _ in _OUTLOOKS]
         """On the link as it is expected, at its slowest and at its fastest."""
         self._host = HostQueue()
@@ -129,9 +131,10 @@ class EmulatedGroup(dist.ProcessGroup):
         opts: Any = None,
     ) -> Any:
         """`copies` are pairs of a source and its place. `opts` are those of a reduction."""
-        # Gradients stay as they are: a pass over them would take longer than a fast link does.
         is_sum = opts is not None and opts.reduceOp == dist.ReduceOp.SUM
-        is_scaled = is_sum and torch_internals.BACKWARD_ID.get()() < 0
+        is_scaled = is_sum and (
+            self._wire.sums_gradients or torch_internals.BACKWARD_ID.get()() < 0
+        )
 
         def fill() -> None:
             # Through `data`, as autograd does not see a real backend's writes either.
