@@ -137,6 +137,13 @@ def test_late_trouble_shows_in_the_recent_steps_though_the_whole_dilutes_it(tmp_
     assert "From step 58,4" in live["slowdown"].message.replace("584", "58,4")
 
 
+@pytest.mark.parametrize(("every", "is_straggler"), [(300, False), (20, True)])
+def test_one_stall_makes_no_straggler_but_many_do(tmp_path, every, is_straggler):
+    stall = np.where(NUMBERS[:400] % every == every - 1, 9.0, 0)
+    write_node(tmp_path, {0: rows(400, sync_s=stall), 1: rows(400, other_s=stall)}, 2)
+    assert ("straggler" in found(scalebench.load(tmp_path))) == is_straggler
+
+
 def test_restarts_join_and_another_number_of_ranks_counts_only_in_the_wall_time(tmp_path):
     short = rows(100)
     write_node(tmp_path, {0: short, 1: short}, 2, code=1)

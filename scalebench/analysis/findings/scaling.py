@@ -13,6 +13,7 @@ from scalebench.text import humanize
 
 _NEARLY_EVERY = 0.8
 _PARTS = 5
+_FEW_STALLS = 2
 _EQUAL_WORK = (
     "Give ranks equal work in each step: batch samples of like length together, or "
     "accumulate gradients so that differences average out."
@@ -26,7 +27,10 @@ def work_s(real: np.ndarray) -> np.ndarray:
 def _training_s(real: np.ndarray) -> np.ndarray:
     """The same without the job's own costs, which have findings of their own."""
     beside_s = waits_for_data_s(real) + local_s(real) + real["checkpoint_s"]
-    return real["wall_s"] - real["sync_s"] - beside_s
+    # Nor does a stall or two make a straggler. What a rank spent in sync was another's stall.
+    stalls_s = np.maximum(0, real["stall_s"] - real["sync_s"])
+    np.put_along_axis(stalls_s, np.argsort(stalls_s)[:, :-_FEW_STALLS], 0, axis=1)
+    return real["wall_s"] - real["sync_s"] - beside_s - stalls_s
 
 
 def _lower_median(values: np.ndarray) -> np.ndarray:
@@ -75,10 +79,12 @@ def straggler(size: Evidence) -> Iterator[Seen]:
         return
     rounds = [each["round"][0] for each in steps]
     slowest = np.concatenate(list(map(_slowest_by_round, works, rounds)))
-    by_rank = np.mean([work.mean(axis=1) for work in works], axis=0)
+    # A row of a watched run may stand for many steps.
+    weighed = [(w, s["steps"][0] / s["steps"][0].sum()) for w, s in zip(works, steps, strict=True)]
+    by_rank = np.mean([work @ weights for work, weights in weighed], axis=0)
     rank, usual_s = int(by_rank.argmax()), float(_lower_median(by_rank))
     # With unequal samples some rank is the slowest by chance, yet explains little of the wait.
-    waited_s = np.mean([work.max(axis=0).mean() for work in works]) - usual_s
+    waited_s = np.mean([work.max(axis=0) @ weights for work, weights in weighed]) - usual_s
     stands_out = by_rank[rank] - usual_s >= 0.7 * waited_s
     if stands_out and _was_kept_off_cpu(size, window, rank, by_rank):
         yield Seen(
