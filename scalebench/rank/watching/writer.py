@@ -35,7 +35,7 @@ from scalebench.store.stretches import Stretcher
 from scalebench.text.stack_frames import is_users
 
 # Many steps at once cost far less than each by itself, whose code has left the caches.
-_PERIODS_S = 0.5, 4.0
+_PERIODS_S = 0.5, 8.0
 _DEEPEST_STACK = 40
 
 
