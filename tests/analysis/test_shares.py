@@ -146,6 +146,13 @@ def test_load_counts_as_far_as_others_kept_the_ranks_off_the_cpu(others, own, wa
         assert "busy" in causes.what_would_resolve(report, report.points[1])
 
 
+@pytest.mark.parametrize(("others", "is_blamed"), [(1.5, False), (0, True)])
+def test_timers_alone_do_not_blame_the_reader_for_what_other_load_explains(others, is_blamed):
+    real = {"real": {"forward": 0.1, "data": 0.02}}
+    busy = launch(1, real, telemetry=load(others, 0.5), records=queued(0.5, ["real"]))
+    assert bool(finding(report_of(busy, cores=2), "reader-bound")) == is_blamed
+
+
 @pytest.mark.parametrize(("slow_rounds", "named"), [(6, 1), (5, 1), (4, None)])
 def test_a_rank_is_named_only_if_it_is_slowest_in_nearly_every_round(slow_rounds, named):
     def free(rank, step):

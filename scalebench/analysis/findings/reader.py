@@ -35,7 +35,8 @@ def _share(size: Evidence) -> float | None:
     measured = size.windows.reader_share()
     if measured is None:
         # No experiment, so go by the timers: every rank waits as long as the latest.
-        return min(1.0, float(timed.mean())) if timed.min() >= NOTABLE_UNCONFIRMED else None
+        least = max(NOTABLE_UNCONFIRMED, NOTABLE + size.windows.disturbance)
+        return min(1.0, float(timed.mean())) if timed.min() >= least else None
     if measured.value < NOTABLE:
         return None
     if measured.is_resolved:
