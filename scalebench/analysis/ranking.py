@@ -1,12 +1,15 @@
 """Orders runs of the same work by speed, or by what the same training costs on each."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from scalebench.analysis import stats
-from scalebench.results import Interval, Place, Point
+from scalebench.results import Estimate, Interval, Place, Point
+
+Size = TypeVar("Size", Point, Estimate)
 
 
 def cost_per_million(price: float, devices: int, fps: float) -> float:
@@ -19,6 +22,16 @@ def cost_interval(price: float, devices: int, fps_interval: Interval | None) -> 
         return None
     low, high = (cost_per_million(price, devices, fps) for fps in reversed(fps_interval))
     return low, high
+
+
+def priced(size: Size, price: float | None) -> Size:
+    if not (price and size.fps):
+        return size
+    return replace(
+        size,
+        cost_per_million=cost_per_million(price, size.devices, size.fps),
+        cost_interval=cost_interval(price, size.devices, size.fps_interval),
+    )
 
 
 def _relative_range(point: Point) -> Interval:

@@ -65,7 +65,8 @@ def summarise(run: RunData) -> Report:
             point = with_target(point, plan.sizes[0], timings, goal)
         if devices in measured:
             first = points[0] if points else point
-            point = _priced(emulation.with_range(point, launches[devices], first, plan), request)
+            point = emulation.with_range(point, launches[devices], first, plan)
+            point = ranking.priced(point, request.price)
         own = (failure for trial, failure in late.items() if trial.devices == devices)
         point = replace(point, controlled_failure=next(own, None))
         points.append(_with_failure(_with_arithmetic(point, run, plan), task, failures))
@@ -134,16 +135,6 @@ def _unmeasured(run: RunData, plan: Plan, devices: int) -> Point:
         emulated=plan.emulates(devices),
         batch_per_device=batch,
         global_batch=whole,
-    )
-
-
-def _priced(point: Point, request: Request) -> Point:
-    if not (request.price and point.fps):
-        return point
-    return replace(
-        point,
-        cost_per_million=ranking.cost_per_million(request.price, point.devices, point.fps),
-        cost_interval=ranking.cost_interval(request.price, point.devices, point.fps_interval),
     )
 
 

@@ -13,6 +13,7 @@ from scalebench.analysis.findings.rules import LIVE
 from scalebench.analysis.watched import summarise_watched
 from scalebench.errors import ScalebenchError
 from scalebench.probes import cards, host
+from scalebench.probes.cpu_budget import CpuBudget
 from scalebench.probes.memory import MemoryWatch
 from scalebench.progress import Notice, Progress, Tick
 from scalebench.records import Alive, Finished, GpuSample, Record
@@ -29,8 +30,7 @@ from scalebench.text import humanize
 
 RECENT_S = 3600.0
 """Live findings are about this much of the run, or a fault on its fifth day would be diluted."""
-REST_PER_COST = 50
-"""Keeps the reading of a run to 2% of one core."""
+_SHARE_OF_CORE = 0.02
 _PERIOD_S = 1.0
 _SAMPLES_PER_AGE = 200
 _RAREST_SAMPLE_S = 300.0
@@ -96,13 +96,12 @@ class Monitor:
                 own |= self._watcher.processes(known=own)
                 self._sample(list(own.values()))
                 if time.monotonic() >= self._look_due_s:
-                    before_s = time.thread_time()
-                    if own and self._watcher.leads():
-                        self._look()
-                    elif not own:
-                        self._wait_for_first_step()
-                    rest_s = REST_PER_COST * (time.thread_time() - before_s)
-                    self._look_due_s = time.monotonic() + rest_s
+                    with CpuBudget(_SHARE_OF_CORE) as budget:
+                        if own and self._watcher.leads():
+                            self._look()
+                        elif not own:
+                            self._wait_for_first_step()
+                    self._look_due_s = time.monotonic() + budget.rest_s
             except Exception as error:  # noqa: BLE001 - the job goes on, whatever happens here
                 self._say_once("fault", f"The job goes on, but watching it failed: {error!r}.")
 

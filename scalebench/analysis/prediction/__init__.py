@@ -13,7 +13,7 @@ from scalebench.analysis.gate import trains_apart
 from scalebench.analysis.prediction import parts
 from scalebench.analysis.prediction.curve import Curve
 from scalebench.analysis.prediction.model import Model, WhatIf
-from scalebench.analysis.ranking import cost_interval, cost_per_million
+from scalebench.analysis.ranking import priced
 from scalebench.errors import UsageError
 from scalebench.results import Estimate, Point, Prediction, Report
 from scalebench.settings.declarations import MAX_DEVICES, flag
@@ -83,8 +83,8 @@ def predict(
         method="curve" if by_curve else "model",
         folder=report.folder,
         target=report.request.job.target,
-        measured=tuple(_priced(_as_measured(tried[n], None), price) for n in sorted(tried)),
-        points=tuple(_priced(estimate(devices), price) for devices in sizes),
+        measured=tuple(priced(_as_measured(tried[n], None), price) for n in sorted(tried)),
+        points=tuple(priced(estimate(devices), price) for devices in sizes),
         min_linearity=least,
         largest_devices=largest,
         searched_devices=most,
@@ -127,16 +127,6 @@ def _fits_the_model(point: Point) -> bool:
     """The model is of one batch size, with a whole replica on each device."""
     is_split = point.layout is not None and point.layout.data < point.devices
     return bool(point.global_batch) and not is_split
-
-
-def _priced(estimate: Estimate, price: float | None) -> Estimate:
-    if not (price and estimate.fps):
-        return estimate
-    return structs.replace(
-        estimate,
-        cost_per_million=cost_per_million(price, estimate.devices, estimate.fps),
-        cost_interval=cost_interval(price, estimate.devices, estimate.fps_interval),
-    )
 
 
 def _as_measured(point: Point, limit: str | None) -> Estimate:
