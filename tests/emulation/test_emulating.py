@@ -45,8 +45,10 @@ def test_a_script_gets_sound_results_and_a_node_of_readers_on_their_own_shards(s
             read[rank].add(index)
     assert sorted(read) == [0, 1, 2, 3]
     assert len(set().union(*read.values())) == sum(map(len, read.values()))
-    # The others begin after the first step, which shows the loader.
-    assert {len(read[rank]) for rank in (1, 2, 3)} == {len(read[0]) - 2}
+    # The others draw 2 samples in each of the 5 steps but the first, which shows the loader.
+    # The real rank reads on by itself if its stages are timed.
+    assert {len(read[rank]) for rank in (1, 2, 3)} == {2 * 4}
+    assert len(read[0]) >= 2 * 5
     assert any("cores and disk are assumed" in note for note in report.notes)
 
 
