@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -217,7 +218,7 @@ def _telemetry(members: Sequence[Member]) -> list[Record]:
         for sample in samples:
             owner = getattr(sample, "uuid", watcher)
             kept[type(sample), owner, sample.at_s // period_s] = sample
-    return sorted(kept.values(), key=lambda sample: sample.at_s)
+    return sorted(kept.values(), key=attrgetter("at_s"))
 
 
 def _as_launch(starts: Sequence[Start], request: Request) -> tuple[TrialData, Setup]:
