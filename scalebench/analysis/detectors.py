@@ -90,7 +90,9 @@ def slowdown(launch: Timing) -> Slowdown | None:
     rise = (sums[-1] - sums[cuts - 1]) / (len(index) - cuts) - sums[cuts - 1] / cuts
     step = int(index[cuts[np.argmax(rise * np.sqrt(cuts * (len(index) - cuts)))]])
     # The prefetch queue hides the first slow batches of an epoch.
-    near = [s for s in starts if -burst <= step - s <= 2 * burst + 1 and s > index[0]]
+    # And among hundreds of single steps, noise moves the split by a few.
+    early = burst if launch.is_stretched else max(burst, min(5, len(index) // 100))
+    near = [s for s in starts if -early <= step - s <= 2 * burst + 1 and s > index[0]]
     if near:
         step = int(min(near, key=lambda start: abs(start - step)))
     before, after = index[index < step], index[index >= step]

@@ -124,6 +124,13 @@ def test_checkpoints_in_ever_longer_stretches_are_no_slowdown(tmp_path):
     assert report.watch.spent_s["checkpoints"] == pytest.approx(600)
 
 
+def test_noise_just_before_an_epoch_does_not_hide_that_the_slowdown_began_with_it(tmp_path):
+    numbers = NUMBERS[:450]
+    noise, reading = np.isin(numbers, (298, 299)) * 0.02, (numbers >= 300) * 0.02
+    write_node(tmp_path, {0: rows(450, epoch=numbers // 300 + 1, data_s=reading, other_s=noise)}, 1)
+    assert "From epoch 2" in found(scalebench.load(tmp_path))["slowdown"].message
+
+
 def test_late_trouble_shows_in_the_recent_steps_though_the_whole_dilutes_it(tmp_path):
     late = np.where(NUMBERS > 58_500, 0.5, 0)
     ranks = {0: rows(forward_s=1.0, sync_s=late), 1: rows(forward_s=1 + late)}
