@@ -76,7 +76,7 @@ def _verdict(tuning: Tuning) -> Verdict:
     devices = humanize.devices(tuning.devices or 0, tuning.emulated)
     before, after = map(humanize.number, (tuning.baseline_fps, tuning.tuned_fps))
     if tuning.pairs and not tuning.changes:
-        unproved = "Some settings looked faster in the search, but not in fresh launches."
+        unproved = "Some settings looked faster in the search, but fresh launches leave doubt."
         return Verdict(f"No gain was proved: {devices} at {before} FPS.", unproved, tone="unsure")
     if not (tuning.gain and tuning.gain_interval):
         when = "" if tuning.is_search_complete else " within the time budget"
