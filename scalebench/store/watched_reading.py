@@ -209,11 +209,16 @@ def _telemetry(members: Sequence[Member]) -> list[Record]:
     """Of one node. Readings grow rarer with age, so they are thinned to an even pace."""
     first, watchers = members[0].process, list(dict.fromkeys(each.watcher for each in members))
     local = [w for w in watchers if any(b.host == first.machine.host for b in w.all(Began))]
-    # A watcher would take the ranks of another on its node for other load.
-    kinds = (GpuSample, MemorySample, HostSample) if len(local) == 1 else (GpuSample, MemorySample)
     kept: dict[object, GpuSample | MemorySample | HostSample] = {}
     for watcher in local:
-        samples = [r for r in watcher.records if isinstance(r, kinds) and r.at_s >= first.joined_s]
+        samples = [
+            record
+            for record in watcher.records
+            if isinstance(record, GpuSample | MemorySample | HostSample)
+            and record.at_s >= first.joined_s
+            # A watcher would take the ranks of another on its node for other load.
+            and (len(local) == 1 or not isinstance(record, HostSample))
+        ]
         period_s = max(0.1, (samples[-1].at_s - first.joined_s) / _MOST_READINGS) if samples else 1
         for sample in samples:
             owner = getattr(sample, "uuid", watcher)

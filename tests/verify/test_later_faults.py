@@ -110,6 +110,10 @@ def test_a_course_parts_when_it_runs_faster_and_not_when_it_is_rounded(warmup, t
     assert parting(warm_cosine(warmup + 1, total + 1, updates), one) is None
 
 
+def test_a_single_rate_is_compared():
+    assert (parting([0.2], [0.1]), parting([0.1], [0.1])) == (0, None)
+
+
 @given(st.integers(0, 1000), st.integers(2, 8), st.sampled_from([3, 50, 2000]))
 def test_samples_that_are_equal_by_nature_are_no_overlap(seed, readers, kinds):
     dice = random.Random(seed)

@@ -30,10 +30,11 @@ def parting(many: Sequence[float], one: Sequence[float], drift: float = _DRIFT) 
     moved = np.maximum.accumulate(rates) - np.minimum.accumulate(rates)
     for at in np.unique(np.geomspace(1, max(1, length), _MOST_TRIED).round().astype(int) - 1):
         slack = 1 + int(drift * at)
-        if at + slack >= len(one) or at >= length:
+        # The first rate is always compared, as an optimizer with no schedule gives no other.
+        if at >= length or (at and at + slack >= len(one)):
             break
         near = rates[max(0, at - slack) : at + slack + 1]
-        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * moved[at + slack]
+        room = _OF_RATE * abs(near).max() + _OF_MOVEMENT * moved[: at + slack + 1][-1]
         if at < slack:
             # Nothing was used before the first update, so the slack is taken from after it.
             room += np.ptp(near)
