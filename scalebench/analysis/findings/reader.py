@@ -35,7 +35,9 @@ def _share(size: Evidence) -> float | None:
     measured = size.windows.reader_share()
     if measured is None:
         # No experiment, so go by the timers: every rank waits as long as the latest.
-        least = max(NOTABLE_UNCONFIRMED, NOTABLE + size.windows.disturbance)
+        # A log says nothing of other load.
+        disturbance = 0.0 if size.point.log else size.windows.disturbance
+        least = max(NOTABLE_UNCONFIRMED, NOTABLE + disturbance)
         return min(1.0, float(timed.mean())) if timed.min() >= least else None
     if measured.value < NOTABLE:
         return None
