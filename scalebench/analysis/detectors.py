@@ -84,8 +84,8 @@ def slowdown(launch: Timing) -> Slowdown | None:
     if len(index) < 2 * shortest:
         return None
     # One freak step must neither hide a lasting change nor pass for one.
-    wall[index] = np.minimum(wall[index], np.sort(wall[index])[-2 - len(index) // 100])
-    sums = np.cumsum(wall[index])
+    capped = np.minimum(wall, np.sort(wall[index])[-2 - len(index) // 100])
+    sums = np.cumsum(capped[index])
     cuts = np.arange(shortest, len(index) - shortest + 1)
     rise = (sums[-1] - sums[cuts - 1]) / (len(index) - cuts) - sums[cuts - 1] / cuts
     step = int(index[cuts[np.argmax(rise * np.sqrt(cuts * (len(index) - cuts)))]])
@@ -97,11 +97,13 @@ def slowdown(launch: Timing) -> Slowdown | None:
         step = int(min(near, key=lambda start: abs(start - step)))
     before, after = index[index < step], index[index >= step]
     least_s = _NOTICEABLE_S / np.median(launch.steps)
-    if not len(after) or not _stays_slower(wall[before], wall[after], burst, least_s):
+    if not len(after) or not _stays_slower(capped[before], capped[after], burst, least_s):
         return None
     if near:
         # A burst of batches is paid for in its first step, so whole epochs are the fair measure.
         after = np.arange(step, len(wall)) if workers > 1 else after
+    # In the figures, only a step that is far off is left at the cap.
+    wall[index] = np.where(wall > 2 * capped, capped, wall)[index]
     before_s, after_s = (np.average(wall[i], weights=launch.steps[i]) for i in (before, after))
     was = {phase: launch.mean_s(phase, before) for phase in PHASES}
     now = {phase: launch.mean_s(phase, after) for phase in PHASES}

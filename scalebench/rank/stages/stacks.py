@@ -43,9 +43,10 @@ class _Handler:
     sampling: "Stacks | None" = None
 
     def __call__(self, _: int, frame: FrameType | None) -> None:
-        if self.sampling:
-            self.sampling.charge(frame)
-            self.sampling.name_stacks()
+        # The sampling thread may clear the attribute at any moment.
+        if sampling := self.sampling:
+            sampling.charge(frame)
+            sampling.name_stacks()
 
 
 _handler = _Handler()
