@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from scalebench.probes import host
 from scalebench.records import Place
 from scalebench.store.reading import read_run
@@ -27,10 +29,11 @@ def test_every_way_is_seen_at_its_line_and_gradient_hooks_are_not(sweep):
     assert report.points[0].global_batch == 16
 
 
+@pytest.mark.quiet
 def test_a_workloads_collectives_and_its_growing_workers_are_named(sweep):
     options = {"step": 60, "gather": 40, "leak_mb": 4}
     file = ROOT / "benchmarks/planted_own.py"
-    report = sweep(file, gpus=1, steps=30, workers=1, batch_size=1, options=options, explain=False)
+    report = sweep(file, gpus=1, steps=50, workers=1, batch_size=1, options=options, explain=False)
     assert "all_gather_object(" in finding(report, "own-collectives").where
     growing = report.findings[0]
     assert growing.id == "memory-growth" and "workers" in growing.message
