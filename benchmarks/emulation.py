@@ -42,7 +42,9 @@ class Job(NamedTuple):
 
 
 def planted(options: str, is_shaped: bool = False, **settings: Any) -> Job:
-    return Job(PLANTED, {"options": options.split(), **settings}, is_shaped)
+    # With fewer gradients than ranks, gloo leaves out most messages, which no real model gains by.
+    gradients = [] if "gradient_mb" in options else ["gradient_mb=0.1"]
+    return Job(PLANTED, {"options": options.split() + gradients, **settings}, is_shaped)
 
 
 JOBS = {

@@ -61,7 +61,9 @@ def summarise_links(run: RunData) -> CommReport:
     notes += [f"The cards: {source.card}." for source in sources if source.card]
     started = (each for data in launches for each in data.all(Started))
     card = one_name([*(s.card.name for s in started if s.card), *(s.card for s in sources)])
-    slow = [*_slow_pairs(pairs, card)] or [*_slow_for_its_kind(rows, sizes, card)]
+    # CPU ranks of one node have no link between them: a slow pair there was waiting for a core.
+    linked = [pair for pair in pairs if plan.device != "cpu" or pair.nodes[0] != pair.nodes[1]]
+    slow = [*_slow_pairs(linked, card)] or [*_slow_for_its_kind(rows, sizes, card)]
     findings = [*_wrong_results(wrong), *slow, *_slow_transports(sizes)]
     return CommReport(
         status=status,

@@ -64,9 +64,10 @@ def test_the_matrix_exposes_a_bad_link(slow, rank):
         data.ranks[0].records.append(
             Exchanged(collective="pair", size_bytes=1 << 22, time_s=time_s, pair=pair)
         )
-    run = run_of(data, collectives=("all_reduce",))
+    run = run_of(data, device="cuda", collectives=("all_reduce",))
     found = finding(summarise_links(run), "slow-link")
     assert (found and found.rank) == rank and bool(found) == bool(slow)
+    assert not summarise_links(run_of(data, device="cpu", collectives=("all_reduce",))).findings
 
 
 @given(st.integers(1, 8), st.integers(2, 80))
