@@ -29,7 +29,8 @@ class CudaGraphs:
     def __init__(self, device: torch.device) -> None:
         self._trees = torch_internals.GraphTrees(device.index)
         self._reasons = _Reasons()
-        self._trees.skip_log.addHandler(self._reasons)
+        for log in self._trees.skip_logs:
+            log.addHandler(self._reasons)
 
     def compile(self, model: torch.nn.Module) -> Any:
         """A graph break or a partition would leave a part of the model out of the graph."""

@@ -135,9 +135,14 @@ def compiler() -> tuple[Any, str, Any, Any] | None:
     return module, name_of(_CONVERTER), _GUARD_FAILURES.value, _COMPILE_CALLBACKS.value
 
 
+def wraps_compiled(module: torch.nn.Module) -> bool:
+    """Whether it is what `torch.compile(model)` returns."""
+    return "_orig_mod" in (children_of(module) or ())
+
+
 def is_compiled(module: torch.nn.Module) -> bool:
     _COMPILED.get()
-    return "_orig_mod" in children_of(module) or module._compiled_call_impl is not None
+    return wraps_compiled(module) or module._compiled_call_impl is not None
 
 
 def on_split_graph(note: Callable[[Callable[..., Any]], None]) -> None:
@@ -272,7 +277,9 @@ class GraphTrees:
         self.options: dict[str, Any] = {"triton.cudagraphs": True}
         if "graph_partition" in known:
             self.options["graph_partition"] = False
-        self.skip_log = logging.getLogger("torch._inductor.cudagraph_utils")
+        # torch 2.7 gives its reasons to the second, which does not pass them on to the first.
+        log = logging.getLogger("torch._inductor.cudagraph_utils")
+        self.skip_logs = log, log.getChild("__perf_hints")
 
     def has_skipped(self) -> bool:
         return self._counters["inductor"]["cudagraph_skips"] > 0

@@ -142,7 +142,8 @@ def test_cards_bridged_in_pairs_are_sound(card, devices, bad, is_accused):
         gb_s = 200 if pair[0] // 2 == pair[1] // 2 else 3 if pair == bad else 22
         exchanged = Exchanged(collective="pair", size_bytes=10**8, time_s=0.1 / gb_s, pair=pair)
         data.ranks[0].records.append(exchanged)
-    found = finding(summarise_links(run_of(data, collectives=("all_reduce",))), "slow-link")
+    run = run_of(data, device="cuda", collectives=("all_reduce",))
+    found = finding(summarise_links(run), "slow-link")
     assert bool(found) == is_accused and (not bad or "1 pair of 6" in found.message)
 
 

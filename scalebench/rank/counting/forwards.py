@@ -30,7 +30,7 @@ _watches: dict[int, "ForwardWatch"] = {}
 _watched_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def _watch_class(kind: Any) -> None:
+def _watch_class(kind: Any, wraps_compiled: bool) -> None:
     own = vars(kind).get("__call__")
 
     def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +52,11 @@ def _watch_class(kind: Any) -> None:
             watch.end(module, output)
         return output
 
+    if wraps_compiled and own is None:
+        # torch 2.7 wraps the compiled graph in this class too, and fails to trace super() on it.
+        # Dynamo skips by code object, so this function needs one of its own.
+        __call__.__code__ = __call__.__code__.replace()
+        torch.compiler.disable(__call__, recursive=False)
     put(kind, "__call__", __call__)
     _watched_classes.add(kind)
 
@@ -125,7 +130,7 @@ class ForwardWatch:
 
     def hook(self, module: nn.Module) -> None:
         if type(module) not in _watched_classes and module not in self._unhooked:
-            _watch_class(type(module))
+            _watch_class(type(module), torch_internals.wraps_compiled(module))
         if id(module) not in _watches and module not in self._unhooked:
             _watches[id(module)] = self
             weakref.finalize(module, _watches.pop, id(module), None)
