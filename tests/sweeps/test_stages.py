@@ -51,7 +51,8 @@ def test_reader_lists_the_stages(agent, tmp_path, cli):
     assert "collating (pad)" in (tmp_path / "page.html").read_text()
 
 
-@pytest.mark.quiet
+# The worker imports torch inside the first step. Beside other load, that wait proves nothing.
+@pytest.mark.alone
 def test_a_script_that_ends_by_itself_has_the_stage_that_grew_in_its_spawned_worker(sweep):
     report = sweep([str(READERS), "later", "8", "1", "spawn"], gpus=1, epochs=3)
     slower, bound = finding(report, "slowdown"), finding(report, "reader-bound")
