@@ -86,6 +86,7 @@ def test_pairs_reach_every_rank_and_those_of_a_round_share_no_node(per_node, dev
         (0.1, 0.0001, 10**7, "The link is slow"),
         (0.1, 0.0001, 10**9, "too light for the link:"),
         (0.1, 0.09, 10**3, "latency"),
+        (0.1, 0.01, 10**4, "cannot show the link's speed"),
         (0.001, 0.0001, 10**7, "not the cause"),
     ],
 )

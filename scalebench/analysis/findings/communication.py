@@ -79,6 +79,9 @@ def _link_verdict(size: Evidence, lost_s: float) -> tuple[str, bool | None]:
     usual = usual_for(card, link.size_bytes, size.point.devices) if is_one_node else None
     slow_below = _SLOW_CPU_LINK if size.plan.device == "cpu" else _SLOW_LINK
     measured = f"{alone}, at {speed} of bus bandwidth" + (f", where {usual}" if usual else "")
+    # A kind's range holds for this size of message, but the fixed limit is a large one's speed.
+    if not usual and link.size_bytes / (slow_below * 1e9) < link.latency_s:
+        return f" So small a message cannot show the link's speed: {alone}.", None
     if link.busbw_gb_s < (usual.slow_below if usual else slow_below):
         return f" The link is slow: {measured}.", True
     if usual and usual.is_sound(link.busbw_gb_s):
